@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(tracefold VERSION 0.1.0 LANGUAGES CXX)
+
+option(TRACEFOLD_RUNTIME "Build the cpu target, which needs oneDNN and Highway" ON)
+option(TRACEFOLD_DEVELOPER "Build tests, benchmarks and examples, and make warnings errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+find_package(Torch REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+include(cmake/folders.cmake)
+
+add_library(tracefold SHARED)
+add_library(tracefold::tracefold ALIAS tracefold)
+target_include_directories(tracefold PUBLIC include)
+target_link_libraries(tracefold PUBLIC torch fmt::fmt)
+
+add_subdirectory(core)
+add_subdirectory(matcher)
+add_subdirectory(passes)
+if(TRACEFOLD_RUNTIME)
+  add_subdirectory(runtime)
+endif()
+add_subdirectory(bindings)
+add_subdirectory(cli)
+
+if(TRACEFOLD_DEVELOPER)
+  enable_testing()
+  add_subdirectory(examples/custom_pass)
+  add_subdirectory(bench)
+  add_subdirectory(tests)
+endif()

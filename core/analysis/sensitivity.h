@@ -1,0 +1,27 @@
+#pragma once
+
+#include <tracefold/core/ir/graph.h>
+
+#include <vector>
+
+namespace tracefold {
+
+/// Finds the values whose last bit matters: those that reach a floor, an integer cast, a comparison or a size
+/// without passing a layer. `floor(41 * (1 / 41))` is 0.
+class Sensitivity {
+ public:
+  Sensitivity() = default;
+  explicit Sensitivity(const Graph& graph);
+
+  /// The expression that would turn a change in rounding into a jump, or null.
+  const Expr* jump_after(const Value& value) const {
+    return value.id() < jumps_.size() ? jumps_[value.id()] : nullptr;
+  }
+  /// For a value that takes the place of another.
+  void inherit(const Value& from, const Value& to);
+
+ private:
+  std::vector<const Expr*> jumps_;
+};
+
+}  // namespace tracefold

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <tracefold/core/ir/graph.h>
+
+namespace tracefold {
+
+/// Replaces every core op by as few ATen calls as give its result. Only structure and opaque expressions remain.
+void spell_out(Graph& graph);
+
+}  // namespace tracefold

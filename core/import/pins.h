@@ -1,0 +1,23 @@
+// Marks what rewrites must leave alone because a program can observe more than its numbers.
+#pragma once
+
+#include <tracefold/core/ir/graph.h>
+
+#include <span>
+
+namespace tracefold {
+
+/// Pins the values whose strides are read or whose shape changes in place. Runs before anything relies on facts.
+void pin_layouts(Graph& graph);
+
+/// Marks as state the attributes that any method writes or hands out, and the constants likewise.
+void find_state(std::span<Graph* const> methods);
+
+/// Pins written and shared memory, and puts an Own between it and the pure expressions that first fill it, and
+/// before each other output. Passes may then rewrite those expressions freely.
+void pin_memory(Graph& graph);
+
+/// After the passes: drops each Own whose operand is still memory of its own. The others will copy.
+void release_owners(Graph& graph);
+
+}  // namespace tracefold

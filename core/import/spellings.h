@@ -1,0 +1,17 @@
+#pragma once
+
+#include <tracefold/core/import/call.h>
+
+#include <functional>
+#include <string>
+
+namespace tracefold {
+
+/// Makes the core ops for one ATen overload, with the same aliasing. Returns the result, or null to leave it
+/// opaque.
+using Spelling = std::function<Value*(Call&)>;
+
+/// Null if `aten::name.overload` is never a core op.
+const Spelling* find_spelling(const std::string& qualified_name);
+
+}  // namespace tracefold

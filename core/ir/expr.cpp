@@ -1,0 +1,19 @@
+#include <tracefold/core/ir/expr.h>
+
+namespace tracefold {
+
+std::optional<double> Value::immediate() const {
+  return is_immediate() ? std::optional(constant_.toScalar().toDouble()) : std::nullopt;
+}
+
+Expr* Value::produced_by(Op op) const {
+  return producer_ != nullptr && producer_->op() == op ? producer_ : nullptr;
+}
+
+std::vector<Expr*> Block::exprs() const {
+  std::vector<Expr*> exprs;
+  for (Expr* expr = first_; expr != terminator_; expr = expr->next()) exprs.push_back(expr);
+  return exprs;
+}
+
+}  // namespace tracefold

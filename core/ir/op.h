@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tracefold {
+
+/// The core operations. Comments give the operands; those in brackets may be the constant `none`.
+enum class Op : std::uint8_t {
+  // Structure
+  Return,        // results...; ends every block
+  Attribute,     // its value at import
+  SetAttribute,  // the new value, a read of the attribute
+  Opaque,        // the arguments of the callee's schema
+  If,            // condition; two blocks
+  Loop,   // trip count, condition, carried...; a block of (index, carried...) that returns (condition, carried...)
+  Fused,  // the inputs of its block, which the runtime may compute in one step
+  List,
+  Tuple,
+  Dict,    // key, value, key, value...
+  Unpack,  // a list or a tuple
+  Size,    // x
+  Own,     // x; a result in memory of its own, which is copied only if rewrites leave x shared
+
+  // Layers and norms
+  Conv,       // x, weight, [bias]
+  Linear,     // x, weight, [bias]
+  BatchNorm,  // x, [weight], [bias], [mean], [variance]
+  LayerNorm,  // x, [weight], [bias]
+  Matmul,
+  Softmax,
+  Attention,  // query, key, value, [mask]
+
+  // Arithmetic, with broadcasting. One operand may be an immediate: a constant number.
+  Add,
+  Sub,
+  Mul,
+  Div,
+  Min,
+  Max,
+  WeightedSum,
+
+  // Functions of one element
+  Neg,
+  Pow,
+  Sqrt,
+  Rsqrt,
+  Erf,
+  Softplus,
+  Clamp,
+  LeakyRelu,
+  Sigmoid,
+  Tanh,
+  Mish,
+  Hardswish,
+  Hardsigmoid,
+  Silu,
+  Gelu,
+  Prelu,  // x, slopes
+
+  // Pools and reductions
+  MaxPool,
+  AvgPool,
+  GlobalPool,
+  Mean,
+  Sum,
+  ReduceMax,
+  ReduceMin,
+
+  // Movement
+  Reshape,  // x, sizes...
+  Flatten,
+  Squeeze,
+  Unsqueeze,
+  Permute,
+  Transpose,
+  Slice,
+  Select,
+  Flip,
+  Concat,
+  Split,
+  Pad,
+  Identity,
+  Contiguous,
+  Clone,
+  Cast,
+};
+
+}  // namespace tracefold

@@ -1,0 +1,196 @@
+#include <tracefold/core/ops/opaque_table.h>
+
+#include <tracefold/core/aten/callee.h>
+#include <tracefold/core/ops/axis_rules.h>
+#include <tracefold/core/ops/shape_rules.h>
+#include <tracefold/core/support/strings.h>
+
+#include <ATen/ops/ones.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace tracefold {
+namespace {
+
+const Facts& input(const Expr& expr) { return expr.operand(0)->facts(); }
+
+// The dtype of a pointwise op's result is found by calling it on single elements.
+Facts pointwise(const Expr& expr) {
+  Facts facts{.shape = rules::broadcast(expr)};
+  Stack stack;
+  for (const Value* operand : expr.operands()) {
+    const Facts& known = operand->facts();
+    if (known.is_tensor() && known.dtype && (known.shape.min_rank() > 0 || !known.shape.open)) {
+      if (c10::isQIntType(*known.dtype)) return facts;
+      stack.emplace_back(known.shape.rank() == 0 ? at::ones({}, *known.dtype) : at::ones({1}, *known.dtype));
+    } else if (operand->is_constant()) {
+      stack.push_back(operand->constant());
+    } else {
+      return facts;
+    }
+  }
+  try {
+    expr.callee()->call(stack);
+    facts.dtype = stack.front().toTensor().scalar_type();
+  } catch (const std::exception&) {
+    facts.dtype.reset();  // It will fail at run time too, and say why there.
+  }
+  return facts;
+}
+
+Facts same_dtype(const Expr& expr) { return {.dtype = input(expr).dtype}; }
+
+Facts same_rank(const Expr& expr) {
+  Facts facts = input(expr);
+  std::ranges::fill(facts.shape.dims, kUnknownDim);
+  return facts;
+}
+
+Facts same_shape(const Expr& expr) { return {.shape = input(expr).shape}; }
+
+Facts type_as(const Expr& expr) { return {.dtype = expr.operand(1)->facts().dtype, .shape = input(expr).shape}; }
+
+Facts embedding(const Expr& expr) {
+  Shape shape = expr.operand(1)->shape();
+  shape.dims.push_back(input(expr).shape.at(1));
+  return {.dtype = input(expr).dtype, .shape = shape};
+}
+
+Facts expand(const Expr& expr) {
+  const Value* sizes = expr.operand(1);
+  Shape shape = Shape::of({});
+  if (sizes->is_constant()) {
+    for (const int64_t size : sizes->constant().toIntVector()) shape.dims.push_back(std::max(size, kUnknownDim));
+  } else if (const Expr* list = sizes->produced_by(Op::List); list != nullptr && sizes->uses().size() == 1) {
+    for (const Value* size : list->operands()) shape.dims.push_back(rules::dim_of(*size));
+  } else {
+    shape = {};
+  }
+  return {.dtype = input(expr).dtype, .shape = shape};
+}
+
+template <int64_t kSpatialRank>
+Facts resize(const Expr& expr) {
+  Shape shape = rules::with_min_rank(input(expr).shape, kSpatialRank + 1);
+  std::fill(shape.dims.end() - kSpatialRank, shape.dims.end(), kUnknownDim);
+  return {.dtype = input(expr).dtype, .shape = shape};
+}
+
+template <int64_t kSpatialRank>
+rules::Axis resize_axis(const Expr& /*expr*/, int64_t axis) {
+  return axis < -kSpatialRank ? rules::Axis(axis) : std::nullopt;
+}
+
+// For ops like narrow(x, axis, ...), which change the axis that their second operand names.
+rules::Axis other_axis(const Expr& expr, int64_t axis) {
+  if (!expr.operand(1)->is_immediate()) return std::nullopt;
+  const rules::Axis changed = input(expr).shape.from_end(expr.operand(1)->constant().toInt());
+  return changed && changed != axis ? rules::Axis(axis) : std::nullopt;
+}
+
+Facts one_axis_resized(const Expr& expr) {
+  Facts facts = input(expr);
+  for (int64_t axis = -facts.shape.min_rank(); axis < 0; ++axis) {
+    if (!other_axis(expr, axis)) facts.shape.dims[facts.shape.min_rank() + axis] = kUnknownDim;
+  }
+  return facts;
+}
+
+rules::Axis unindexed_axis(const Expr& expr, int64_t axis) {
+  const auto index = as_axis_index(expr);
+  const rules::Axis changed = index ? input(expr).shape.from_end(index->axis) : std::nullopt;
+  return changed && changed != axis ? rules::Axis(axis) : std::nullopt;
+}
+
+Facts indexed(const Expr& expr) {
+  const auto index = as_axis_index(expr);
+  Facts facts = input(expr);
+  const auto place = index ? facts.shape.index_of(index->axis) : std::nullopt;
+  if (!index || !place) return same_dtype(expr);
+  facts.shape.dims[*place] = index->indices->shape().at(0);
+  return facts;
+}
+
+struct Row {
+  std::string_view names;  // With the overload, to mean that one alone.
+  OpInfo info;
+};
+
+OpInfo row(Facts (*infer)(const Expr&), Commutes (*commutes)(const Expr&) = nullptr,
+           rules::Axis (*axis)(const Expr&, int64_t) = nullptr, Trait traits = Trait::None) {
+  return {Op::Opaque, "opaque", -1, OpaqueAttrs{}, infer, traits, commutes, axis};
+}
+
+std::vector<Row> make_table() {
+  using rules::any_affine;
+  using rules::order_only;
+  return {
+      {"adaptive_avg_pool1d upsample_nearest1d upsample_linear1d _upsample_nearest_exact1d reflection_pad1d "
+       "replication_pad1d",
+       row(resize<1>, any_affine, resize_axis<1>)},
+      {"adaptive_avg_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d _upsample_nearest_exact2d "
+       "reflection_pad2d replication_pad2d",
+       row(resize<2>, any_affine, resize_axis<2>)},
+      {"adaptive_avg_pool3d upsample_nearest3d upsample_trilinear3d _upsample_nearest_exact3d",
+       row(resize<3>, any_affine, resize_axis<3>)},
+      {"adaptive_max_pool1d", row(resize<1>, order_only, resize_axis<1>)},
+      {"adaptive_max_pool2d", row(resize<2>, order_only, resize_axis<2>)},
+      {"adaptive_max_pool3d", row(resize<3>, order_only, resize_axis<3>)},
+      {"slice.Tensor narrow.", row(one_axis_resized, any_affine, other_axis, Trait::View)},
+      {"index.Tensor index_select.", row(indexed, any_affine, unindexed_axis)},
+      {"gather. repeat", row(same_dtype, any_affine)},
+      {"select.int squeeze. squeeze.dims reshape_as unflatten.int movedim numpy_T mT t",
+       row(same_dtype, any_affine, nullptr, Trait::View)},
+      {"expand", row(expand, any_affine, nullptr, Trait::View)},
+      {"roll", row(rules::same, any_affine)},
+      {"pixel_shuffle pixel_unshuffle channel_shuffle", row(same_rank, any_affine)},
+      {"pad", row(same_rank)},
+      {"group_norm instance_norm", row(rules::same)},
+      {"log_softmax.int softmax.int to.dtype to.device to.dtype_layout", row(same_shape)},
+      {"type_as", row(type_as, nullptr, nullptr, Trait::View)},
+      {"embedding", row(embedding)},
+  };
+}
+
+}  // namespace
+
+const OpInfo& opaque_info(std::string_view name, std::string_view overload, bool is_pointwise) {
+  static const std::vector<Row> table = make_table();
+  static const OpInfo elementwise = row(pointwise, nullptr, nullptr, Trait::Elementwise | Trait::Joins);
+  constexpr std::string_view kPrefix = "aten::";
+  if (name.starts_with(kPrefix)) {
+    name.remove_prefix(kPrefix.size());
+    const std::string with_overload = std::string(name) + "." + std::string(overload);
+    for (const Row& known : table) {
+      if (is_among(name, known.names) || is_among(with_overload, known.names)) return known.info;
+    }
+  }
+  return is_pointwise ? elementwise : info(Op::Opaque);
+}
+
+const OpInfo& in_place_info() {
+  static const OpInfo known = row(rules::same);
+  return known;
+}
+
+std::optional<AxisIndex> as_axis_index(const Expr& expr) {
+  std::optional<AxisIndex> index;
+  const std::string name = expr.callee() != nullptr ? expr.callee()->qualified_name() : "";
+  if (name == "aten::index_select" && expr.operand(1)->is_immediate()) {
+    index = {expr.operand(1)->constant().toInt(), expr.operand(2)};
+  } else if (name == "aten::index.Tensor") {
+    const Expr* list = expr.operand(1)->produced_by(Op::List);
+    if (list == nullptr || list->result()->uses().size() != 1) return std::nullopt;
+    for (int64_t axis = 0; axis < std::ssize(list->operands()); ++axis) {
+      if (list->operand(axis)->is_none()) continue;
+      if (index) return std::nullopt;
+      index = {axis, list->operand(axis)};
+    }
+  }
+  if (!index || index->indices->shape().rank() != 1) return std::nullopt;
+  const auto dtype = index->indices->facts().dtype;
+  return dtype == at::kLong || dtype == at::kInt ? index : std::nullopt;
+}
+
+}  // namespace tracefold

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace tracefold {
+
+inline constexpr int kConfigVersion = 1;
+
+enum class Target : std::uint8_t {
+  Cpu,       ///< The module calls tracefold's runtime, and needs libtracefold.
+  Portable,  ///< Plain TorchScript, for any LibTorch and any device.
+};
+
+enum class Precision : std::uint8_t { Fp32, Int8 };
+
+using OptionValue = std::variant<bool, int64_t, double, std::string>;
+
+/// A pass to run, `"default"` for the default pipeline, or a group that repeats.
+struct PassEntry {
+  PassEntry() = default;
+  PassEntry(std::string pass_name) : name(std::move(pass_name)) {}
+  PassEntry(const char* pass_name) : name(pass_name) {}
+
+  std::string name;
+  bool strict = false;            ///< Fail if an op that the pass exists to remove remains.
+  std::vector<std::string> keep;  ///< Module paths that this pass leaves alone.
+  std::map<std::string, OptionValue> options;
+  std::vector<PassEntry> repeat;  ///< In place of a name: passes that repeat until none changes the graph.
+};
+
+/// Settings of the cpu target. They are saved with the module.
+struct RuntimeConfig {
+  bool winograd = true;    ///< Allow Winograd's convolution, which is faster and rounds a little more.
+  int64_t max_plans = 16;  ///< How many input shapes keep their plan.
+};
+
+struct Config {
+  Target target = Target::Cpu;
+  Precision precision = Precision::Fp32;
+  std::vector<PassEntry> passes = {"default"};
+  std::vector<std::string> disable;
+  std::vector<std::string> keep;  ///< Module paths, as globs, that no pass may rewrite or fuse.
+  double tolerance = 1e-3;        ///< The largest difference allowed, over the output's largest magnitude.
+  RuntimeConfig runtime;
+
+  /// Both throw an Error that names what is wrong. Load plug-ins first, so that their passes are known.
+  static Config from_file(const std::filesystem::path& path);
+  static Config from_json(std::string_view text);
+  std::string to_json() const;
+};
+
+/// The JSON Schema of a config file, for the passes that are registered now.
+std::string config_schema();
+
+}  // namespace tracefold

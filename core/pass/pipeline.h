@@ -1,0 +1,53 @@
+#pragma once
+
+#include <tracefold/core/ir/graph.h>
+#include <tracefold/core/pass/config.h>
+#include <tracefold/core/pass/report.h>
+#include <tracefold/core/pass/schedule.h>
+
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tracefold {
+
+/// Called around each run of a pass, for each method of the module.
+struct Hooks {
+  using Hook = std::function<void(const std::string& pass, const Graph& graph)>;
+
+  Hook before_pass;
+  Hook after_pass;
+};
+
+/// Runs a config's passes over graphs, and adds what they did to a report.
+class Pipeline {
+ public:
+  struct Rewrite {
+    std::string pass;
+    Remark place;
+  };
+
+  /// `config` and `report` must outlive it.
+  Pipeline(const Config& config, Report& report, Hooks hooks = {});
+
+  /// Verifies the graph after each pass that changes it. Throws an Error if a strict pass leaves its op behind.
+  void run(Graph& graph);
+
+  /// Makes no more than this many rewrites in all. Bisecting on it finds the one that breaks a model.
+  void limit_rewrites(size_t limit) { limit_ = limit; }
+  const std::vector<Rewrite>& rewrites() const { return rewrites_; }
+
+ private:
+  class Run;
+
+  const Config* config_;
+  Report* report_;
+  Hooks hooks_;
+  std::vector<ScheduledPass> schedule_;
+  std::vector<Rewrite> rewrites_;
+  size_t limit_ = std::numeric_limits<size_t>::max();
+};
+
+}  // namespace tracefold

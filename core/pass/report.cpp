@@ -1,0 +1,45 @@
+#include <tracefold/core/pass/report.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+namespace tracefold {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json to_list(const std::vector<Remark>& remarks) {
+  Json list = Json::array();
+  for (const Remark& remark : remarks) {
+    Json& json = list.emplace_back(Json{{"origin", remark.origin}, {"line", remark.line}});
+    if (!remark.reason.empty()) json["reason"] = remark.reason;
+  }
+  return list;
+}
+
+}  // namespace
+
+const PassReport* Report::find(std::string_view pass) const {
+  const auto found = std::ranges::find(passes, pass, &PassReport::name);
+  return found != passes.end() ? &*found : nullptr;
+}
+
+std::string Report::to_json() const {
+  Json json = {{"passes", Json::array()},
+               {"ops_before", ops_before},
+               {"ops_after", ops_after},
+               {"removed_tensors", removed_tensors},
+               {"error", error ? Json(*error) : Json()}};
+  for (const PassReport& pass : passes) {
+    json["passes"].push_back({{"name", pass.name},
+                              {"rewrites", pass.rewritten.size()},
+                              {"rewritten", to_list(pass.rewritten)},
+                              {"declined", to_list(pass.declined)},
+                              {"milliseconds", pass.milliseconds},
+                              {"hit_bound", pass.hit_bound}});
+  }
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace tracefold

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tracefold {
+
+/// A place in the user's model, and why it was left alone, if it was.
+struct Remark {
+  std::string origin;  ///< The module path.
+  std::string line;    ///< The Python file and line, if the model has them.
+  std::string reason;  ///< Empty for a rewrite.
+};
+
+/// All runs of one pass.
+struct PassReport {
+  std::string name;
+  std::vector<Remark> rewritten;
+  std::vector<Remark> declined;  ///< From its last run, so without what a later round resolved.
+  double milliseconds = 0;
+  bool hit_bound = false;  ///< It was still rewriting when the bound on repeats stopped it.
+};
+
+struct Report {
+  std::vector<PassReport> passes;  ///< In the order in which they first ran.
+  std::map<std::string, int64_t> ops_before;
+  std::map<std::string, int64_t> ops_after;
+  std::vector<std::string> removed_tensors;
+  std::optional<double> error;  ///< Against the original, if examples were checked.
+
+  /// Null if it did not run.
+  const PassReport* find(std::string_view pass) const;
+  std::string to_json() const;
+};
+
+}  // namespace tracefold

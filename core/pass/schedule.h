@@ -1,0 +1,23 @@
+#pragma once
+
+#include <tracefold/core/pass/config.h>
+#include <tracefold/core/pass/registry.h>
+
+#include <vector>
+
+namespace tracefold {
+
+/// A pass with the user's settings.
+struct ScheduledPass {
+  const PassInfo* info;
+  bool strict = false;
+  std::vector<std::string> keep;
+  Options options;
+  int group = 0;  ///< Neighbours with the same number, other than 0, repeat together.
+};
+
+/// The config's passes, with those that they require, in an order that honours every declaration and is otherwise
+/// the listed one. Throws an Error for an unknown name or option, a cycle, or a required pass that is disabled.
+std::vector<ScheduledPass> schedule(const Config& config);
+
+}  // namespace tracefold
