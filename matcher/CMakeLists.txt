@@ -1,0 +1,1 @@
+tracefold_folder(matcher PUBLIC HEADER tracefold_aten_header USES tracefold_core)
