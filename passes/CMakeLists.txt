@@ -1,0 +1,1 @@
+tracefold_folder(passes HEADER tracefold_aten_header USES tracefold_matcher)

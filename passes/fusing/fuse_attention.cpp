@@ -1,0 +1,104 @@
+#include <tracefold/matcher/pattern_pass.h>
+#include <tracefold/passes/common/fusion.h>
+#include <tracefold/passes/common/layer.h>
+
+#include <ATen/ops/cat.h>
+
+namespace tracefold {
+namespace {
+
+bool is_attention(const Expr& expr) {
+  return expr.op() == Op::Attention || (expr.op() == Op::Fused && first_part(expr).op() == Op::Matmul);
+}
+
+// Whether the value is read, through views alone, by an attention.
+bool feeds_attention(const Value& value, int depth = 0) {
+  constexpr int kMostViews = 6;
+  return std::ranges::any_of(value.uses(), [&](const Use& use) {
+    return is_attention(*use.reader) || (depth < kMostViews && has_trait(*use.reader, Trait::View) &&
+                                         feeds_attention(*use.reader->result(), depth + 1));
+  });
+}
+
+// The linear layers that read the same input as `last`, and feed an attention, in program order.
+std::vector<Layer> sibling_projections(Expr& last) {
+  constexpr size_t kMostReaders = 16;
+  const Value& x = *last.operand(0);
+  std::vector<Layer> layers;
+  if (x.uses().size() > kMostReaders) return layers;
+  for (const Use& use : x.uses()) {
+    Expr& reader = *use.reader;
+    if (reader.op() != Op::Linear || use.slot != 0 || reader.parent() != last.parent() ||
+        !feeds_attention(*reader.result()))
+      continue;
+    if (const Checked<Layer> layer = Layer::of(reader)) layers.push_back(*layer);
+  }
+  std::ranges::sort(layers, {}, [](const Layer& layer) { return layer.expr().result()->id(); });
+  return layers;
+}
+
+// Whether every other layer comes soon after this one.
+bool leads(const Expr& first, const std::vector<Layer>& layers) {
+  constexpr int kMostSteps = 256;
+  size_t seen = 0;
+  const Expr* expr = &first;
+  for (int steps = 0; steps < kMostSteps && expr != nullptr && seen < layers.size(); ++steps, expr = expr->next()) {
+    seen += std::ranges::count_if(layers, [&](const Layer& layer) { return &layer.expr() == expr; });
+  }
+  return seen == layers.size();
+}
+
+class FuseAttention final : public BackwardPass {
+  const Pattern scores_ = is_op(Op::Matmul);
+  const Pattern scaled_ = (scores_ * is_immediate()).optional();
+  const Pattern mask_ = is_any().where("a tensor", [](const Value& value) { return value.facts().is_tensor(); });
+  const Pattern weights_ = is_op(Op::Softmax, {(scaled_ + mask_).optional()});
+  const Pattern attention_ = is_op(Op::Matmul, {weights_});
+
+  Pattern pattern() const override { return attention_ | is_op(Op::Linear); }
+
+  Outcome rewrite(const Match& match, Rewriter& rewriter) const override {
+    if (!match.has(attention_)) return merge_projections(match.root_expr(), rewriter);
+    if (match[weights_]->shape().from_end(match.expr(weights_).attrs<AxisAttrs>().axis) != -1)
+      return decline("the softmax is not over the keys");
+    rewriter.keeps_rounding();
+    return rewriter.replace(match.root(), rewriter.fuse(match.exprs(), match.root_expr()));
+  }
+
+  static Outcome merge_projections(Expr& first, Rewriter& rewriter) {
+    const std::vector<Layer> layers = sibling_projections(first);
+    const auto is_first = [&](const Layer& layer) { return &layer.expr() == &first; };
+    if (layers.size() < 2 || std::ranges::none_of(layers, is_first) || !leads(first, layers))
+      return Outcome::ignored();
+    std::vector<at::Tensor> weights;
+    std::vector<at::Tensor> biases;
+    for (const Layer& layer : layers) {
+      if (layer.expr().operand(1)->uses().size() > 1)
+        return decline("the weight of {} is shared", describe(layer.expr()));
+      weights.push_back(layer.weight());
+      biases.push_back(layer.bias().vector(layer.outputs()).to(layer.weight().options()));
+    }
+    Value* merged =
+        rewriter.create_at(first, Op::Linear,
+                           {first.operand(0), rewriter.constant(at::cat(weights), first.operand(1)->name()),
+                            rewriter.constant(at::cat(biases), first.operand(2)->name())});
+    int64_t start = 0;
+    for (const Layer& layer : layers) {
+      const SliceAttrs part{-1, start, start + layer.outputs()};
+      rewriter.redirect(layer.expr().result(), rewriter.create_at(layer.expr(), Op::Slice, {merged}, part));
+      start = part.end;
+    }
+    return rewriter.done();
+  }
+};
+
+TRACEFOLD_REGISTER_PASS(
+    FuseAttention,
+    {.summary = "Joins the parts of an attention that is spelled out, and merges its projections of one input",
+     .example = "softmax(q @ k * s + mask) @ v  =>  one op",
+     .stage = Stage::Fuse,
+     .required = {"AttrToConstant", "NormElemWise"},
+     .condition = targets_cpu});
+
+}  // namespace
+}  // namespace tracefold
