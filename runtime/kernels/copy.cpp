@@ -1,0 +1,87 @@
+// Copies between layouts. A transposition of few columns, as from planar images or in a channel shuffle,
+// interleaves whole vectors. Any other goes by squares of 4 by 4, in strips that keep both sides in cache.
+#include <tracefold/runtime/kernels/kernels.h>
+#include <tracefold/runtime/kernels/targets.h>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/copy.cpp"
+#include <hwy/foreach_target.h>  // Must come before the rest of Highway.
+//
+#include <tracefold/runtime/kernels/vectors-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kStrip = 16;
+
+void copy_rows(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for_overlapping_vectors(columns, [&](int64_t i, auto access)
+                                         TRACEFOLD_INLINE { access.put(access.get(from[row] + i), to[row] + i); });
+  }
+}
+
+// There are at least a vector's worth of rows.
+template <int kColumns>
+void interleave(Rows<const float> columns, float* to, int64_t rows) {
+  for (int64_t next = 0; next < rows; next += kLanes) {
+    const int64_t row = std::min(next, rows - kLanes);
+    const auto column = [&](int index) TRACEFOLD_INLINE { return load(columns[index] + row); };
+    if constexpr (kColumns == 2) hn::StoreInterleaved2(column(0), column(1), Tag(), to + (2 * row));
+    if constexpr (kColumns == 3) hn::StoreInterleaved3(column(0), column(1), column(2), Tag(), to + (3 * row));
+  }
+}
+
+HWY_INLINE void transpose_square(Rows<const float> from, Rows<float> to) {
+  const hn::FixedTag<float, 4> four;
+  const auto low = [&](auto a, auto b) TRACEFOLD_INLINE { return hn::InterleaveLower(four, a, b); };
+  const auto high = [&](auto a, auto b) TRACEFOLD_INLINE { return hn::InterleaveUpper(four, a, b); };
+  const auto row = [&](int index) TRACEFOLD_INLINE { return hn::LoadU(four, from[index]); };
+  hn::StoreU(low(low(row(0), row(2)), low(row(1), row(3))), four, to[0]);
+  hn::StoreU(high(low(row(0), row(2)), low(row(1), row(3))), four, to[1]);
+  hn::StoreU(low(high(row(0), row(2)), high(row(1), row(3))), four, to[2]);
+  hn::StoreU(high(high(row(0), row(2)), high(row(1), row(3))), four, to[3]);
+}
+
+// There are at least 4 rows and 4 columns. The last squares overlap those before them.
+void transpose(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
+  for (int64_t strip = 0; strip < columns; strip += kStrip) {
+    for (int64_t next_row = 0; next_row < rows; next_row += 4) {
+      for (int64_t next_column = strip; next_column < std::min(strip + kStrip, columns); next_column += 4) {
+        const int64_t row = std::min(next_row, rows - 4);
+        const int64_t column = std::min(next_column, columns - 4);
+        transpose_square(from.from(column, row), to.from(row, column));
+      }
+    }
+  }
+}
+
+void copy_for(Rows<const float> from, int64_t from_column_stride, Rows<float> to, int64_t rows, int64_t columns) {
+  if (from_column_stride == 1) return copy_rows(from, to, rows, columns);
+  if (from.stride == 1) {
+    const Rows<const float> by_column{from.data, from_column_stride};
+    if (to.stride == columns && rows >= kLanes && columns == 2) return interleave<2>(by_column, to.data, rows);
+    if (to.stride == columns && rows >= kLanes && columns == 3) return interleave<3>(by_column, to.data, rows);
+    if (rows >= 4 && columns >= 4) return transpose(by_column, to, rows, columns);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) to[row][column] = from[row][column * from_column_stride];
+  }
+}
+
+}  // namespace
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tracefold::kernels {
+
+HWY_EXPORT(copy_for);
+
+void copy(Rows<const float> from, int64_t from_column_stride, Rows<float> to, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(copy_for)(from, from_column_stride, to, rows, columns);
+}
+
+}  // namespace tracefold::kernels
+#endif

@@ -1,0 +1,236 @@
+// The float kernels. Each is compiled for several instruction sets, and the best that the CPU has is chosen at run
+// time. They run on the calling thread, allocate nothing, and keep NaN. Sizes and strides count floats.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+
+namespace tracefold::kernels {
+
+/// Floats in a vector.
+int64_t lanes();
+std::string instruction_set();
+/// The rate of multiply-adds that one core reaches with nothing else to do.
+double measure_peak_gflops();
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  /// One of `count` nearly equal parts, whose borders are multiples of `unit` from the beginning.
+  Range part(int64_t index, int64_t count, int64_t unit = 1) const {
+    const auto border = [&](int64_t i) {
+      return std::min(end, begin + (ceil_div(size(), unit) * i / count * unit));
+    };
+    return {border(index), border(index + 1)};
+  }
+};
+
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  T* operator[](int64_t row) const { return data + (row * stride); }
+  Rows from(int64_t row, int64_t column = 0) const {
+    return {data != nullptr ? (*this)[row] + column : nullptr, stride};
+  }
+  operator Rows<const T>() const { return {data, stride}; }
+};
+
+struct Activation {
+  enum class Kind : std::uint8_t {
+    Clamp,
+    LeakyRelu,
+    Sigmoid,
+    Tanh,
+    Mish,
+    Hardswish,
+    Hardsigmoid,
+    Silu,
+    Gelu,
+    GeluTanh
+  };
+
+  // The defaults do nothing.
+  Kind kind = Kind::Clamp;
+  float min = -std::numeric_limits<float>::infinity();
+  float max = std::numeric_limits<float>::infinity();
+  float slope = 0;
+
+  bool operator==(const Activation&) const = default;
+};
+
+/// `last(first(x) + addend)`. Without an addend, `first` does nothing.
+struct Epilogue {
+  Activation first;
+  Rows<const float> addend;
+  Activation last;
+
+  Epilogue from(int64_t row, int64_t column = 0) const { return {first, addend.from(row, column), last}; }
+};
+
+// ---- Elementwise ----
+
+/// A matrix whose rows, if it is `broadcast`, hold one number each.
+struct Operand {
+  Rows<const float> rows;
+  bool broadcast = false;
+};
+
+struct Formula {
+  enum class Kind : std::uint8_t {
+    First,        ///< a
+    WeightedSum,  ///< left * a + right * b
+    Product,      ///< a * b
+    Quotient,     ///< a / b
+    MultiplyAdd,  ///< a * b + c
+    Prelu,        ///< a, times b where a is not positive
+  };
+
+  Kind kind = Kind::First;
+  float left = 1;
+  float right = 1;
+  Activation activation;
+};
+
+void apply(const Formula& formula, const std::array<Operand, 3>& operands, Rows<float> out, int64_t rows,
+           int64_t columns);
+/// Applies an epilogue in place.
+void finish(const Epilogue& epilogue, Rows<float> values, int64_t rows, int64_t columns);
+void copy(Rows<const float> from, int64_t from_column_stride, Rows<float> to, int64_t rows, int64_t columns);
+
+// ---- Along rows ----
+
+/// `weight` and `bias` may be null.
+void layer_norm(Rows<const float> x, const float* weight, const float* bias, float epsilon, Rows<float> out,
+                int64_t rows, int64_t columns);
+
+struct SoftmaxOptions {
+  float scale = 1;
+  Rows<const float> mask;         ///< Added after the scale, if it has data.
+  bool zero_masked_rows = false;  ///< A row of minus infinities gives zeros, not NaN.
+};
+
+void softmax(Rows<const float> x, const SoftmaxOptions& options, Rows<float> out, int64_t rows, int64_t columns);
+void column_means(Rows<const float> x, float* out, int64_t rows, int64_t columns);
+
+// ---- Matrix products ----
+
+inline constexpr int64_t kTileRows = 6;
+inline constexpr int64_t kMostGemmRows = 384;
+
+/// A packed matrix is a series of panels of this many columns, each stored row by row. The last panel's width is
+/// rounded up to whole vectors only, and filled with zeros.
+int64_t panel_width();
+
+/// The left operand of a product, as a convolution sees its input. Row m starts at the m-th pixel of a walk over
+/// images, and consists of segments of equal length at fixed offsets from there.
+struct Patches {
+  static constexpr int64_t kNoOffset = 0;
+
+  const float* origin = nullptr;
+  int64_t pixel_step = 0;
+  int64_t segment_length = 0;
+  std::span<const int64_t> segment_offsets{&kNoOffset, 1};
+  int64_t width = std::numeric_limits<int32_t>::max();
+  int64_t row_step = 0;
+  int64_t height = 1;
+  int64_t image_step = 0;
+};
+
+/// `out = epilogue(a[rows] * panels + bias)`, for at most kMostGemmRows rows. `out` and the addend start at the
+/// first of them. `bias` is null, or padded to whole vectors.
+void gemm(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
+          const Epilogue& epilogue, Rows<float> out);
+
+// ---- Windows over images ----
+
+/// Pixels in rows, channels last. Only the latest `held_rows` rows need be in memory, as a ring.
+struct Image {
+  float* data = nullptr;
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+  int64_t pixel_stride = 0;
+  int64_t held_rows = height;
+
+  Rows<float> row(int64_t y) const { return {data + (y % held_rows * width * pixel_stride), pixel_stride}; }
+};
+
+/// How a window moves along one axis.
+struct Sweep {
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad_begin = 0;
+  int64_t pad_end = 0;
+
+  int64_t first(int64_t output) const { return (output * stride) - pad_begin; }
+  int64_t reach() const { return (dilation * (taps - 1)) + 1; }
+  /// The taps of an output that meet an input of this size.
+  Range taps_inside(int64_t output, int64_t size) const {
+    const auto before = [&](int64_t place) {
+      const int64_t distance = std::max<int64_t>(place - first(output), 0);
+      return std::min(taps, dilation == 1 ? distance : ceil_div(distance, dilation));
+    };
+    return {before(0), before(size)};
+  }
+  bool operator==(const Sweep&) const = default;
+};
+
+struct Window {
+  Sweep y;
+  Sweep x;
+
+  bool operator==(const Window&) const = default;
+};
+
+inline constexpr int64_t kMostWindowTaps = 1024;
+
+struct DepthwiseWeights {
+  const float* taps;   ///< [channels / lanes][tap][lanes]
+  const float* bias;   ///< Padded to whole vectors.
+  const float* zeros;  ///< As many as the bias.
+};
+
+/// The epilogue's addend starts at the image's first pixel.
+void depthwise(const Image& in, const Window& window, const DepthwiseWeights& weights, const Epilogue& epilogue,
+               const Image& out, Range rows);
+
+enum class Pooling : std::uint8_t { Max, Average, AverageWithPadding };
+
+void pool(const Image& in, const Window& window, Pooling pooling, const Image& out, Range rows);
+
+// ---- Winograd's F(m x m, 3 x 3), for m of 2 or 4 ----
+
+/// Transformed weights come in blocks of this many output channels: a packed matrix for each position of a tile.
+inline constexpr int64_t kWinogradColumns = 64;
+
+/// The tiles that cover a batch of images, in row order.
+struct Tiling {
+  int64_t size;  ///< m
+  int64_t across;
+  int64_t down;
+
+  int64_t positions() const { return (size + 2) * (size + 2); }
+};
+
+/// From the packed matrix whose rows are [tap][input].
+void winograd_weights(int64_t tile_size, const float* panels, int64_t inputs, int64_t outputs, float* transformed);
+/// Row p of `out` gets position p of every tile, as [tile][channel], with the channels padded to whole vectors.
+void winograd_input(const Image& in, const Window& window, const Tiling& tiling, Range tiles, const float* zeros,
+                    Rows<float> out);
+/// Row p of `products` is [tile][kWinogradColumns]. Returns whether all results were finite before the epilogue.
+bool winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
+                     const Epilogue& epilogue, const Image& out);
+
+}  // namespace tracefold::kernels

@@ -1,0 +1,102 @@
+#include <tracefold/core/ir/copy.h>
+#include <tracefold/runtime/lower/lower.h>
+#include <tracefold/runtime/program.h>
+
+#include <ATen/Parallel.h>
+#include <c10/core/GradMode.h>
+
+#include <bit>
+
+namespace tracefold::runtime {
+namespace {
+
+// All that a plan depends on. Nothing if an input is of a kind that plans do not take.
+std::optional<Ints> key_of(const Stack& inputs) {
+  Ints key{at::get_num_threads()};
+  for (const c10::IValue& input : inputs) {
+    if (input.isTensor()) {
+      const at::Tensor& tensor = input.toTensor();
+      if (!is_addressable(tensor)) return std::nullopt;
+      key.insert(key.end(), {static_cast<int64_t>(tensor.scalar_type()), tensor.dim(), tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
+      key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
+      key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
+    } else if (input.isDouble()) {
+      key.insert(key.end(), {-1, std::bit_cast<int64_t>(input.toDouble())});
+    } else if (input.isInt() || input.isBool()) {
+      key.insert(key.end(), {input.isInt() ? -2 : -3, input.toScalar().toLong()});
+    } else if (!input.isDevice() || !input.toDevice().is_cpu()) {
+      return std::nullopt;
+    }
+  }
+  return key;
+}
+
+}  // namespace
+
+Program::Program(Graph graph, const RuntimeConfig& config) : graph_(std::move(graph)), config_(config), weights_(graph_) {}
+
+Stack Program::run(const Stack& inputs) const {
+  const c10::NoGradGuard no_grad;
+  const std::shared_ptr<const Plan> plan = plan_for(inputs);
+  if (plan == nullptr) return interpret(inputs);
+  Pages arena = borrow_arena(plan->arena_bytes);
+  std::optional<Stack> outputs = plan->run(inputs, arena.data());
+  {
+    const std::scoped_lock lock(mutex_);
+    idle_arenas_.push_back(std::move(arena));
+  }
+  return outputs ? *std::move(outputs) : interpret(inputs);
+}
+
+Graph Program::unpacked_graph() const {
+  Graph copy;
+  Copier copier(copy);
+  for (const Expr* expr : graph_.exprs()) {
+    for (const Value* operand : expr->operands()) {
+      if (operand->is_constant_tensor() && operand->uses().front().reader == expr) copier.map(operand, copy.constant(weights_.original(*operand), operand->name()));
+    }
+  }
+  copier.copy(graph_.body(), copy.body());
+  return copy;
+}
+
+std::shared_ptr<const Plan> Program::plan_for(const Stack& inputs) const {
+  const std::optional<Ints> key = key_of(inputs);
+  if (!key) return nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = std::ranges::find(plans_, *key, &Entry::key); known != plans_.end()) {
+      plans_.splice(plans_.begin(), plans_, known);
+      return known->plan;
+    }
+  }
+  // Other callers go on meanwhile. Two that meet the same new shape both plan it.
+  std::shared_ptr<const Plan> plan = make_plan(graph_, weights_, config_, inputs);
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::find(plans_, *key, &Entry::key) == plans_.end()) plans_.push_front({*key, plan});
+  if (std::ssize(plans_) > config_.max_plans) plans_.pop_back();
+  return plan;
+}
+
+Pages Program::borrow_arena(size_t size) const {
+  Pages arena;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!idle_arenas_.empty()) {
+      arena = std::move(idle_arenas_.back());
+      idle_arenas_.pop_back();
+    }
+  }
+  return arena.size() >= size ? std::move(arena) : Pages(size);
+}
+
+Stack Program::interpret(const Stack& inputs) const {
+  Recorder::note({.origin = "", .kernel = "reference interpreter"});
+  Stack outputs = Interpreter(unpacked_graph()).run(inputs);
+  for (c10::IValue& output : outputs) {
+    if (output.isTensor()) output = output.toTensor().clone(at::MemoryFormat::Contiguous);
+  }
+  return outputs;
+}
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <tracefold/core/aten/interpreter.h>
+#include <tracefold/core/pass/config.h>
+#include <tracefold/runtime/plan/plan.h>
+#include <tracefold/runtime/weights.h>
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+namespace tracefold::runtime {
+
+/// A pure graph, compiled. Any number of threads may run it at once.
+///
+/// Each combination of input shapes gets a plan at its first call. Calls that no plan can serve, such as those with
+/// empty tensors or bad shapes, go to the reference interpreter, which gives ATen's own result or error.
+class Program {
+ public:
+  Program(Graph graph, const RuntimeConfig& config);
+
+  /// Tensors among the results are new and contiguous.
+  Stack run(const Stack& inputs) const;
+
+  /// The graph that it was made from.
+  Graph unpacked_graph() const;
+  const RuntimeConfig& config() const { return config_; }
+
+ private:
+  struct Entry {
+    Ints key;
+    std::shared_ptr<const Plan> plan;  // Null if there can be none.
+  };
+
+  std::shared_ptr<const Plan> plan_for(const Stack& inputs) const;
+  Pages borrow_arena(size_t size) const;
+  Stack interpret(const Stack& inputs) const;
+
+  Graph graph_;
+  RuntimeConfig config_;
+  Weights weights_;
+
+  mutable std::mutex mutex_;
+  mutable std::list<Entry> plans_;  // The most recently used first.
+  mutable std::vector<Pages> idle_arenas_;
+};
+
+}  // namespace tracefold::runtime
