@@ -11,6 +11,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - cli11=2.7.2
   - fmt=12.1.0
+  - zlib=1.3.2
   - gtest=1.18.0
   - benchmark=1.9.5
   # Build tools
@@ -27,5 +28,6 @@ dependencies:
   - pip
   # Linters
   - clang-tools=22.1.0
+  - clangxx=22.1.0
   - ruff=0.16.9
   - mypy=2.3.0

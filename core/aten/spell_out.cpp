@@ -274,6 +274,13 @@ class Speller {
   bool in_place_;
 };
 
+void replace_by_calls(Graph& graph, Expr& expr, bool in_place) {
+  const Values results = Speller(graph, expr, in_place).spell();
+  if (results.empty()) return;
+  for (size_t i = 0; i < results.size(); ++i) Graph::replace_uses(expr.results()[i], results[i]);
+  graph.erase(&expr);
+}
+
 }  // namespace
 
 void spell_out(Graph& graph) {
@@ -286,12 +293,9 @@ void spell_out(Graph& graph) {
   for (const Expr* expr : exprs) {
     if (may_overwrite_operand(*expr)) in_place.insert(expr);
   }
-  for (Expr* expr : exprs) {
-    const Values results = Speller(graph, *expr, in_place.contains(expr)).spell();
-    if (results.empty()) continue;
-    for (size_t i = 0; i < results.size(); ++i) Graph::replace_uses(expr->results()[i], results[i]);
-    graph.erase(expr);
-  }
+  for (Expr* expr : exprs) replace_by_calls(graph, *expr, in_place.contains(expr));
 }
+
+void spell_out(Graph& graph, Expr& expr) { replace_by_calls(graph, expr, /*in_place=*/false); }
 
 }  // namespace tracefold

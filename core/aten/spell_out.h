@@ -6,5 +6,7 @@ namespace tracefold {
 
 /// Replaces every core op by as few ATen calls as give its result. Only structure and opaque expressions remain.
 void spell_out(Graph& graph);
+/// The same for one expression that is not fused.
+void spell_out(Graph& graph, Expr& expr);
 
 }  // namespace tracefold

@@ -1,0 +1,49 @@
+#include <tracefold/bindings/torchscript/callees.h>
+
+#include <tracefold/core/support/strings.h>
+
+#include <torch/csrc/jit/runtime/operator.h>
+
+namespace tracefold {
+namespace {
+
+constexpr std::string_view kPureNodes =
+    "prim::ConstantChunk prim::TupleIndex prim::TupleSlice prim::unchecked_cast prim::Uninitialized "
+    "prim::isinstance "
+    "prim::GetAttr prim::tolist prim::EnumName prim::EnumValue aten::format";
+
+bool is_fixed(const c10::FunctionSchema& schema) { return !schema.is_vararg() && !schema.is_varret(); }
+
+std::shared_ptr<const Callee> resolve(const std::string& name, const std::string& overload) {
+  if (name.find("::") == std::string::npos) return nullptr;
+  for (const auto& op : torch::jit::getAllOperatorsFor(c10::Symbol::fromQualString(name))) {
+    if (op->schema().overload_name() != overload || !op->hasOperation() || !is_fixed(op->schema())) continue;
+    return std::make_shared<const Callee>(
+        op->schema(), [operation = op->getOperation()](Stack& stack) mutable { operation(stack); });
+  }
+  return nullptr;
+}
+
+[[maybe_unused]] const bool kResolverIsSet = (Callee::set_resolver(resolve), true);
+
+}  // namespace
+
+std::shared_ptr<const Callee> callee_of(torch::jit::Node& node) {
+  const std::string name = node.kind().toQualString();
+  const c10::FunctionSchema* schema = node.maybeSchema();
+  if (schema != nullptr && is_fixed(*schema) && schema->arguments().size() == node.inputs().size()) {
+    auto callee = Callee::find(schema->overload_name().empty() ? name : name + "." + schema->overload_name());
+    const auto same_type = [](const c10::Argument& a, const c10::Argument& b) { return *a.type() == *b.type(); };
+    if (callee != nullptr && std::ranges::equal(callee->schema()->arguments(), schema->arguments(), same_type) &&
+        (callee->has_effect() || !node.hasSideEffects())) {
+      return callee;
+    }
+  }
+  const bool is_pure =
+      is_among(name, kPureNodes) || (schema != nullptr && node.kind().is_aten() && !schema->is_mutable() &&
+                                     !node.hasSideEffects() && !node.isNondeterministic());
+  return std::make_shared<const Callee>(name, NodePrototype{node.owningGraph()->shared_from_this(), &node},
+                                        !is_pure);
+}
+
+}  // namespace tracefold

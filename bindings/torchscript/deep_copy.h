@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <unordered_map>
+
+namespace tracefold {
+
+/// Copies values, modules included. What shared memory before, across all calls, shares it afterwards. Objects of
+/// C++ classes are not copied.
+class DeepCopier {
+ public:
+  c10::IValue operator()(const c10::IValue& value);
+
+ private:
+  at::Tensor copy_tensor(const at::Tensor& tensor);
+  c10::IValue copy_container(const c10::IValue& value);
+
+  std::unordered_map<const void*, c10::IValue> copies_;
+  std::unordered_map<const void*, c10::Storage> storages_;
+};
+
+}  // namespace tracefold

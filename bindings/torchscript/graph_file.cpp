@@ -1,0 +1,62 @@
+#include <tracefold/bindings/torchscript/graph_file.h>
+
+#include <tracefold/bindings/torchscript/export.h>
+#include <tracefold/core/aten/callee.h>
+#include <tracefold/core/ir/copy.h>
+#include <tracefold/core/support/files.h>
+#include <tracefold/core/text/text.h>
+
+#include <torch/csrc/jit/serialization/pickle.h>
+
+namespace tracefold {
+namespace {
+
+std::filesystem::path tensors_path(std::filesystem::path path) { return path.replace_extension(".tensors"); }
+
+}  // namespace
+
+void write_graph_file(const Graph& graph, const std::filesystem::path& path) {
+  const GraphText printed = print(graph);
+  const std::vector<char> bytes =
+      torch::jit::pickle_save(c10::ivalue::Tuple::create(Stack(printed.tensors.begin(), printed.tensors.end())));
+  write_file(tensors_path(path), std::string_view(bytes.data(), bytes.size()));
+  write_file(path, printed.text);
+}
+
+Graph read_graph_file(const std::filesystem::path& path) {
+  std::vector<at::Tensor> tensors;
+  if (std::filesystem::exists(tensors_path(path))) {
+    const std::string bytes = read_file(tensors_path(path));
+    const c10::IValue stored = torch::jit::pickle_load({bytes.begin(), bytes.end()});
+    for (const c10::IValue& tensor : stored.toTupleRef().elements()) tensors.push_back(tensor.toTensor());
+  }
+  return parse(read_file(path), tensors);
+}
+
+torch::jit::Module module_from(const Graph& graph) {
+  Graph method;
+  Copier copier(method);
+  std::vector<c10::Argument> arguments{c10::Argument("self")};
+  for (const Value* input : graph.inputs()) {
+    const std::string name = fmt::format("input{}", arguments.size());
+    copier.map(input, method.add_input(method.body(), {.type = input->facts().type}, name));
+    arguments.emplace_back(name, input->facts().type);
+  }
+  for (const Expr* expr : graph.body().exprs()) copier.copy(*expr, method.body().terminator());
+
+  Values outputs;
+  std::vector<c10::TypePtr> types;
+  for (const Value* output : graph.outputs()) types.push_back(outputs.emplace_back(copier[output])->facts().type);
+  Value* result =
+      outputs.size() == 1
+          ? outputs.front()
+          : method.append(method.body(), {Op::Tuple, outputs, {}, {c10::TupleType::create(types)}})->result();
+  Graph::add_operand(method.body().terminator(), result);
+
+  Model model;
+  model.methods.emplace_back(
+      c10::FunctionSchema("forward", "", arguments, {c10::Argument("", result->facts().type)}), std::move(method));
+  return export_module(std::move(model));
+}
+
+}  // namespace tracefold

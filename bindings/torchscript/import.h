@@ -1,0 +1,12 @@
+#pragma once
+
+#include <tracefold/accuracy.h>
+#include <tracefold/bindings/torchscript/model.h>
+
+namespace tracefold {
+
+/// Every method of the module, with its calls inlined, ready for passes. Constants share the module's memory.
+/// The examples are calls of `forward`.
+Model import_module(const torch::jit::Module& module, const std::vector<Example>& examples = {});
+
+}  // namespace tracefold

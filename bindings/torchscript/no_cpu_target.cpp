@@ -1,0 +1,16 @@
+// What stands in for the cpu target in a build without the runtime.
+#include <tracefold/bindings/torchscript/cpu_target.h>
+#include <tracefold/core/support/error.h>
+#include <tracefold/profile.h>
+
+namespace tracefold {
+
+void compile_parts(Graph& /*graph*/, const RuntimeConfig& /*config*/) {
+  fail("this build has no cpu target; use the portable target, or build with -DTRACEFOLD_RUNTIME=ON");
+}
+
+Profile profile(torch::jit::Module& /*module*/, const Example& /*example*/, int /*calls*/) {
+  fail("this build has no cpu target to profile; build with -DTRACEFOLD_RUNTIME=ON");
+}
+
+}  // namespace tracefold

@@ -1,0 +1,97 @@
+#include <tracefold/bindings/torchscript/optimize.h>
+
+#include <tracefold/bindings/torchscript/cpu_target.h>
+#include <tracefold/bindings/torchscript/export.h>
+#include <tracefold/core/aten/callee.h>
+#include <tracefold/core/import/pins.h>
+#include <tracefold/core/ops/op_info.h>
+#include <tracefold/core/support/error.h>
+
+#include <set>
+#include <unordered_set>
+
+namespace tracefold {
+namespace {
+
+Values constant_tensors(const Graph& graph) {
+  Values tensors;
+  std::unordered_set<const Value*> seen;
+  for (const Expr* expr : graph.exprs()) {
+    std::ranges::copy_if(expr->operands(), std::back_inserter(tensors), [&](const Value* operand) {
+      return operand->is_constant_tensor() && operand->tensor().defined() && seen.insert(operand).second;
+    });
+  }
+  return tensors;
+}
+
+// Counts the ops that make tensors, and returns the names of the tensors in use.
+std::set<std::string> take_stock(const Model& model, std::map<std::string, int64_t>& counts) {
+  std::set<std::string> names;
+  for (const Method& method : model.methods) {
+    for (const Expr* expr : method.graph.exprs(Nesting::ControlFlow)) {
+      const bool makes_tensor = !expr->results().empty() && expr->result()->facts().is_tensor();
+      if (makes_tensor && expr->op() != Op::Attribute && expr->op() != Op::Own) ++counts[op_name(*expr)];
+    }
+    for (const Value* tensor : constant_tensors(method.graph)) names.insert(tensor->name());
+  }
+  names.erase("");
+  return names;
+}
+
+const void* storage_of(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+}
+
+// Copies the constants that still lie in the original's memory, which its owner may go on to change.
+void detach_from(const torch::jit::Module& original, Model& model) {
+  std::unordered_set<const void*> borrowed;
+  for (const c10::IValue& attribute : original.attributes()) {
+    if (attribute.isTensor()) borrowed.insert(storage_of(attribute.toTensor()));
+  }
+  std::unordered_map<const void*, std::pair<at::Tensor, at::Tensor>> copies;
+  for (Method& method : model.methods) {
+    for (Value* constant : constant_tensors(method.graph)) {
+      const at::Tensor tensor = constant->tensor();
+      const bool is_copied_by_export = constant->uses().front().reader->op() == Op::Attribute;
+      if (is_copied_by_export || !borrowed.contains(storage_of(tensor))) continue;
+      auto& [source, copy] = copies[tensor.unsafeGetTensorImpl()];
+      if (!copy.defined()) copy = (source = tensor).clone();
+      method.graph.swap_tensor(constant, copy);
+    }
+  }
+}
+
+bool is_on_cpu(const Graph& graph) {
+  return std::ranges::all_of(constant_tensors(graph),
+                             [](const Value* constant) { return constant->tensor().is_cpu(); });
+}
+
+bool calls_runtime(const Graph& graph) {
+  return std::ranges::any_of(graph.exprs(), [](const Expr* expr) {
+    return expr->callee() != nullptr && expr->callee()->name() == kRunProgram;
+  });
+}
+
+}  // namespace
+
+void rewrite_model(Model& model, Pipeline& pipeline, Report& report) {
+  const std::set<std::string> before = take_stock(model, report.ops_before);
+  for (Method& method : model.methods) pipeline.run(method.graph);
+  std::ranges::set_difference(before, take_stock(model, report.ops_after),
+                              std::back_inserter(report.removed_tensors));
+}
+
+torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Target target,
+                                const RuntimeConfig& config) {
+  detach_from(original, model);
+  for (Method& method : model.methods) {
+    if (target == Target::Portable && calls_runtime(method.graph)) {
+      fail("the module is already compiled for the cpu target; make the portable module from the original");
+    }
+    release_owners(method.graph);
+    if (target == Target::Cpu && is_on_cpu(method.graph)) compile_parts(method.graph, config);
+  }
+  return export_module(std::move(model));
+}
+
+}  // namespace tracefold

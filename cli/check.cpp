@@ -1,0 +1,28 @@
+#include "job.h"
+#include "output.h"
+
+namespace tracefold::cli {
+
+int check(const Arguments& arguments) {
+  const Job job(arguments);
+  job.require_examples();
+  const torch::jit::Module optimized = load(arguments.optimized);
+  Accuracy accuracy;
+  try {
+    accuracy = compare(job.module, optimized, job.examples);
+  } catch (const Error& error) {
+    fail("{}: {}", job.path, error.what());
+  }
+  const auto failure = accuracy.failure(job.config.tolerance);
+  if (arguments.json) {
+    Json json = to_json(accuracy);
+    json["passed"] = !failure;
+    print_json(json);
+  } else {
+    print_accuracy(accuracy);
+  }
+  if (failure) fmt::print(stderr, "tracefold: {}: {}\n", arguments.optimized, *failure);
+  return failure ? kCheckFailed : kDone;
+}
+
+}  // namespace tracefold::cli

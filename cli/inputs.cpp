@@ -1,0 +1,131 @@
+#include "inputs.h"
+
+#include <tracefold/core/support/error.h>
+#include <tracefold/core/support/files.h>
+#include <tracefold/core/support/strings.h>
+#include <tracefold/core/text/names.h>
+
+#include "numpy.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <torch/csrc/jit/serialization/pickle.h>
+
+#include <charconv>
+
+namespace tracefold::cli {
+namespace {
+
+using Convert = std::function<c10::IValue(const at::Tensor&)>;
+
+// Integers are 0 or 1, which are valid as indices, token ids and masks; bytes span an image's range.
+at::Tensor random_tensor(c10::IntArrayRef sizes, const at::TensorOptions& options, const at::Generator& generator) {
+  constexpr int64_t kByteValues = 256;
+  const c10::ScalarType dtype = options.dtype().toScalarType();
+  if (!c10::isIntegralType(dtype, /*includeBool=*/true)) return at::empty(sizes).normal_(0, 1, generator).to(options);
+  return at::empty(sizes, at::kLong).random_(dtype == at::kByte ? kByteValues : 2, generator).to(options);
+}
+
+at::Tensor tensor_from_shape(const std::string& text, const at::Generator& generator) {
+  constexpr double kMostElements = 1e9;
+  const size_t colon = text.find(':');
+  const auto dtype = colon == std::string::npos ? at::kFloat : find_dtype(lowercase(text.substr(colon + 1)));
+  if (!dtype) fail("--input {}: unknown dtype; use one such as float32, int64 or uint8", text);
+  const std::string shape = lowercase(text.substr(0, colon));
+  std::vector<int64_t> sizes;
+  double count = 1;
+  for (const auto part : std::views::split(shape, 'x')) {
+    const std::string_view digits(part.begin(), part.end());
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), sizes.emplace_back());
+    if (error != std::errc() || end != digits.end() || sizes.back() < 0) fail("--input {}: not a shape; write it like 1x3x224x224 or 1x128:int64", text);
+    count *= static_cast<double>(sizes.back());
+  }
+  if (count > kMostElements) fail("--input {}: an input may have at most {:g} elements", text, kMostElements);
+  return random_tensor(sizes, *dtype, generator);
+}
+
+// Containers get the types that `forward` declares, which a pickle does not record.
+c10::IValue rebuild(const c10::IValue& value, c10::TypePtr type, const Convert& convert) {
+  if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0);
+  const c10::ArrayRef<c10::TypePtr> inner = type->containedTypes();
+  if (value.isTensor()) return convert(value.toTensor());
+  if (value.isGenericDict() && type->kind() == c10::TypeKind::DictType) {
+    const c10::impl::GenericDict dict(inner[0], inner[1]);
+    for (const auto& entry : value.toGenericDict()) dict.insert(entry.key(), rebuild(entry.value(), inner[1], convert));
+    return dict;
+  }
+  if (!value.isList() && !value.isTuple()) return value;
+  std::vector<c10::IValue> elements = value.isList() ? value.toListRef().vec() : value.toTupleRef().elements().vec();
+  if (type->kind() == c10::TypeKind::ListType) {
+    const c10::impl::GenericList list(inner[0]);
+    for (const c10::IValue& element : elements) list.push_back(rebuild(element, inner[0], convert));
+    return list;
+  }
+  for (size_t i = 0; i < std::min(elements.size(), inner.size()); ++i) elements[i] = rebuild(elements[i], inner[i], convert);
+  return c10::ivalue::Tuple::create(std::move(elements));
+}
+
+Example fit(Example example, const c10::FunctionSchema& schema, const Convert& convert) {
+  const std::span parameters = std::span(schema.arguments()).subspan(1);
+  const size_t needed = std::ranges::count_if(parameters, [](const c10::Argument& parameter) { return !parameter.default_value(); });
+  if (example.size() < needed || example.size() > parameters.size()) fail("forward takes {} arguments, but {} were given", parameters.size(), example.size());
+  for (size_t i = 0; i < example.size(); ++i) example[i] = rebuild(example[i], parameters[i].type(), convert);
+  return example;
+}
+
+// The arrays of an .npz are arguments by name if they all have such names, and otherwise in order.
+Example in_argument_order(const std::vector<NamedArray>& arrays, const c10::FunctionSchema& schema) {
+  Example example(arrays.size());
+  const auto place = [&](const NamedArray& array) { return static_cast<size_t>(schema.argumentIndexWithName(array.name).value_or(0) - 1); };
+  const bool by_name = std::ranges::all_of(arrays, [&](const NamedArray& array) { return place(array) < arrays.size(); });
+  for (size_t i = 0; i < arrays.size(); ++i) example[by_name ? place(arrays[i]) : i] = arrays[i].tensor;
+  return example;
+}
+
+std::vector<Example> parse_examples(const std::string& bytes, const c10::FunctionSchema& schema) {
+  if (is_npy(bytes)) return {{read_npy(bytes)}};
+  if (is_npz(bytes)) return {in_argument_order(read_npz(bytes), schema)};
+  c10::IValue saved;
+  try {
+    saved = torch::jit::pickle_load({bytes.begin(), bytes.end()});
+  } catch (const std::exception&) {
+    fail("not a file of examples; write it with torch.save([(x,), ...], path), numpy.save or numpy.savez");
+  }
+  std::vector<Example> examples;
+  for (const c10::IValue& call : saved.isList() ? saved.toListRef().vec() : std::vector{saved}) {
+    examples.push_back(call.isTuple() ? call.toTupleRef().elements().vec() : Example{call});
+  }
+  if (examples.empty()) fail("the list of calls is empty");
+  return examples;
+}
+
+}  // namespace
+
+std::vector<Example> find_examples(const Arguments& arguments, const torch::jit::Module& module) {
+  const auto forward = module.find_method("forward");
+  if (!forward) return {};
+  const c10::FunctionSchema& schema = forward->function().getSchema();
+  const at::Generator generator = at::detail::createCPUGenerator(0);
+  const auto detach = [](const at::Tensor& tensor) { return tensor.detach(); };
+
+  if (!arguments.examples.empty()) {
+    const std::string bytes = read_file(arguments.examples);
+    try {
+      std::vector<Example> examples = parse_examples(bytes, schema);
+      for (Example& example : examples) example = fit(example, schema, detach);
+      return examples;
+    } catch (const std::exception& error) {
+      fail("{}: {}", arguments.examples, cause_of(error));
+    }
+  }
+  if (!arguments.inputs.empty()) {
+    Example example;
+    for (const std::string& shape : arguments.inputs) example.emplace_back(tensor_from_shape(shape, generator));
+    return {fit(example, schema, detach)};
+  }
+  const auto traced = module.retrieve_traced_inputs();
+  if (!traced.contains("forward")) return {};
+  return {fit(traced.at("forward").vec(), schema, [&](const at::Tensor& like) { return random_tensor(like.sizes(), like.options(), generator); })};
+}
+
+}  // namespace tracefold::cli

@@ -1,0 +1,40 @@
+#include "job.h"
+
+#include "inputs.h"
+
+namespace tracefold::cli {
+namespace {
+
+Config make_config(const Arguments& arguments) {
+  Config config = arguments.config.empty() ? Config() : Config::from_file(arguments.config);
+  if (arguments.passes) config.passes = {arguments.passes->begin(), arguments.passes->end()};
+  if (!arguments.disable.empty()) config.disable = arguments.disable;
+  if (!arguments.keep.empty()) config.keep = arguments.keep;
+  if (!arguments.target.empty()) config.target = arguments.target == "cpu" ? Target::Cpu : Target::Portable;
+  if (!arguments.precision.empty()) config.precision = arguments.precision == "fp32" ? Precision::Fp32 : Precision::Int8;
+  config.tolerance = arguments.tolerance.value_or(config.tolerance);
+  schedule(config);
+  return config;
+}
+
+}  // namespace
+
+Job::Job(const Arguments& arguments)
+    : path(arguments.model), config(make_config(arguments)), module(load(path, &extra_files)), examples(find_examples(arguments, module)) {}
+
+torch::jit::Module Job::optimize(const Config& with, RunOptions options) const {
+  options.examples = examples;
+  try {
+    return PassManager(with).run(module, options);
+  } catch (const VerificationError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+}
+
+void Job::require_examples() const {
+  if (examples.empty()) fail("{}: the file has no example shapes; give --input or --examples", path);
+}
+
+}  // namespace tracefold::cli

@@ -1,0 +1,112 @@
+#include "numpy.h"
+
+#include <tracefold/core/support/error.h>
+
+#include <ATen/ops/empty.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include <charconv>
+#include <cstring>
+#include <map>
+
+namespace tracefold::cli {
+namespace {
+
+constexpr uint64_t kMostBytes = uint64_t{2} << 30U;
+constexpr std::string_view kZipEntry = "PK\x03\x04";
+constexpr size_t kZipHeaderSize = 30;
+
+std::string_view slice(std::string_view bytes, size_t start, size_t count) {
+  if (start > bytes.size() || count > bytes.size() - start) fail("the file is truncated; save it again");
+  return bytes.substr(start, count);
+}
+
+uint64_t little_endian(std::string_view bytes, size_t start, size_t count) {
+  uint64_t number = 0;
+  for (const char byte : slice(bytes, start, count) | std::views::reverse) number = (number << 8U) | static_cast<unsigned char>(byte);
+  return number;
+}
+
+// The header is a Python dict. This is what stands between the brackets or quotes after a key.
+std::string_view field(std::string_view header, std::string_view key, char open, char close) {
+  const size_t at = header.find(key);
+  const size_t start = at == std::string_view::npos ? at : header.find(open, at + key.size());
+  const size_t end = start == std::string_view::npos ? start : header.find(close, start + 1);
+  if (end == std::string_view::npos) fail("the array's header lacks {}", key);
+  return header.substr(start + 1, end - start - 1);
+}
+
+c10::ScalarType dtype_of(std::string_view code) {
+  static const std::map<std::string_view, c10::ScalarType> known = {
+      {"<f2", at::kHalf}, {"<f4", at::kFloat}, {"<f8", at::kDouble}, {"|i1", at::kChar}, {"<i2", at::kShort},
+      {"<i4", at::kInt},  {"<i8", at::kLong},  {"|u1", at::kByte},   {"|b1", at::kBool}};
+  const auto found = known.find(code);
+  if (found == known.end()) fail("the array's dtype is not supported; convert it to a little-endian float, int, uint8 or bool");
+  return found->second;
+}
+
+std::string inflated(std::string_view packed, uint64_t size) {
+  if (size > kMostBytes) fail("an array may have at most {} bytes", kMostBytes);
+  std::string bytes(size, '\0');
+  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(packed.data()), .avail_in = static_cast<uInt>(packed.size()),
+                  .next_out = reinterpret_cast<Bytef*>(bytes.data()), .avail_out = static_cast<uInt>(size)};
+  const bool is_whole = inflateInit2(&stream, -MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
+  inflateEnd(&stream);
+  if (!is_whole) fail("the file is damaged; save it again");
+  return bytes;
+}
+
+std::string_view entry_name(std::string_view entry) { return slice(entry, kZipHeaderSize, little_endian(entry, 26, 2)); }
+
+}  // namespace
+
+bool is_npy(std::string_view bytes) { return bytes.starts_with("\x93NUMPY"); }
+
+bool is_npz(std::string_view bytes) { return bytes.starts_with(kZipEntry) && entry_name(bytes).ends_with(".npy"); }
+
+at::Tensor read_npy(std::string_view bytes) {
+  if (!is_npy(bytes)) fail("not a NumPy array");
+  const size_t length_size = little_endian(bytes, 6, 1) == 1 ? 2 : 4;
+  const std::string_view header = slice(bytes, 8 + length_size, little_endian(bytes, 8, length_size));
+  const c10::ScalarType dtype = dtype_of(field(header, "'descr'", '\'', '\''));
+  std::vector<int64_t> sizes;
+  auto size = static_cast<double>(c10::elementSize(dtype));
+  for (const auto part : std::views::split(field(header, "'shape'", '(', ')'), ',')) {
+    std::string_view digits(part.begin(), part.end());
+    digits.remove_prefix(std::min(digits.find_first_not_of(' '), digits.size()));
+    if (digits.empty()) continue;
+    if (std::from_chars(digits.begin(), digits.end(), sizes.emplace_back()).ec != std::errc() || sizes.back() < 0) fail("the array's shape is not valid");
+    size *= static_cast<double>(sizes.back());
+  }
+  if (!(size <= kMostBytes)) fail("an array may have at most {} bytes", kMostBytes);
+  const std::string_view data = slice(bytes, 8 + length_size + header.size(), static_cast<size_t>(size));
+
+  const bool is_reversed = header.find("'fortran_order': True") != std::string_view::npos;
+  if (is_reversed) std::ranges::reverse(sizes);
+  const at::Tensor tensor = at::empty(sizes, dtype);
+  std::ranges::copy(data, static_cast<char*>(tensor.data_ptr()));
+  std::vector<int64_t> axes;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) axes.push_back(is_reversed ? tensor.dim() - 1 - axis : axis);
+  return tensor.permute(axes).contiguous();
+}
+
+// NumPy writes the sizes into each entry's own header, or into the ZIP64 field that follows it.
+std::vector<NamedArray> read_npz(std::string_view bytes) {
+  constexpr uint64_t kSeeZip64 = 0xFFFFFFFF;
+  std::vector<NamedArray> arrays;
+  while (bytes.starts_with(kZipEntry)) {
+    const std::string_view name = entry_name(bytes);
+    const std::string_view extra = slice(bytes, kZipHeaderSize + name.size(), little_endian(bytes, 28, 2));
+    const bool is_large = little_endian(bytes, 22, 4) == kSeeZip64;
+    const uint64_t size = is_large ? little_endian(extra, 4, 8) : little_endian(bytes, 22, 4);
+    const size_t start = kZipHeaderSize + name.size() + extra.size();
+    const std::string_view packed = slice(bytes, start, is_large ? little_endian(extra, 12, 8) : little_endian(bytes, 18, 4));
+    const bool is_stored = little_endian(bytes, 8, 2) == 0;
+    arrays.emplace_back(std::string(name.substr(0, name.rfind('.'))), is_stored ? read_npy(packed) : read_npy(inflated(packed, size)));
+    bytes.remove_prefix(start + packed.size());
+  }
+  return arrays;
+}
+
+}  // namespace tracefold::cli

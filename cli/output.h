@@ -1,0 +1,25 @@
+// How results are printed.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <vector>
+
+namespace tracefold {
+struct Accuracy;
+}
+
+namespace tracefold::cli {
+
+using Json = nlohmann::ordered_json;
+using Table = std::vector<std::vector<std::string>>;
+
+void print_json(const Json& json);
+/// The first `text_columns` are aligned to the left, and the others to the right.
+void print_table(const Table& table, size_t text_columns = 1);
+
+void print_accuracy(const Accuracy& accuracy);
+Json to_json(const Accuracy& accuracy);
+
+}  // namespace tracefold::cli

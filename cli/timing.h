@@ -1,0 +1,26 @@
+#pragma once
+
+#include <tracefold/accuracy.h>
+
+#include <string>
+#include <vector>
+
+namespace tracefold::cli {
+
+/// One way to run a model, and how long its calls took, in milliseconds.
+struct Engine {
+  std::string name;
+  torch::jit::Module module;
+  bool uses_jit_optimizations = true;
+  double error = 0;
+  double first_call = 0;
+  std::vector<double> times;  ///< Sorted.
+  double calls_per_second = 0;
+
+  double percentile(double share) const { return times.at(static_cast<size_t>(share * static_cast<double>(times.size() - 1) + 0.5)); }
+};
+
+/// Times the engines in alternating rounds, so that a change in the machine's speed touches all alike.
+void time_engines(std::vector<Engine>& engines, const Example& example, int clients, double seconds);
+
+}  // namespace tracefold::cli

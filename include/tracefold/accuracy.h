@@ -1,0 +1,39 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tracefold {
+
+/// The arguments of one call of `forward`.
+using Example = std::vector<c10::IValue>;
+
+/// How one tensor that a module returns, or writes in place, compares with the original's. The worst of all
+/// examples.
+struct OutputAccuracy {
+  std::string name;  ///< `output`, `output[1]`, `output["boxes"]`, or `input 0` for an argument that was written.
+  double error = 0;  ///< The largest difference over the largest magnitude; for integers, the share that differs.
+  bool is_integer = false;
+  double cosine = 1;
+  double sqnr_db = std::numeric_limits<double>::infinity();
+  std::optional<double> top1_agreement;  ///< For a matrix: the share of rows whose largest element is the same one.
+  std::string mismatch;                  ///< A difference that no tolerance covers: shape, dtype, NaN or infinity.
+};
+
+struct Accuracy {
+  std::vector<OutputAccuracy> outputs;
+
+  /// The largest over the floating-point outputs; infinite if there is a mismatch.
+  double error() const;
+  /// Why the outputs are not good enough, or nothing if they are.
+  std::optional<std::string> failure(double tolerance) const;
+};
+
+/// Calls copies of both modules on copies of the examples. Throws an Error if the original fails on one.
+Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
+                 const std::vector<Example>& examples);
+
+}  // namespace tracefold

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <filesystem>
+
+namespace tracefold {
+
+/// Reads a TorchScript file, or a reproducer's `.graph` file. Throws an Error that names the file, the cause and
+/// the fix.
+torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files = nullptr);
+
+/// Writes a TorchScript file. If anything fails, an older file at that path stays whole.
+void save(const torch::jit::Module& module, const std::filesystem::path& path,
+          const torch::jit::ExtraFilesMap& extra_files = {});
+
+}  // namespace tracefold

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <tracefold/accuracy.h>
+#include <tracefold/core/pass/config.h>
+#include <tracefold/core/pass/pipeline.h>
+#include <tracefold/core/pass/report.h>
+#include <tracefold/core/support/error.h>
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace tracefold {
+
+struct RunOptions {
+  /// They tell the passes each argument's rank and dtype, which the result then insists on, and they verify the
+  /// result.
+  std::vector<Example> examples;
+  Report* report = nullptr;
+  Accuracy* accuracy = nullptr;  ///< Gets the outcome of the verification.
+  bool verify = true;
+  Hooks hooks;
+};
+
+/// The optimized module did not agree with the original on the examples.
+class VerificationError : public Error {
+ public:
+  using Writer = std::function<void(const std::filesystem::path&)>;
+
+  VerificationError(const std::string& message, Pipeline::Rewrite culprit, Writer writer)
+      : Error(message), details_(std::make_shared<const Details>(std::move(culprit), std::move(writer))) {}
+
+  /// The first rewrite that broke the tolerance. Its pass is empty if no rewrite is to blame.
+  const Pipeline::Rewrite& culprit() const { return details_->culprit; }
+  /// Fills a folder with `model.graph`, `model.tensors`, `config.json` and `examples.pt`, which fail the same way.
+  void write_reproducer(const std::filesystem::path& folder) const { details_->writer(folder); }
+
+ private:
+  struct Details {
+    Pipeline::Rewrite culprit;
+    Writer writer;
+  };
+
+  std::shared_ptr<const Details> details_;
+};
+
+/// Optimizes modules. Any number of threads may use one.
+class PassManager {
+ public:
+  /// Throws an Error if the config's passes cannot be scheduled.
+  explicit PassManager(Config config = {});
+
+  /// A new module with the same methods, which shares no memory with `module`.
+  torch::jit::Module run(const torch::jit::Module& module, const RunOptions& options = {}) const;
+
+ private:
+  Config config_;
+};
+
+}  // namespace tracefold

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <tracefold/accuracy.h>
+
+#include <string>
+#include <vector>
+
+namespace tracefold {
+
+/// One step of the cpu target's plan.
+struct StepProfile {
+  std::string origin;  ///< The module path.
+  std::string kernel;
+  double milliseconds = 0;  ///< The median.
+  double flops = 0;         ///< Of the textbook algorithm, so Winograd's steps can exceed the peak.
+};
+
+struct Profile {
+  std::vector<StepProfile> steps;
+  double peak_gflops = 0;  ///< Of one core, measured.
+  size_t arena_bytes = 0;
+  size_t live_bytes = 0;  ///< The most that is in use at one time, which no arena can undercut.
+};
+
+/// Calls a cpu module `calls` times, and times each step.
+Profile profile(torch::jit::Module& module, const Example& example, int calls = 30);
+
+}  // namespace tracefold
