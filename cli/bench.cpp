@@ -27,7 +27,8 @@ std::vector<Engine> make_engines(const Job& job) {
   for (const Target target : {Target::Portable, Target::Cpu}) {
     Config config = job.config;
     config.target = target;
-    engines.push_back({target == Target::Cpu ? "tracefold cpu" : "tracefold portable", job.optimize(config, {.verify = false})});
+    engines.push_back(
+        {target == Target::Cpu ? "tracefold cpu" : "tracefold portable", job.optimize(config, {.verify = false})});
   }
   return engines;
 }
@@ -47,10 +48,16 @@ Json to_json(const Profile& measured) {
   Json steps = Json::array();
   for (const StepProfile& step : measured.steps) {
     const double rate = step.milliseconds > 0 ? step.flops / step.milliseconds / 1e6 : 0;
-    steps.push_back({{"origin", step.origin}, {"kernel", step.kernel}, {"milliseconds", step.milliseconds}, {"gflops", rate},
+    steps.push_back({{"origin", step.origin},
+                     {"kernel", step.kernel},
+                     {"milliseconds", step.milliseconds},
+                     {"gflops", rate},
                      {"share_of_peak", rate / measured.peak_gflops / at::get_num_threads()}});
   }
-  return {{"peak_gflops", measured.peak_gflops}, {"arena_bytes", measured.arena_bytes}, {"live_bytes", measured.live_bytes}, {"steps", steps}};
+  return {{"peak_gflops", measured.peak_gflops},
+          {"arena_bytes", measured.arena_bytes},
+          {"live_bytes", measured.live_bytes},
+          {"steps", steps}};
 }
 
 std::string cell(const Json& row, const char* key, fmt::format_string<double> format, double factor = 1) {
@@ -62,17 +69,21 @@ void print_results(const Json& results) {
     const Json& measured = results["profile"];
     Table steps{{"module", "kernel", "ms", "GFLOP/s", "of peak"}};
     for (const Json& step : measured["steps"]) {
-      steps.push_back({step["origin"], step["kernel"], cell(step, "milliseconds", "{:.3f}"), cell(step, "gflops", "{:.1f}"), cell(step, "share_of_peak", "{:.0f}%", 100)});
+      steps.push_back({step["origin"], step["kernel"], cell(step, "milliseconds", "{:.3f}"),
+                       cell(step, "gflops", "{:.1f}"), cell(step, "share_of_peak", "{:.0f}%", 100)});
     }
     print_table(steps, 2);
-    fmt::print("One core peaks at {} GFLOP/s. The arena has {} MB, of which {} MB are in use at once.\n\n", cell(measured, "peak_gflops", "{:.0f}"),
-               cell(measured, "arena_bytes", "{:.1f}", 1e-6), cell(measured, "live_bytes", "{:.1f}", 1e-6));
+    fmt::print("One core peaks at {} GFLOP/s. The arena has {} MB, of which {} MB are in use at once.\n\n",
+               cell(measured, "peak_gflops", "{:.0f}"), cell(measured, "arena_bytes", "{:.1f}", 1e-6),
+               cell(measured, "live_bytes", "{:.1f}", 1e-6));
   }
   fmt::print("threads: {}, clients: {}\n", results["threads"].get<int>(), results["clients"].get<int>());
   Table table{{"", "median ms", "p90", "p99", "first call", "calls/s", "speed-up", "error"}};
   for (const Json& row : results["engines"]) {
-    table.push_back({row["name"], cell(row, "median_ms", "{:.2f}"), cell(row, "p90_ms", "{:.2f}"), cell(row, "p99_ms", "{:.2f}"), cell(row, "first_call_ms", "{:.1f}"),
-                     cell(row, "calls_per_second", "{:.1f}"), cell(row, "speedup", "{:.2f}x"), cell(row, "error", "{:.1e}")});
+    table.push_back({row["name"], cell(row, "median_ms", "{:.2f}"), cell(row, "p90_ms", "{:.2f}"),
+                     cell(row, "p99_ms", "{:.2f}"), cell(row, "first_call_ms", "{:.1f}"),
+                     cell(row, "calls_per_second", "{:.1f}"), cell(row, "speedup", "{:.2f}x"),
+                     cell(row, "error", "{:.1e}")});
   }
   print_table(table);
 }
@@ -80,7 +91,8 @@ void print_results(const Json& results) {
 std::vector<std::string> missed_limits(const Arguments& arguments, const Engine& target, const Engine& eager) {
   std::vector<std::string> misses;
   const double speedup = eager.percentile(kMedian) / target.percentile(kMedian);
-  if (arguments.min_speedup && speedup < *arguments.min_speedup) misses.push_back(fmt::format("the speed-up is {:.2f}, under {:g}", speedup, *arguments.min_speedup));
+  if (arguments.min_speedup && speedup < *arguments.min_speedup)
+    misses.push_back(fmt::format("the speed-up is {:.2f}, under {:g}", speedup, *arguments.min_speedup));
   if (arguments.max_p99 && target.percentile(kP99) > *arguments.max_p99) {
     misses.push_back(fmt::format("p99 is {:.3g} ms, over {:g}", target.percentile(kP99), *arguments.max_p99));
   }
@@ -93,12 +105,9 @@ int bench(const Arguments& arguments) {
   if (arguments.threads) at::set_num_threads(*arguments.threads);
   const Job job(arguments);
   job.require_examples();
-  job.optimize({.verify = false});  // So that a bad module or input gets our message, before other tools see it.
-  try {
-    compare(job.module, job.module, job.examples);
-  } catch (const Error& error) {
-    fail("{}: {}", job.path, error.what());
-  }
+  // So that a bad module or input gets our message, before other tools see it.
+  job.try_examples();
+  job.optimize({.verify = false});
 
   std::vector<Engine> engines = make_engines(job);
   time_engines(engines, job.examples.front(), arguments.clients, arguments.seconds);
@@ -109,10 +118,11 @@ int bench(const Arguments& arguments) {
   // The timed modules may have changed their state, and checking first would have spoiled their first calls.
   const std::vector<Engine> fresh = make_engines(job);
   for (size_t i = 0; i < engines.size(); ++i) {
-    const Accuracy accuracy = compare(job.module, fresh.at(i).module, job.examples);
+    const Accuracy accuracy = job.compare_with(fresh.at(i).module);
     engines[i].error = accuracy.error();
     results["engines"].push_back(to_json(engines[i], engines.front()));
-    if (const auto failure = accuracy.failure(job.config.tolerance); failure && i == target) misses.push_back(*failure);
+    if (const auto failure = accuracy.failure(job.config.tolerance); failure && i == target)
+      misses.push_back(*failure);
   }
   if (arguments.profile) results["profile"] = to_json(profile(engines.back().module, job.examples.front()));
   arguments.json ? print_json(results) : print_results(results);

@@ -6,13 +6,7 @@ namespace tracefold::cli {
 int check(const Arguments& arguments) {
   const Job job(arguments);
   job.require_examples();
-  const torch::jit::Module optimized = load(arguments.optimized);
-  Accuracy accuracy;
-  try {
-    accuracy = compare(job.module, optimized, job.examples);
-  } catch (const Error& error) {
-    fail("{}: {}", job.path, error.what());
-  }
+  const Accuracy accuracy = job.compare_with(load(arguments.optimized));
   const auto failure = accuracy.failure(job.config.tolerance);
   if (arguments.json) {
     Json json = to_json(accuracy);

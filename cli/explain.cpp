@@ -18,7 +18,9 @@ std::vector<std::vector<Remark>> grouped(const std::vector<Remark>& remarks) {
   return groups;
 }
 
-std::string place_of(const Remark& remark) { return remark.line.empty() ? remark.origin : fmt::format("{} ({})", remark.origin, remark.line); }
+std::string place_of(const Remark& remark) {
+  return remark.line.empty() ? remark.origin : fmt::format("{} ({})", remark.origin, remark.line);
+}
 
 void print_places(std::string_view heading, std::span<const Remark> remarks) {
   constexpr size_t kWidth = 110;
@@ -26,7 +28,8 @@ void print_places(std::string_view heading, std::span<const Remark> remarks) {
   std::string line(heading);
   for (const Remark& remark : remarks) {
     const std::string place = place_of(remark);
-    if (line.size() > heading.size() && line.size() + place.size() > kWidth) fmt::print("{}\n", std::exchange(line, std::string(heading.size(), ' ')));
+    if (line.size() > heading.size() && line.size() + place.size() > kWidth)
+      fmt::print("{}\n", std::exchange(line, std::string(heading.size(), ' ')));
     line += fmt::format(" {}{}", place, &remark == &remarks.back() ? "" : ",");
   }
   fmt::print("{}\n", line);
@@ -34,9 +37,12 @@ void print_places(std::string_view heading, std::span<const Remark> remarks) {
 
 void print_pass(const PassReport& pass) {
   if (pass.rewritten.empty() && pass.declined.empty()) return;
-  fmt::print("{}: {} rewritten, {} left{}\n", pass.name, pass.rewritten.size(), pass.declined.size(), pass.hit_bound ? "; stopped at the bound on repeats" : "");
+  fmt::print("{}: {} rewritten, {} left{}\n", pass.name, pass.rewritten.size(), pass.declined.size(),
+             pass.hit_bound ? "; stopped at the bound on repeats" : "");
   print_places("  rewrote", pass.rewritten);
-  const std::string_view verb = pass.name.find("Fold") != std::string::npos || pass.name.find("Bn") != std::string::npos ? "folded" : "rewritten";
+  const std::string_view verb =
+      pass.name.find("Fold") != std::string::npos || pass.name.find("Bn") != std::string::npos ? "folded"
+                                                                                               : "rewritten";
   for (const std::vector<Remark>& group : grouped(pass.declined)) {
     fmt::print("  {} not {}: {}\n", place_of(group.front()), verb, group.front().reason);
     print_places("    likewise", std::span(group).subspan(1));
@@ -48,6 +54,7 @@ void print_pass(const PassReport& pass) {
 
 int explain(const Arguments& arguments) {
   const Job job(arguments);
+  job.try_examples();
   Report report;
   job.optimize({.report = &report, .verify = false});
   if (arguments.json) {
@@ -58,7 +65,8 @@ int explain(const Arguments& arguments) {
   Table table{{"op", "before", "after"}};
   std::map<std::string, int64_t> ops = report.ops_before;
   ops.insert(report.ops_after.begin(), report.ops_after.end());
-  for (const auto& [op, count] : ops) table.push_back({op, std::to_string(report.ops_before[op]), std::to_string(report.ops_after[op])});
+  for (const auto& [op, count] : ops)
+    table.push_back({op, std::to_string(report.ops_before[op]), std::to_string(report.ops_after[op])});
   print_table(table);
   return kDone;
 }

@@ -22,7 +22,8 @@ using Convert = std::function<c10::IValue(const at::Tensor&)>;
 at::Tensor random_tensor(c10::IntArrayRef sizes, const at::TensorOptions& options, const at::Generator& generator) {
   constexpr int64_t kByteValues = 256;
   const c10::ScalarType dtype = options.dtype().toScalarType();
-  if (!c10::isIntegralType(dtype, /*includeBool=*/true)) return at::empty(sizes).normal_(0, 1, generator).to(options);
+  if (!c10::isIntegralType(dtype, /*includeBool=*/true))
+    return at::empty(sizes).normal_(0, 1, generator).to(options);
   return at::empty(sizes, at::kLong).random_(dtype == at::kByte ? kByteValues : 2, generator).to(options);
 }
 
@@ -37,7 +38,8 @@ at::Tensor tensor_from_shape(const std::string& text, const at::Generator& gener
   for (const auto part : std::views::split(shape, 'x')) {
     const std::string_view digits(part.begin(), part.end());
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), sizes.emplace_back());
-    if (error != std::errc() || end != digits.end() || sizes.back() < 0) fail("--input {}: not a shape; write it like 1x3x224x224 or 1x128:int64", text);
+    if (error != std::errc() || end != digits.end() || sizes.back() < 0)
+      fail("--input {}: not a shape; write it like 1x3x224x224 or 1x128:int64", text);
     count *= static_cast<double>(sizes.back());
   }
   if (count > kMostElements) fail("--input {}: an input may have at most {:g} elements", text, kMostElements);
@@ -51,24 +53,31 @@ c10::IValue rebuild(const c10::IValue& value, c10::TypePtr type, const Convert& 
   if (value.isTensor()) return convert(value.toTensor());
   if (value.isGenericDict() && type->kind() == c10::TypeKind::DictType) {
     const c10::impl::GenericDict dict(inner[0], inner[1]);
-    for (const auto& entry : value.toGenericDict()) dict.insert(entry.key(), rebuild(entry.value(), inner[1], convert));
+    for (const auto& entry : value.toGenericDict())
+      dict.insert(entry.key(), rebuild(entry.value(), inner[1], convert));
     return dict;
   }
   if (!value.isList() && !value.isTuple()) return value;
-  std::vector<c10::IValue> elements = value.isList() ? value.toListRef().vec() : value.toTupleRef().elements().vec();
+  std::vector<c10::IValue> elements =
+      value.isList() ? value.toListRef().vec() : value.toTupleRef().elements().vec();
   if (type->kind() == c10::TypeKind::ListType) {
     const c10::impl::GenericList list(inner[0]);
     for (const c10::IValue& element : elements) list.push_back(rebuild(element, inner[0], convert));
     return list;
   }
-  for (size_t i = 0; i < std::min(elements.size(), inner.size()); ++i) elements[i] = rebuild(elements[i], inner[i], convert);
+  for (size_t i = 0; i < std::min(elements.size(), inner.size()); ++i)
+    elements[i] = rebuild(elements[i], inner[i], convert);
   return c10::ivalue::Tuple::create(std::move(elements));
 }
 
 Example fit(Example example, const c10::FunctionSchema& schema, const Convert& convert) {
   const std::span parameters = std::span(schema.arguments()).subspan(1);
-  const size_t needed = std::ranges::count_if(parameters, [](const c10::Argument& parameter) { return !parameter.default_value(); });
-  if (example.size() < needed || example.size() > parameters.size()) fail("forward takes {} arguments, but {} were given", parameters.size(), example.size());
+  const size_t needed =
+      std::ranges::count_if(parameters, [](const c10::Argument& parameter) { return !parameter.default_value(); });
+  if (example.size() < needed || example.size() > parameters.size()) {
+    fail("forward takes {} argument{}, not {}", parameters.size(), parameters.size() == 1 ? "" : "s",
+         example.size());
+  }
   for (size_t i = 0; i < example.size(); ++i) example[i] = rebuild(example[i], parameters[i].type(), convert);
   return example;
 }
@@ -76,8 +85,11 @@ Example fit(Example example, const c10::FunctionSchema& schema, const Convert& c
 // The arrays of an .npz are arguments by name if they all have such names, and otherwise in order.
 Example in_argument_order(const std::vector<NamedArray>& arrays, const c10::FunctionSchema& schema) {
   Example example(arrays.size());
-  const auto place = [&](const NamedArray& array) { return static_cast<size_t>(schema.argumentIndexWithName(array.name).value_or(0) - 1); };
-  const bool by_name = std::ranges::all_of(arrays, [&](const NamedArray& array) { return place(array) < arrays.size(); });
+  const auto place = [&](const NamedArray& array) {
+    return static_cast<size_t>(schema.argumentIndexWithName(array.name).value_or(0) - 1);
+  };
+  const bool by_name =
+      std::ranges::all_of(arrays, [&](const NamedArray& array) { return place(array) < arrays.size(); });
   for (size_t i = 0; i < arrays.size(); ++i) example[by_name ? place(arrays[i]) : i] = arrays[i].tensor;
   return example;
 }
@@ -125,7 +137,12 @@ std::vector<Example> find_examples(const Arguments& arguments, const torch::jit:
   }
   const auto traced = module.retrieve_traced_inputs();
   if (!traced.contains("forward")) return {};
-  return {fit(traced.at("forward").vec(), schema, [&](const at::Tensor& like) { return random_tensor(like.sizes(), like.options(), generator); })};
+  const auto parameters = module.parameters();
+  const at::Device device = parameters.size() > 0 ? (*parameters.begin()).device() : at::kCPU;
+  const auto fill = [&](const at::Tensor& like) {
+    return random_tensor(like.sizes(), like.options().device(device), generator);
+  };
+  return {fit(traced.at("forward").vec(), schema, fill)};
 }
 
 }  // namespace tracefold::cli

@@ -11,7 +11,8 @@ Config make_config(const Arguments& arguments) {
   if (!arguments.disable.empty()) config.disable = arguments.disable;
   if (!arguments.keep.empty()) config.keep = arguments.keep;
   if (!arguments.target.empty()) config.target = arguments.target == "cpu" ? Target::Cpu : Target::Portable;
-  if (!arguments.precision.empty()) config.precision = arguments.precision == "fp32" ? Precision::Fp32 : Precision::Int8;
+  if (!arguments.precision.empty())
+    config.precision = arguments.precision == "fp32" ? Precision::Fp32 : Precision::Int8;
   config.tolerance = arguments.tolerance.value_or(config.tolerance);
   schedule(config);
   return config;
@@ -20,7 +21,10 @@ Config make_config(const Arguments& arguments) {
 }  // namespace
 
 Job::Job(const Arguments& arguments)
-    : path(arguments.model), config(make_config(arguments)), module(load(path, &extra_files)), examples(find_examples(arguments, module)) {}
+    : path(arguments.model),
+      config(make_config(arguments)),
+      module(load(path, &extra_files)),
+      examples(find_examples(arguments, module)) {}
 
 torch::jit::Module Job::optimize(const Config& with, RunOptions options) const {
   options.examples = examples;
@@ -28,6 +32,14 @@ torch::jit::Module Job::optimize(const Config& with, RunOptions options) const {
     return PassManager(with).run(module, options);
   } catch (const VerificationError&) {
     throw;
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+}
+
+Accuracy Job::compare_with(const torch::jit::Module& other) const {
+  try {
+    return compare(module, other, examples);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }

@@ -15,6 +15,10 @@ struct Job {
   torch::jit::Module optimize(const Config& with, RunOptions options) const;
   /// Throws an Error unless there are examples.
   void require_examples() const;
+  /// Compares a module with the original. Errors name the original's file.
+  Accuracy compare_with(const torch::jit::Module& other) const;
+  /// Throws an Error if the original rejects the examples, from which the passes would learn wrong facts.
+  void try_examples() const { compare_with(module); }
 
   std::string path;
   Config config;

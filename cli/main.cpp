@@ -15,26 +15,38 @@ CLI::Option* add_repeated(CLI::App& command, const std::string& name, auto& valu
 }
 
 void add_plugins(CLI::App& command, Arguments& arguments) {
-  add_repeated(command, "--plugin", arguments.plugins, "A library with passes or custom ops to load first")->type_name("LIBRARY");
+  add_repeated(command, "--plugin", arguments.plugins, "A library with passes or custom ops to load first")
+      ->type_name("LIBRARY");
 }
 
 void add_inputs(CLI::App& command, Arguments& arguments) {
-  CLI::Option* shapes = add_repeated(command, "--input", arguments.inputs, "One argument, filled at random, such as 1x3x224x224 or 1x128:int64")->type_name("SHAPE");
-  command.add_option("--examples", arguments.examples, "Calls from torch.save, or a .npy or .npz file")->type_name("FILE")->excludes(shapes);
-  command.add_option("--tolerance", arguments.tolerance, "The largest difference over the output's largest magnitude (1e-3)")->check(CLI::NonNegativeNumber);
+  CLI::Option* shapes = add_repeated(command, "--input", arguments.inputs,
+                                     "One argument, filled at random, such as 1x3x224x224 or 1x128:int64")
+                            ->type_name("SHAPE");
+  command.add_option("--examples", arguments.examples, "Calls from torch.save, or a .npy or .npz file")
+      ->type_name("FILE")
+      ->excludes(shapes);
+  command
+      .add_option("--tolerance", arguments.tolerance,
+                  "The largest difference over the output's largest magnitude (1e-3)")
+      ->check(CLI::NonNegativeNumber);
   add_plugins(command, arguments);
 }
 
-CLI::App& add_optimizing_command(CLI::App& app, const std::string& name, const std::string& help, Arguments& arguments) {
+CLI::App& add_optimizing_command(CLI::App& app, const std::string& name, const std::string& help,
+                                 Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
   command.add_option("MODEL", arguments.model, "A TorchScript file")->required();
   add_inputs(command, arguments);
-  command.add_option("--config", arguments.config, "Passes and settings in JSON; flags override it")->type_name("FILE");
+  command.add_option("--config", arguments.config, "Passes and settings in JSON; flags override it")
+      ->type_name("FILE");
   add_repeated(command, "--passes", arguments.passes, "The passes to run")->delimiter(',')->type_name("A,B");
   add_repeated(command, "--disable", arguments.disable, "Passes not to run")->delimiter(',')->type_name("A,B");
   add_repeated(command, "--keep", arguments.keep, "Module paths that no pass may rewrite")->type_name("GLOB");
-  command.add_option("--target", arguments.target, "cpu needs libtracefold to load; portable is plain TorchScript")->transform(CLI::IsMember({"cpu", "portable"}, CLI::ignore_case));
-  command.add_option("--precision", arguments.precision, "Only fp32 is supported so far")->transform(CLI::IsMember({"fp32", "int8"}, CLI::ignore_case));
+  command.add_option("--target", arguments.target, "cpu needs libtracefold to load; portable is plain TorchScript")
+      ->transform(CLI::IsMember({"cpu", "portable"}, CLI::ignore_case));
+  command.add_option("--precision", arguments.precision, "Only fp32 is supported so far")
+      ->transform(CLI::IsMember({"fp32", "int8"}, CLI::ignore_case));
   return command;
 }
 
@@ -42,18 +54,22 @@ void add_json(CLI::App& command, Arguments& arguments) { command.add_flag("--jso
 
 void declare_commands(CLI::App& app, Arguments& arguments) {
   constexpr int kMostThreads = 1024;
-  CLI::App& optimizing = add_optimizing_command(app, "optimize", "Write a faster module, after checking it against the original", arguments);
+  CLI::App& optimizing = add_optimizing_command(
+      app, "optimize", "Write a faster module, after checking it against the original", arguments);
   optimizing.add_option("-o,--output", arguments.output, "The file to write")->required()->type_name("FILE");
   optimizing.add_option("--report", arguments.report, "Write what each pass did, in JSON")->type_name("FILE");
   optimizing.add_flag("--no-verify", arguments.no_verify, "Do not compare with the original");
 
-  CLI::App& timing = add_optimizing_command(app, "bench", "Time the original, PyTorch's optimizers and both targets", arguments);
+  CLI::App& timing =
+      add_optimizing_command(app, "bench", "Time the original, PyTorch's optimizers and both targets", arguments);
   timing.add_option("--threads", arguments.threads, "Threads for each call")->check(CLI::Range(1, kMostThreads));
   timing.add_option("--clients", arguments.clients, "Callers at the same time")->check(CLI::Range(1, kMostThreads));
   timing.add_option("--seconds", arguments.seconds, "How long to time each engine (1)")->check(CLI::PositiveNumber);
   timing.add_flag("--profile", arguments.profile, "Also time each step of the cpu target");
-  timing.add_option("--min-speedup", arguments.min_speedup, "Fail unless the target is this many times as fast as eager");
-  timing.add_option("--max-p99", arguments.max_p99, "Fail if the target's 99th percentile is over this many milliseconds");
+  timing.add_option("--min-speedup", arguments.min_speedup,
+                    "Fail unless the target is this many times as fast as eager");
+  timing.add_option("--max-p99", arguments.max_p99,
+                    "Fail if the target's 99th percentile is over this many milliseconds");
   add_json(timing, arguments);
 
   CLI::App& checking = *app.add_subcommand("check", "Compare the outputs of two modules");
@@ -62,11 +78,14 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
   add_inputs(checking, arguments);
   add_json(checking, arguments);
 
-  add_json(add_optimizing_command(app, "explain", "List what was rewritten, what was not, and why", arguments), arguments);
+  add_json(add_optimizing_command(app, "explain", "List what was rewritten, what was not, and why", arguments),
+           arguments);
 
   CLI::App& showing = add_optimizing_command(app, "show", "Print the graph after the passes", arguments);
-  showing.add_option("--after", arguments.after, "Print it after the last run of this pass, or after \"import\"")->type_name("PASS");
-  showing.add_option("--format", arguments.format, "text, or dot for Graphviz")->check(CLI::IsMember({"text", "dot"}));
+  showing.add_option("--after", arguments.after, "Print it after the last run of this pass, or after \"import\"")
+      ->type_name("PASS");
+  showing.add_option("--format", arguments.format, "text, or dot for Graphviz")
+      ->check(CLI::IsMember({"text", "dot"}));
 
   CLI::App& listing = *app.add_subcommand("passes", "List the passes, or describe one");
   listing.add_option("NAME", arguments.pass);
@@ -78,7 +97,8 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
 
 void load_plugin(const std::string& path) {
   if (dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) {
-    fail("{}: cannot load the plug-in: {}", path, dlerror());  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
+    fail("{}: cannot load the plug-in: {}", path,
+         dlerror());  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
   }
 }
 
@@ -96,8 +116,9 @@ int run(int count, char** words) {
     fail("{}; see tracefold --help", error.what());
   }
   for (const std::string& plugin : arguments.plugins) load_plugin(plugin);
-  const std::map<std::string, int (*)(const Arguments&)> commands = {{"optimize", optimize}, {"bench", bench}, {"check", check},
-                                                                     {"explain", explain},   {"show", show},   {"passes", passes}};
+  const std::map<std::string, int (*)(const Arguments&)> commands = {{"optimize", optimize}, {"bench", bench},
+                                                                     {"check", check},       {"explain", explain},
+                                                                     {"show", show},         {"passes", passes}};
   return commands.at(app.get_subcommands().front()->get_name())(arguments);
 }
 

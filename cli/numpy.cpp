@@ -24,7 +24,8 @@ std::string_view slice(std::string_view bytes, size_t start, size_t count) {
 
 uint64_t little_endian(std::string_view bytes, size_t start, size_t count) {
   uint64_t number = 0;
-  for (const char byte : slice(bytes, start, count) | std::views::reverse) number = (number << 8U) | static_cast<unsigned char>(byte);
+  for (const char byte : slice(bytes, start, count) | std::views::reverse)
+    number = (number << 8U) | static_cast<unsigned char>(byte);
   return number;
 }
 
@@ -42,22 +43,27 @@ c10::ScalarType dtype_of(std::string_view code) {
       {"<f2", at::kHalf}, {"<f4", at::kFloat}, {"<f8", at::kDouble}, {"|i1", at::kChar}, {"<i2", at::kShort},
       {"<i4", at::kInt},  {"<i8", at::kLong},  {"|u1", at::kByte},   {"|b1", at::kBool}};
   const auto found = known.find(code);
-  if (found == known.end()) fail("the array's dtype is not supported; convert it to a little-endian float, int, uint8 or bool");
+  if (found == known.end())
+    fail("the array's dtype is not supported; convert it to a little-endian float, int, uint8 or bool");
   return found->second;
 }
 
 std::string inflated(std::string_view packed, uint64_t size) {
   if (size > kMostBytes) fail("an array may have at most {} bytes", kMostBytes);
   std::string bytes(size, '\0');
-  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(packed.data()), .avail_in = static_cast<uInt>(packed.size()),
-                  .next_out = reinterpret_cast<Bytef*>(bytes.data()), .avail_out = static_cast<uInt>(size)};
+  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(packed.data()),
+                  .avail_in = static_cast<uInt>(packed.size()),
+                  .next_out = reinterpret_cast<Bytef*>(bytes.data()),
+                  .avail_out = static_cast<uInt>(size)};
   const bool is_whole = inflateInit2(&stream, -MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
   inflateEnd(&stream);
   if (!is_whole) fail("the file is damaged; save it again");
   return bytes;
 }
 
-std::string_view entry_name(std::string_view entry) { return slice(entry, kZipHeaderSize, little_endian(entry, 26, 2)); }
+std::string_view entry_name(std::string_view entry) {
+  return slice(entry, kZipHeaderSize, little_endian(entry, 26, 2));
+}
 
 }  // namespace
 
@@ -76,7 +82,8 @@ at::Tensor read_npy(std::string_view bytes) {
     std::string_view digits(part.begin(), part.end());
     digits.remove_prefix(std::min(digits.find_first_not_of(' '), digits.size()));
     if (digits.empty()) continue;
-    if (std::from_chars(digits.begin(), digits.end(), sizes.emplace_back()).ec != std::errc() || sizes.back() < 0) fail("the array's shape is not valid");
+    if (std::from_chars(digits.begin(), digits.end(), sizes.emplace_back()).ec != std::errc() || sizes.back() < 0)
+      fail("the array's shape is not valid");
     size *= static_cast<double>(sizes.back());
   }
   if (!(size <= kMostBytes)) fail("an array may have at most {} bytes", kMostBytes);
@@ -101,9 +108,11 @@ std::vector<NamedArray> read_npz(std::string_view bytes) {
     const bool is_large = little_endian(bytes, 22, 4) == kSeeZip64;
     const uint64_t size = is_large ? little_endian(extra, 4, 8) : little_endian(bytes, 22, 4);
     const size_t start = kZipHeaderSize + name.size() + extra.size();
-    const std::string_view packed = slice(bytes, start, is_large ? little_endian(extra, 12, 8) : little_endian(bytes, 18, 4));
+    const std::string_view packed =
+        slice(bytes, start, is_large ? little_endian(extra, 12, 8) : little_endian(bytes, 18, 4));
     const bool is_stored = little_endian(bytes, 8, 2) == 0;
-    arrays.emplace_back(std::string(name.substr(0, name.rfind('.'))), is_stored ? read_npy(packed) : read_npy(inflated(packed, size)));
+    arrays.emplace_back(std::string(name.substr(0, name.rfind('.'))),
+                        is_stored ? read_npy(packed) : read_npy(inflated(packed, size)));
     bytes.remove_prefix(start + packed.size());
   }
   return arrays;

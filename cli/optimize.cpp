@@ -13,10 +13,12 @@ int64_t total(const std::map<std::string, int64_t>& counts) {
 }
 
 void check_paths(const Arguments& arguments) {
-  if (arguments.report.ends_with(".html")) fail("{}: HTML reports are not supported yet; name a .json file", arguments.report);
+  if (arguments.report.ends_with(".html"))
+    fail("{}: HTML reports are not supported yet; name a .json file", arguments.report);
   if (arguments.report.empty()) return;
   for (const std::string& other : {arguments.model, arguments.output, arguments.config, arguments.examples}) {
-    if (!other.empty() && std::filesystem::weakly_canonical(other) == std::filesystem::weakly_canonical(arguments.report)) {
+    if (!other.empty() &&
+        std::filesystem::weakly_canonical(other) == std::filesystem::weakly_canonical(arguments.report)) {
       fail("{}: the report would overwrite this file; give it another name", other);
     }
   }
@@ -29,7 +31,10 @@ void explain_failure(const Arguments& arguments, const VerificationError& error)
     error.write_reproducer(folder);
     std::string plugins;
     for (const std::string& plugin : arguments.plugins) plugins += " --plugin " + plugin;
-    fmt::print(stderr, "To reproduce: tracefold optimize {0}/model.graph --config {0}/config.json --examples {0}/examples.pt{1} -o {0}/out.pt\n", folder, plugins);
+    fmt::print(stderr,
+               "To reproduce: tracefold optimize {0}/model.graph --config {0}/config.json --examples "
+               "{0}/examples.pt{1} -o {0}/out.pt\n",
+               folder, plugins);
   } catch (const std::exception& why) {
     fmt::print(stderr, "No reproducer was written: {}\n", cause_of(why));
   }
@@ -42,21 +47,27 @@ int optimize(const Arguments& arguments) {
   const Job job(arguments);
   Report report;
   Accuracy accuracy;
-  int status = kDone;
+  std::optional<torch::jit::Module> optimized;
+  if (arguments.no_verify) job.try_examples();
   try {
-    save(job.optimize({.report = &report, .accuracy = &accuracy, .verify = !arguments.no_verify}), arguments.output, job.extra_files);
-    fmt::print("Wrote {}: {} ops became {}.\n", arguments.output, total(report.ops_before), total(report.ops_after));
+    optimized = job.optimize({.report = &report, .accuracy = &accuracy, .verify = !arguments.no_verify});
   } catch (const VerificationError& error) {
     explain_failure(arguments, error);
-    status = kCheckFailed;
   }
   if (!arguments.report.empty()) write_file(arguments.report, report.to_json());
+  if (optimized) {
+    save(*optimized, arguments.output, job.extra_files);
+    fmt::print("Wrote {}: {} ops became {}.\n", arguments.output, total(report.ops_before),
+               total(report.ops_after));
+  }
   if (report.error) {
     print_accuracy(accuracy);
   } else if (!arguments.no_verify) {
-    fmt::print(stderr, "tracefold: could not verify the result: {} has no example shapes; give --input or --examples\n", arguments.model);
+    fmt::print(stderr,
+               "tracefold: could not verify the result: {} has no example shapes; give --input or --examples\n",
+               arguments.model);
   }
-  return status;
+  return optimized ? kDone : kCheckFailed;
 }
 
 }  // namespace tracefold::cli

@@ -15,7 +15,9 @@ void print_table(const Table& table, size_t text_columns) {
   }
   for (const auto& row : table) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i) line += i < text_columns ? fmt::format("{:<{}}  ", row[i], widths[i]) : fmt::format("{:>{}}  ", row[i], widths[i]);
+    for (size_t i = 0; i < row.size(); ++i)
+      line += i < text_columns ? fmt::format("{:<{}}  ", row[i], widths[i])
+                               : fmt::format("{:>{}}  ", row[i], widths[i]);
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }
@@ -28,7 +30,8 @@ void print_accuracy(const Accuracy& accuracy) {
     } else if (output.is_integer) {
       table.push_back({output.name, fmt::format("{:.2f}% differ", 100 * output.error)});
     } else {
-      table.push_back({output.name, fmt::format("{:.1e}", output.error), fmt::format("{:.6f}", output.cosine), fmt::format("{:.1f}", output.sqnr_db),
+      table.push_back({output.name, fmt::format("{:.1e}", output.error), fmt::format("{:.6f}", output.cosine),
+                       fmt::format("{:.1f}", output.sqnr_db),
                        output.top1_agreement ? fmt::format("{:.1f}%", 100 * *output.top1_agreement) : "-"});
     }
   }

@@ -10,8 +10,12 @@
 namespace tracefold::cli {
 namespace {
 
-std::string_view name_of(Stage stage) { return std::array{"prepare", "simplify", "fuse"}.at(static_cast<size_t>(stage)); }
-std::string_view name_of(Numerics numerics) { return std::array{"exact", "rounding", "lossy"}.at(static_cast<size_t>(numerics)); }
+std::string_view name_of(Stage stage) {
+  return std::array{"prepare", "simplify", "fuse"}.at(static_cast<size_t>(stage));
+}
+std::string_view name_of(Numerics numerics) {
+  return std::array{"exact", "rounding", "lossy"}.at(static_cast<size_t>(numerics));
+}
 
 Json value_of(const OptionValue& value) {
   return std::visit([](const auto& typed) { return Json(typed); }, value);
@@ -29,32 +33,46 @@ std::vector<const PassInfo*> all_passes() {
 
 Json to_json(const PassInfo& pass) {
   Json options = Json::array();
-  for (const OptionInfo& option : pass.options) options.push_back({{"name", option.name}, {"default", value_of(option.value)}, {"help", option.help}});
-  return {{"name", pass.name},         {"summary", pass.summary},   {"example", pass.example},   {"stage", name_of(pass.stage)},
-          {"numerics", name_of(pass.numerics)}, {"required", pass.required}, {"after", pass.after},       {"before", pass.before},
-          {"run_once", pass.run_once}, {"enabled", pass.enabled},   {"conditional", static_cast<bool>(pass.condition)},
-          {"can_be_strict", static_cast<bool>(pass.removes)}, {"options", options}};
+  for (const OptionInfo& option : pass.options)
+    options.push_back({{"name", option.name}, {"default", value_of(option.value)}, {"help", option.help}});
+  return {{"name", pass.name},
+          {"summary", pass.summary},
+          {"example", pass.example},
+          {"stage", name_of(pass.stage)},
+          {"numerics", name_of(pass.numerics)},
+          {"required", pass.required},
+          {"after", pass.after},
+          {"before", pass.before},
+          {"run_once", pass.run_once},
+          {"enabled", pass.enabled},
+          {"conditional", static_cast<bool>(pass.condition)},
+          {"can_be_strict", static_cast<bool>(pass.removes)},
+          {"options", options}};
 }
 
 void describe_pass(const PassInfo& pass, std::string_view heading) {
   fmt::print("{}{}\n\n{}.\n\n", heading, pass.name, pass.summary);
   if (!pass.example.empty()) fmt::print("    {}\n\n", pass.example);
   fmt::print("- Stage: {}. Numerics: {}.\n", name_of(pass.stage), name_of(pass.numerics));
-  for (const auto& [label, names] : {std::pair{"Requires", &pass.required}, {"Runs after", &pass.after}, {"Runs before", &pass.before}}) {
+  for (const auto& [label, names] :
+       {std::pair{"Requires", &pass.required}, {"Runs after", &pass.after}, {"Runs before", &pass.before}}) {
     if (!names->empty()) fmt::print("- {} {}.\n", label, fmt::join(*names, ", "));
   }
   if (!pass.enabled) fmt::print("- Runs only when listed.\n");
   if (pass.run_once) fmt::print("- Makes one sweep each time that it is scheduled.\n");
   if (pass.condition) fmt::print("- Has a condition, and is skipped where it fails.\n");
   if (pass.removes) fmt::print("- Can be `strict`.\n");
-  for (const OptionInfo& option : pass.options) fmt::print("- Option `{}` (default {}): {}.\n", option.name, value_of(option.value).dump(), option.help);
+  for (const OptionInfo& option : pass.options)
+    fmt::print("- Option `{}` (default {}): {}.\n", option.name, value_of(option.value).dump(), option.help);
 }
 
 void print_reference() {
   fmt::print(
       "# Passes\n\n<!-- Made by `tracefold passes --markdown`. -->\n\n"
-      "They are listed in the order of the default pipeline. Those of the simplify stage repeat until none changes the graph.\n"
-      "An exact pass keeps every bit; a rounding pass keeps the mathematics. A layer is a linear, or a convolution of any kind.\n"
+      "They are listed in the order of the default pipeline. Those of the simplify stage repeat until none changes "
+      "the graph.\n"
+      "An exact pass keeps every bit; a rounding pass keeps the mathematics. A layer is a linear, or a convolution "
+      "of any kind.\n"
       "The built-in passes with a condition run only for the cpu target.\n");
   for (const PassInfo* pass : all_passes()) describe_pass(*pass, "\n## ");
 }

@@ -6,6 +6,7 @@ namespace tracefold::cli {
 
 int show(const Arguments& arguments) {
   const Job job(arguments);
+  job.try_examples();
   const bool wants_import = arguments.after == "import";
   const std::string wanted = arguments.after.empty() || wants_import ? "" : find_pass(arguments.after).name;
   std::vector<std::pair<const Graph*, std::string>> methods;

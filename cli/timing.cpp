@@ -14,7 +14,9 @@ using Clock = std::chrono::steady_clock;
 constexpr int kRounds = 10;
 constexpr int kWarmUpCalls = 3;  // TorchScript's executor profiles, then optimizes.
 
-double milliseconds_since(Clock::time_point start) { return std::chrono::duration<double, std::milli>(Clock::now() - start).count(); }
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
 
 // At least one call. Each gets fresh arguments, since the model may write to them.
 std::vector<double> call_for(Engine& engine, const Example& example, double milliseconds) {
@@ -37,7 +39,8 @@ double run_round(Engine& engine, const Example& example, int clients, double mil
   const auto start = Clock::now();
   std::vector<std::future<std::vector<double>>> callers;
   for (int i = clients - 1; i >= 0; --i) {
-    callers.insert(callers.begin(), std::async(i == 0 ? std::launch::deferred : std::launch::async, [&] { return call_for(engine, example, milliseconds); }));
+    callers.insert(callers.begin(), std::async(i == 0 ? std::launch::deferred : std::launch::async,
+                                               [&] { return call_for(engine, example, milliseconds); }));
   }
   for (auto& caller : callers) std::ranges::copy(caller.get(), std::back_inserter(engine.times));
   return milliseconds_since(start);

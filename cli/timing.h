@@ -17,7 +17,9 @@ struct Engine {
   std::vector<double> times;  ///< Sorted.
   double calls_per_second = 0;
 
-  double percentile(double share) const { return times.at(static_cast<size_t>(share * static_cast<double>(times.size() - 1) + 0.5)); }
+  double percentile(double share) const {
+    return times.at(static_cast<size_t>(share * static_cast<double>(times.size() - 1) + 0.5));
+  }
 };
 
 /// Times the engines in alternating rounds, so that a change in the machine's speed touches all alike.

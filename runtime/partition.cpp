@@ -1,3 +1,5 @@
+#include <tracefold/runtime/partition.h>
+
 #include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/analysis/sensitivity.h>
 #include <tracefold/core/aten/callee.h>
@@ -6,7 +8,6 @@
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/strings.h>
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/partition.h>
 
 #include <algorithm>
 #include <unordered_set>
@@ -19,14 +20,17 @@ void keep_sensitive_in_aten(Graph& graph) {
   const auto sensitive_exprs = [&] {
     const Sensitivity sensitivity(graph);
     std::vector<Expr*> exprs = graph.exprs(Nesting::ControlFlow);
-    std::erase_if(exprs, [&](const Expr* expr) { return expr->results().empty() || sensitivity.jump_after(*expr->result()) == nullptr; });
+    std::erase_if(exprs, [&](const Expr* expr) {
+      return expr->results().empty() || sensitivity.jump_after(*expr->result()) == nullptr;
+    });
     return exprs;
   };
   for (Expr* expr : sensitive_exprs()) {
     if (expr->op() == Op::Fused) unfuse(graph, expr);
   }
   for (Expr* expr : sensitive_exprs()) {
-    if (!has_trait(*expr, Trait::Layer | Trait::View) && !expr->result()->pins().any() && expr->op() != Op::Own) spell_out(graph, *expr);
+    if (!has_trait(*expr, Trait::Layer | Trait::View) && !expr->result()->pins().any() && expr->op() != Op::Own)
+      spell_out(graph, *expr);
   }
 }
 
@@ -35,7 +39,8 @@ void localize_lists(Graph& graph) {
   for (Expr* list : graph.exprs(Nesting::ControlFlow)) {
     if (!is_transient_list(*list)) continue;
     for (const Use use : std::vector(list->result()->uses())) {
-      Graph::set_operand(use.reader, use.slot, graph.insert(use.reader, ExprSpec::like(*list, list->operands()))->result());
+      Graph::set_operand(use.reader, use.slot,
+                         graph.insert(use.reader, ExprSpec::like(*list, list->operands()))->result());
     }
     graph.erase(list);
   }
@@ -44,7 +49,8 @@ void localize_lists(Graph& graph) {
 bool is_plain(const Value* value) {
   const c10::TypeKind kind = value->facts().type->kind();
   return kind == c10::TypeKind::TensorType || kind == c10::TypeKind::IntType || kind == c10::TypeKind::FloatType ||
-         kind == c10::TypeKind::BoolType || kind == c10::TypeKind::NumberType || kind == c10::TypeKind::DeviceObjType;
+         kind == c10::TypeKind::BoolType || kind == c10::TypeKind::NumberType ||
+         kind == c10::TypeKind::DeviceObjType;
 }
 
 const Expr* local_list(const Value& value) {
@@ -64,7 +70,8 @@ Values leaves_of(const Expr& expr) {
 
 bool is_worth_compiling(const Expr* expr) {
   if (expr->op() == Op::Fused) return std::ranges::any_of(expr->blocks().front()->exprs(), is_worth_compiling);
-  return has_trait(*expr, Trait::Layer) && expr->operand(1)->is_constant() && expr->operand(1)->facts().dtype == at::kFloat;
+  return has_trait(*expr, Trait::Layer) && expr->operand(1)->is_constant() &&
+         expr->operand(1)->facts().dtype == at::kFloat;
 }
 
 class Partitioner {
@@ -86,22 +93,32 @@ class Partitioner {
   }
 
  private:
-  bool is_static(const Value* value) const { return value->is_constant() || !value->facts().is_tensor() || static_tensors_.contains(value); }
+  bool is_static(const Value* value) const {
+    return value->is_constant() || !value->facts().is_tensor() || static_tensors_.contains(value);
+  }
 
   bool depends_on_data(const Expr& expr, const Values& leaves) const {
-    const auto all_static = [&](std::span<Value* const> values) { return std::ranges::all_of(values, [&](const Value* value) { return is_static(value); }); };
+    const auto all_static = [&](std::span<Value* const> values) {
+      return std::ranges::all_of(values, [&](const Value* value) { return is_static(value); });
+    };
     if (all_static(leaves) || reads_only_metadata(expr)) return false;
-    if (std::ranges::any_of(expr.results(), [](const Value* result) { return !result->facts().is_tensor(); })) return true;
+    if (std::ranges::any_of(expr.results(), [](const Value* result) { return !result->facts().is_tensor(); }))
+      return true;
     if (expr.callee() == nullptr || !expr.callee()->is_data_dependent()) return false;
-    const auto is_known_index = [&](const Value* index) { return is_static(index) || index->facts().dtype == at::kLong; };
+    const auto is_known_index = [&](const Value* index) {
+      return is_static(index) || index->facts().dtype == at::kLong;
+    };
     return !expr.callee()->is_aten("index") || !std::ranges::all_of(std::span(leaves).subspan(1), is_known_index);
   }
 
   bool can_join(const Expr& expr) const {
     const bool is_structure = expr.op() == Op::Attribute || (!expr.blocks().empty() && expr.op() != Op::Fused);
-    if (is_structure || has_effect(expr) || !round_trips(expr) || !std::ranges::all_of(expr.results(), is_plain)) return false;
+    if (is_structure || has_effect(expr) || !round_trips(expr) || !std::ranges::all_of(expr.results(), is_plain))
+      return false;
     // A program's results are always new memory, in a layout of its own choosing.
-    const auto is_observed = [&](const Value* result) { return result->pins().layout || result->pins().shapeless || (result->pins().any() && !is_fresh(expr)); };
+    const auto is_observed = [&](const Value* result) {
+      return result->pins().layout || result->pins().shapeless || (result->pins().any() && !is_fresh(expr));
+    };
     const Values leaves = leaves_of(expr);
     return std::ranges::none_of(expr.results(), is_observed) && !depends_on_data(expr, leaves) &&
            std::ranges::all_of(leaves, [](const Value* leaf) { return leaf->is_constant() || is_plain(leaf); });
@@ -141,7 +158,8 @@ std::vector<std::vector<Expr*>> partition(Graph& graph) {
 
 bool reads_only_metadata(const Expr& expr) {
   return expr.op() == Op::Size ||
-         (expr.callee() != nullptr && is_among(expr.callee()->name(), "aten::size aten::dim aten::numel prim::dtype prim::device"));
+         (expr.callee() != nullptr &&
+          is_among(expr.callee()->name(), "aten::size aten::dim aten::numel prim::dtype prim::device"));
 }
 
 }  // namespace tracefold::runtime

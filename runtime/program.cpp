@@ -1,6 +1,7 @@
+#include <tracefold/runtime/program.h>
+
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/runtime/lower/lower.h>
-#include <tracefold/runtime/program.h>
 
 #include <ATen/Parallel.h>
 #include <c10/core/GradMode.h>
@@ -17,7 +18,8 @@ std::optional<Ints> key_of(const Stack& inputs) {
     if (input.isTensor()) {
       const at::Tensor& tensor = input.toTensor();
       if (!is_addressable(tensor)) return std::nullopt;
-      key.insert(key.end(), {static_cast<int64_t>(tensor.scalar_type()), tensor.dim(), tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
+      key.insert(key.end(), {static_cast<int64_t>(tensor.scalar_type()), tensor.dim(),
+                             tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
       key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
       key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
     } else if (input.isDouble()) {
@@ -33,7 +35,8 @@ std::optional<Ints> key_of(const Stack& inputs) {
 
 }  // namespace
 
-Program::Program(Graph graph, const RuntimeConfig& config) : graph_(std::move(graph)), config_(config), weights_(graph_) {}
+Program::Program(Graph graph, const RuntimeConfig& config)
+    : graph_(std::move(graph)), config_(config), weights_(graph_) {}
 
 Stack Program::run(const Stack& inputs) const {
   const c10::NoGradGuard no_grad;
@@ -53,7 +56,8 @@ Graph Program::unpacked_graph() const {
   Copier copier(copy);
   for (const Expr* expr : graph_.exprs()) {
     for (const Value* operand : expr->operands()) {
-      if (operand->is_constant_tensor() && operand->uses().front().reader == expr) copier.map(operand, copy.constant(weights_.original(*operand), operand->name()));
+      if (operand->is_constant_tensor() && operand->uses().front().reader == expr)
+        copier.map(operand, copy.constant(weights_.original(*operand), operand->name()));
     }
   }
   copier.copy(graph_.body(), copy.body());

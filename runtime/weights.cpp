@@ -1,6 +1,7 @@
+#include <tracefold/runtime/weights.h>
+
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/kernels/kernels.h>
-#include <tracefold/runtime/weights.h>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -25,7 +26,9 @@ struct Layout {
   int64_t panel;
 
   Layout(const at::Tensor& weight, Packing packing)
-      : outputs(weight.size(0)), inputs(weight.size(1)), taps(weight.numel() / outputs / inputs),
+      : outputs(weight.size(0)),
+        inputs(weight.size(1)),
+        taps(weight.numel() / outputs / inputs),
         panel(packing == Packing::Matrix ? kernels::panel_width() : kernels::lanes()) {}
 
   int64_t depth() const { return inputs * taps; }
@@ -43,7 +46,8 @@ void pack(const at::Tensor& weight, const Layout& layout, float* packed) {
     kernels::copy({source.const_data_ptr<float>() + (first * layout.depth()), 1}, layout.depth(),
                   {layout.taps > 1 ? by_input.data() : panel, width}, layout.depth(), layout.columns(first));
     for (int64_t tap = 0; layout.taps > 1 && tap < layout.taps; ++tap) {
-      kernels::copy({by_input.data() + (tap * width), layout.taps * width}, 1, {panel + (tap * layout.inputs * width), width}, layout.inputs, layout.columns(first));
+      kernels::copy({by_input.data() + (tap * width), layout.taps * width}, 1,
+                    {panel + (tap * layout.inputs * width), width}, layout.inputs, layout.columns(first));
     }
   }
 }
@@ -63,12 +67,16 @@ std::optional<Packing> packing_of(const Expr& layer) {
   if (!has_trait(layer, Trait::Layer) || !is_plain_float(*layer.operand(1))) return std::nullopt;
   const at::Tensor& weight = layer.operand(1)->tensor();
   const Value& bias = *layer.operand(2);
-  if (weight.dim() < 2 || !(bias.is_none() || (is_plain_float(bias) && bias.tensor().sizes() == weight.sizes().slice(0, 1)))) return std::nullopt;
+  if (weight.dim() < 2 ||
+      !(bias.is_none() || (is_plain_float(bias) && bias.tensor().sizes() == weight.sizes().slice(0, 1))))
+    return std::nullopt;
   if (layer.op() == Op::Linear) return weight.dim() == 2 ? std::optional(Packing::Matrix) : std::nullopt;
   const auto& attrs = layer.attrs<ConvAttrs>();
-  if (attrs.transposed || attrs.stride.size() > 2 || weight.dim() != std::ssize(attrs.stride) + 2) return std::nullopt;
+  if (attrs.transposed || attrs.stride.size() > 2 || weight.dim() != std::ssize(attrs.stride) + 2)
+    return std::nullopt;
   if (attrs.groups == 1) return Packing::Matrix;
-  const bool is_depthwise = attrs.groups == weight.size(0) && weight.size(1) == 1 && weight.numel() <= attrs.groups * kernels::kMostWindowTaps;
+  const bool is_depthwise = attrs.groups == weight.size(0) && weight.size(1) == 1 &&
+                            weight.numel() <= attrs.groups * kernels::kMostWindowTaps;
   return is_depthwise ? std::optional(Packing::Depthwise) : std::nullopt;
 }
 
@@ -82,14 +90,17 @@ Weights::Weights(Graph& graph) {
     const Layout layout(weight->tensor(), *packing);
     packed = slab_.take(layout.floats());
     pack(weight->tensor(), layout, packed);
-    if (std::ranges::all_of(weight->uses(), [&](const Use& use) { return use.slot == 1 && packing_of(*use.reader) == packing; })) {
+    if (std::ranges::all_of(weight->uses(),
+                            [&](const Use& use) { return use.slot == 1 && packing_of(*use.reader) == packing; })) {
       given_up_[weight] = *packing;
       graph.swap_tensor(weight, at::zeros({}, at::kFloat).expand(weight->tensor().sizes()));
     }
   }
 }
 
-const float* Weights::packed(const Expr& layer) const { return packed_.at({layer.operand(1), packing_of(layer).value_or(Packing::Matrix)}); }
+const float* Weights::packed(const Expr& layer) const {
+  return packed_.at({layer.operand(1), packing_of(layer).value_or(Packing::Matrix)});
+}
 
 at::Tensor Weights::original(const Value& constant) const {
   const auto found = given_up_.find(&constant);
@@ -99,7 +110,8 @@ at::Tensor Weights::original(const Value& constant) const {
   return weight;
 }
 
-const float* Weights::derived(const Value& weight, const std::string& form, size_t floats, const std::function<void(float*)>& fill) const {
+const float* Weights::derived(const Value& weight, const std::string& form, size_t floats,
+                              const std::function<void(float*)>& fill) const {
   const std::scoped_lock lock(mutex_);
   const float*& known = derived_[{&weight, form}];
   if (known == nullptr) {

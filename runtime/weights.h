@@ -31,7 +31,8 @@ class Weights {
   at::Tensor original(const Value& constant) const;
 
   /// Floats that are derived from a weight, made at the first request for each `form`.
-  const float* derived(const Value& weight, const std::string& form, size_t floats, const std::function<void(float*)>& fill) const;
+  const float* derived(const Value& weight, const std::string& form, size_t floats,
+                       const std::function<void(float*)>& fill) const;
 
  private:
   std::map<std::pair<const Value*, Packing>, float*> packed_;

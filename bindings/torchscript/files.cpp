@@ -6,6 +6,7 @@
 
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/jit/serialization/import.h>
+#include <torch/csrc/jit/serialization/import_read.h>
 
 #include <array>
 #include <fstream>
@@ -33,15 +34,25 @@ std::vector<std::string> check_archive(const std::filesystem::path& path) {
   fail("not a TorchScript file; {}", kHowToTrace);
 }
 
+// The archive has the shapes and dtypes of the tensors that a method was traced with, but not their elements.
+void restore_traced_inputs(const std::filesystem::path& path, torch::jit::Module& module) {
+  caffe2::serialize::PyTorchStreamReader archive(path.string());
+  if (!archive.hasRecord("traced_inputs.pkl")) return;
+  const c10::IValue calls =
+      torch::jit::readArchiveAndTensors("traced_inputs", "", "", std::nullopt, std::nullopt, at::kMeta, archive);
+  for (const auto& call : calls.toGenericDict()) {
+    module.store_traced_inputs(call.key().toStringRef(), call.value().toListRef().vec());
+  }
+}
+
 torch::jit::Module load_archive(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
   constexpr std::string_view kExtra = "extra/";
   torch::jit::ExtraFilesMap found;
   for (const std::string& record : check_archive(path)) {
     if (extra_files != nullptr && record.starts_with(kExtra)) found[record.substr(kExtra.size())];
   }
-  const torch::jit::Module module = torch::jit::import_ir_module(
-      std::make_shared<torch::jit::CompilationUnit>(), path.string(), std::nullopt, found,
-      /*load_debug_files=*/true, /*restore_shapes=*/true);
+  torch::jit::Module module = torch::jit::load(path.string(), std::nullopt, found);
+  restore_traced_inputs(path, module);
   if (extra_files != nullptr) *extra_files = std::move(found);
   return module;
 }

@@ -91,7 +91,10 @@ torch::jit::Module finish_model(Model model, const torch::jit::Module& original,
     release_owners(method.graph);
     if (target == Target::Cpu && is_on_cpu(method.graph)) compile_parts(method.graph, config);
   }
-  return export_module(std::move(model));
+  torch::jit::Module module = export_module(std::move(model));
+  for (const auto& call : original.retrieve_traced_inputs())
+    module.store_traced_inputs(call.key(), call.value().vec());
+  return module;
 }
 
 }  // namespace tracefold

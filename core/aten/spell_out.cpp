@@ -64,19 +64,14 @@ class Speller {
                           {op, std::move(operands), std::move(attributes), std::move(types), expr_->origin()});
   }
 
-  // Arguments that are left out take their defaults.
   Value* call(const std::string& name, const std::vector<Argument>& arguments) {
-    const auto callee = Callee::get(name);
-    const c10::FunctionSchema& schema = *callee->schema();
     Values operands;
     for (const Argument& given : arguments) {
       operands.push_back(given.value != nullptr ? given.value : graph_->constant(given.constant));
     }
-    while (operands.size() < schema.arguments().size()) {
-      operands.push_back(
-          graph_->constant(schema.arguments()[operands.size()].default_value().value_or(c10::IValue())));
-    }
-    return emit(Op::Opaque, std::move(operands), OpaqueAttrs{callee}, {schema.returns().front().type()})->result();
+    ExprSpec spec = call_of(*graph_, name, std::move(operands));
+    spec.origin = expr_->origin();
+    return graph_->insert(expr_, std::move(spec))->result();
   }
 
   Value* activation(const std::string& name, const std::vector<Argument>& arguments) {
@@ -297,5 +292,16 @@ void spell_out(Graph& graph) {
 }
 
 void spell_out(Graph& graph, Expr& expr) { replace_by_calls(graph, expr, /*in_place=*/false); }
+
+ExprSpec call_of(Graph& graph, const std::string& name, Values operands) {
+  const auto callee = Callee::get(name);
+  const c10::FunctionSchema& schema = *callee->schema();
+  while (operands.size() < schema.arguments().size()) {
+    operands.push_back(graph.constant(schema.arguments()[operands.size()].default_value().value_or(c10::IValue())));
+  }
+  ExprSpec spec{Op::Opaque, std::move(operands), OpaqueAttrs{callee}, {}};
+  for (const c10::Argument& result : schema.returns()) spec.result_types.push_back(result.type());
+  return spec;
+}
 
 }  // namespace tracefold

@@ -1,5 +1,7 @@
 #include <tracefold/core/pass/rewriter.h>
 
+#include <tracefold/core/aten/callee.h>
+#include <tracefold/core/aten/spell_out.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/pass/transaction.h>
@@ -20,6 +22,12 @@ Value* Rewriter::create_at(Expr& place, Op op, Values operands, Attrs attrs) {
   const ExprSpec spec{
       .op = op, .operands = std::move(operands), .attrs = std::move(attrs), .origin = place.origin()};
   return transaction_->insert(place, spec)->result();
+}
+
+Value* Rewriter::call(const std::string& name, Values operands) {
+  if (Callee::get(name)->has_effect()) fail("{} has an effect, which a rewrite may not add", name);
+  return transaction_->insert(transaction_->root(), call_of(transaction_->graph(), name, std::move(operands)))
+      ->result();
 }
 
 Value* Rewriter::rebuild(Expr& expr, Values operands) {

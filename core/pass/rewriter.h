@@ -25,6 +25,9 @@ class Rewriter {
   Value* create(Op op, Values operands, Attrs attrs = {});
   /// The same, just before `place`, whose origin it takes.
   Value* create_at(Expr& place, Op op, Values operands, Attrs attrs = {});
+  /// A call of a pure op that is not a core op, such as `aten::log_softmax.int`, just before the root. Operands
+  /// that are left out take their defaults. Returns its first result.
+  Value* call(const std::string& name, Values operands);
   /// A copy of `expr` beside it, with other operands. The readers of `expr` will read the copy.
   Value* rebuild(Expr& expr, Values operands);
   /// The size of an axis, as an integer value.

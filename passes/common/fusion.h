@@ -19,9 +19,11 @@ inline const Expr& first_part(const Expr& expr) {
 
 inline bool starts_with_pointwise_conv(const Expr& expr) {
   const Expr& conv = first_part(expr);
-  if (conv.op() != Op::Conv || conv.operand(1)->shape().at(-1) != 1 || conv.operand(1)->shape().at(-2) != 1) return false;
+  if (conv.op() != Op::Conv || conv.operand(1)->shape().at(-1) != 1 || conv.operand(1)->shape().at(-2) != 1)
+    return false;
   const auto& attrs = conv.attrs<ConvAttrs>();
-  return attrs.groups == 1 && !attrs.transposed && attrs.stride == Ints{1, 1} && attrs.pad_begin == Ints{0, 0} && attrs.pad_end == Ints{0, 0};
+  return attrs.groups == 1 && !attrs.transposed && attrs.stride == Ints{1, 1} && attrs.pad_begin == Ints{0, 0} &&
+         attrs.pad_end == Ints{0, 0};
 }
 
 /// The condition of a pass that pays only with the runtime's kernels.

@@ -1,4 +1,5 @@
 #include <tracefold/runtime/lower/arithmetic.h>
+
 #include <tracefold/runtime/lower/layouts.h>
 #include <tracefold/runtime/lower/rules.h>
 
@@ -16,8 +17,10 @@ std::optional<View> operand_view(Builder& builder, const Value& operand, const V
   const auto beside = builder.float_view(other);
   if (!beside || !builder.is_static(operand)) return std::nullopt;
   const c10::IValue& known = builder.static_value(operand);
-  if (known.isDouble() || known.isInt()) return builder.constant(at::scalar_tensor(known.toScalar(), at::kDouble).to(at::kFloat));
-  if (!known.isTensor() || known.toTensor().dim() > 0 || known.toTensor().is_complex() || beside->rank() == 0) return std::nullopt;
+  if (known.isDouble() || known.isInt())
+    return builder.constant(at::scalar_tensor(known.toScalar(), at::kDouble).to(at::kFloat));
+  if (!known.isTensor() || known.toTensor().dim() > 0 || known.toTensor().is_complex() || beside->rank() == 0)
+    return std::nullopt;
   return builder.constant(known.toTensor().to(at::kFloat));
 }
 
@@ -39,20 +42,25 @@ View along_channels(Builder& builder, const at::Tensor& vector, const View& x) {
 at::Tensor channel_parameter(Builder& builder, const Value& parameter, const View& x, double if_none) {
   if (parameter.is_none()) return at::scalar_tensor(if_none, at::kDouble).expand({x.sizes[1]});
   const auto view = builder.is_static(parameter) ? builder.float_view(parameter) : std::nullopt;
-  return view && view->sizes == Ints{x.sizes[1]} ? builder.static_value(parameter).toTensor().to(at::kDouble) : at::Tensor();
+  return view && view->sizes == Ints{x.sizes[1]} ? builder.static_value(parameter).toTensor().to(at::kDouble)
+                                                 : at::Tensor();
 }
 
 std::optional<Arithmetic> per_channel(Builder& builder, const Expr& expr) {
   const auto x = builder.float_view(*expr.operand(0));
-  if (!x || x->rank() < 2 || (expr.op() == Op::BatchNorm && (expr.operand(3)->is_none() || expr.operand(4)->is_none()))) return std::nullopt;
+  if (!x || x->rank() < 2 ||
+      (expr.op() == Op::BatchNorm && (expr.operand(3)->is_none() || expr.operand(4)->is_none())))
+    return std::nullopt;
   std::vector<at::Tensor> parameters;
   for (size_t slot = 1; slot < expr.operands().size(); ++slot) {
-    if (!parameters.emplace_back(channel_parameter(builder, *expr.operand(slot), *x, slot == 1 ? 1 : 0)).defined()) return std::nullopt;
+    if (!parameters.emplace_back(channel_parameter(builder, *expr.operand(slot), *x, slot == 1 ? 1 : 0)).defined())
+      return std::nullopt;
   }
   if (expr.op() == Op::Prelu) return Arithmetic{{Kind::Prelu}, {*x, along_channels(builder, parameters[0], *x)}};
   const at::Tensor scale = parameters[0].div(parameters[3].add(expr.attrs<BatchNormAttrs>().epsilon).sqrt());
   const at::Tensor shift = parameters[1].sub(parameters[2].mul(scale));
-  return Arithmetic{{Kind::MultiplyAdd}, {*x, along_channels(builder, scale, *x), along_channels(builder, shift, *x)}};
+  return Arithmetic{{Kind::MultiplyAdd},
+                    {*x, along_channels(builder, scale, *x), along_channels(builder, shift, *x)}};
 }
 
 std::optional<Arithmetic> as_arithmetic(Builder& builder, const Expr& expr) {
@@ -108,10 +116,12 @@ bool lower_elementwise(Builder& builder, Parts& parts) {
   }
   const auto count = static_cast<double>(leader.numel());
   builder.add_step("elementwise", count, views,
-                   [walk = Walk(views), formula = arithmetic->formula, used = views.size() - 1, tasks = builder.tasks_for(count / 2)](Frame& frame) {
+                   [walk = Walk(views), formula = arithmetic->formula, used = views.size() - 1,
+                    tasks = builder.tasks_for(count / 2)](Frame& frame) {
                      walk.run(frame, tasks, [&](const Walk::Piece& piece) {
                        std::array<kernels::Operand, 3> operands;
-                       for (size_t i = 0; i < used; ++i) operands.at(i) = {piece.views.at(i + 1), walk.column_stride(i + 1) == 0};
+                       for (size_t i = 0; i < used; ++i)
+                         operands.at(i) = {piece.views.at(i + 1), walk.column_stride(i + 1) == 0};
                        kernels::apply(formula, operands, piece.views[0], piece.rows, piece.columns);
                      });
                    });

@@ -22,7 +22,8 @@ class Call {
   Stack operator()(Stack arguments) const { return interpreter_->run(std::move(arguments)); }
 
  private:
-  explicit Call(const Extract& extracted) : inputs_(extracted.inputs), interpreter_(std::make_shared<const Interpreter>(extracted.graph)) {}
+  explicit Call(const Extract& extracted)
+      : inputs_(extracted.inputs), interpreter_(std::make_shared<const Interpreter>(extracted.graph)) {}
 
   static std::vector<Expr*> with_lists(Expr& expr) {
     std::vector<Expr*> exprs;
@@ -39,7 +40,9 @@ class Call {
 
 bool is_static(const Builder& builder, const Value* value) {
   const Expr* list = value->produced_by(Op::List);
-  return list == nullptr ? builder.is_static(*value) : std::ranges::all_of(list->operands(), [&](const Value* element) { return builder.is_static(*element); });
+  return list == nullptr ? builder.is_static(*value)
+                         : std::ranges::all_of(list->operands(),
+                                               [&](const Value* element) { return builder.is_static(*element); });
 }
 
 Stack stand_ins(Builder& builder, const Values& inputs, std::optional<int> filler) {
@@ -68,12 +71,16 @@ std::pair<Stack, Stack> probe(Builder& builder, const Expr& expr, const Call& ca
   }
 }
 
-std::optional<View> as_view_of_argument(Builder& builder, const Call& call, const Stack& arguments, const at::Tensor& result) {
+std::optional<View> as_view_of_argument(Builder& builder, const Call& call, const Stack& arguments,
+                                        const at::Tensor& result) {
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (builder.is_static(*call.inputs()[i]) || !is_addressable(result) || !result.is_alias_of(arguments[i].toTensor())) continue;
+    if (builder.is_static(*call.inputs()[i]) || !is_addressable(result) ||
+        !result.is_alias_of(arguments[i].toTensor()))
+      continue;
     const View source = builder.view(*call.inputs()[i]);
     if (result.scalar_type() != source.dtype) fail("a plan cannot view memory as another dtype");
-    return View{source.buffer, source.offset + result.storage_offset(), result.sizes().vec(), result.strides().vec(), source.dtype};
+    return View{source.buffer, source.offset + result.storage_offset(), result.sizes().vec(),
+                result.strides().vec(), source.dtype};
   }
   return std::nullopt;
 }
@@ -82,7 +89,9 @@ std::optional<View> as_view_of_argument(Builder& builder, const Call& call, cons
 void lower_copying_reshape(Builder& builder, const Expr& expr, const Ints& sizes) {
   const View from = builder.view(*expr.operand(0));
   const int64_t rank = std::ssize(sizes);
-  const bool keeps_pixels = rank > 3 && from.rank() > 3 && std::equal(sizes.end() - 2, sizes.end(), from.sizes.end() - 2) && from.order().back() < from.rank() - 2;
+  const bool keeps_pixels = rank > 3 && from.rank() > 3 &&
+                            std::equal(sizes.end() - 2, sizes.end(), from.sizes.end() - 2) &&
+                            from.order().back() < from.rank() - 2;
   for (const Ints& order : {keeps_pixels ? channels_last(rank) : row_major(rank), row_major(rank)}) {
     const View to = builder.allocate(sizes, order, from.dtype);
     if (const auto same_shape = to.reshaped(from.sizes)) {
@@ -93,12 +102,17 @@ void lower_copying_reshape(Builder& builder, const Expr& expr, const Ints& sizes
 }
 
 void deliver(Frame& frame, const View& expected, const at::Tensor& result) {
-  if (result.sizes() != expected.sizes || result.scalar_type() != expected.dtype || !is_addressable(result)) return frame.abandon();
-  const bool is_as_planned = expected.has_strides(result.strides().vec()) && result.storage().resizable();  // Borrowed memory is not.
-  frame.hold(expected.buffer, is_as_planned ? result : at::empty_strided(expected.sizes, expected.strides, expected.dtype).copy_(result));
+  if (result.sizes() != expected.sizes || result.scalar_type() != expected.dtype || !is_addressable(result))
+    return frame.abandon();
+  const bool is_as_planned =
+      expected.has_strides(result.strides().vec()) && result.storage().resizable();  // Borrowed memory is not.
+  frame.hold(
+      expected.buffer,
+      is_as_planned ? result : at::empty_strided(expected.sizes, expected.strides, expected.dtype).copy_(result));
 }
 
-void add_call(Builder& builder, const Expr& expr, const Call& call, const std::vector<std::pair<size_t, View>>& results) {
+void add_call(Builder& builder, const Expr& expr, const Call& call,
+              const std::vector<std::pair<size_t, View>>& results) {
   Stack fixed;
   std::vector<std::pair<size_t, View>> operands;
   std::vector<View> views;
@@ -120,10 +134,13 @@ void add_call(Builder& builder, const Expr& expr, const Call& call, const std::v
 bool lower_static(Builder& builder, Expr& expr) {
   if (expr.op() == Op::Size && !builder.is_static(*expr.operand(0))) {
     const Ints sizes = builder.view(*expr.operand(0)).sizes;
-    builder.bind_static(*expr.result(), sizes.at(c10::maybe_wrap_dim(expr.attrs<AxisAttrs>().axis, std::ssize(sizes), /*wrap_scalar=*/false)));
+    builder.bind_static(*expr.result(), sizes.at(c10::maybe_wrap_dim(expr.attrs<AxisAttrs>().axis,
+                                                                     std::ssize(sizes), /*wrap_scalar=*/false)));
     return true;
   }
-  if (expr.op() == Op::List || packing_of(expr) || !std::ranges::all_of(expr.operands(), [&](const Value* operand) { return is_static(builder, operand); })) return false;
+  if (expr.op() == Op::List || packing_of(expr) ||
+      !std::ranges::all_of(expr.operands(), [&](const Value* operand) { return is_static(builder, operand); }))
+    return false;
   const Call call(expr);
   const Stack results = call(stand_ins(builder, call.inputs(), std::nullopt));
   for (size_t i = 0; i < results.size(); ++i) builder.bind_static(*expr.results()[i], results[i]);

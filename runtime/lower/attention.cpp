@@ -1,5 +1,5 @@
-// Attention, a head at a time. Keys and values are packed as the right operands of two products, straight from their
-// strided views, and the scores of a block of queries never leave the cache.
+// Attention, a head at a time. Keys and values are packed as the right operands of two products, straight from
+// their strided views, and the scores of a block of queries never leave the cache.
 #include <tracefold/runtime/lower/layouts.h>
 #include <tracefold/runtime/lower/rules.h>
 #include <tracefold/runtime/parallel.h>
@@ -35,9 +35,12 @@ struct Attention {
 
   bool is_consistent() const {
     const int64_t rank = queries.rank();
-    const auto has_same_heads = [&](const View& view) { return view.rank() == rank && std::equal(view.sizes.begin(), view.sizes.end() - 2, queries.sizes.begin()); };
-    return rank >= 2 && has_same_heads(keys) && has_same_heads(values) && keys.sizes[rank - 2] == queries.sizes.back() &&
-           values.sizes[rank - 2] == keys.sizes.back() && (!mask || at::is_expandable_to(mask->sizes, score_sizes()));
+    const auto has_same_heads = [&](const View& view) {
+      return view.rank() == rank && std::equal(view.sizes.begin(), view.sizes.end() - 2, queries.sizes.begin());
+    };
+    return rank >= 2 && has_same_heads(keys) && has_same_heads(values) &&
+           keys.sizes[rank - 2] == queries.sizes.back() && values.sizes[rank - 2] == keys.sizes.back() &&
+           (!mask || at::is_expandable_to(mask->sizes, score_sizes()));
   }
 };
 
@@ -54,17 +57,27 @@ std::optional<Attention> take_whole(Builder& builder, Parts& parts) {
   const auto values = builder.float_view(*expr.operand(2));
   if (!queries || !keys || !values || queries->rank() < 2) return std::nullopt;
   const auto [scale, causal] = expr.attrs<AttentionAttrs>();
-  Attention attention{*queries, transposed(*keys), *values, std::nullopt, static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(queries->sizes.back())), causal, true};
+  Attention attention{*queries,
+                      transposed(*keys),
+                      *values,
+                      std::nullopt,
+                      static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(queries->sizes.back())),
+                      causal,
+                      true};
   if (expr.operand(3)->is_none()) return attention;
   attention.mask = builder.view(*expr.operand(3));
-  return !causal && (attention.mask->dtype == at::kFloat || attention.mask->dtype == at::kBool) ? std::optional(attention) : std::nullopt;
+  return !causal && (attention.mask->dtype == at::kFloat || attention.mask->dtype == at::kBool)
+             ? std::optional(attention)
+             : std::nullopt;
 }
 
 // matmul, multiply by a number, add of a mask, softmax, matmul
 std::optional<Attention> take_spelled_out(Builder& builder, Parts& parts) {
   const Expr& scores = parts.advance();
   const auto comes = [&](Op op) { return parts.reader() != nullptr && parts.reader()->op() == op; };
-  const auto other_operand = [&] { return parts.reader()->operand(parts.reader()->operand(0) == &parts.result() ? 1 : 0); };
+  const auto other_operand = [&] {
+    return parts.reader()->operand(parts.reader()->operand(0) == &parts.result() ? 1 : 0);
+  };
   const auto queries = builder.float_view(*scores.operand(0));
   const auto keys = builder.float_view(*scores.operand(1));
   if (!queries || !keys) return std::nullopt;
@@ -80,7 +93,9 @@ std::optional<Attention> take_spelled_out(Builder& builder, Parts& parts) {
   }
   if (!comes(Op::Softmax)) return std::nullopt;
   const int64_t axis = parts.advance().attrs<AxisAttrs>().axis;
-  if ((axis != -1 && axis != queries->rank() - 1) || !comes(Op::Matmul) || parts.reader()->operand(0) != &parts.result()) return std::nullopt;
+  if ((axis != -1 && axis != queries->rank() - 1) || !comes(Op::Matmul) ||
+      parts.reader()->operand(0) != &parts.result())
+    return std::nullopt;
   const auto values = builder.float_view(*parts.advance().operand(1));
   if (!values) return std::nullopt;
   attention.values = *values;
@@ -109,7 +124,8 @@ View additive_mask(Builder& builder, View mask, const Ints& score_sizes) {
 
 Rows<float> matrix_of(const Frame& frame, const View& view, int64_t head) {
   float* start = frame[view];
-  for (int64_t axis = view.rank() - 3; head > 0; head /= view.sizes[axis--]) start += head % view.sizes[axis] * view.strides[axis];
+  for (int64_t axis = view.rank() - 3; head > 0; head /= view.sizes[axis--])
+    start += head % view.sizes[axis] * view.strides[axis];
   return {start, view.strides[view.rank() - 2]};
 }
 
@@ -128,12 +144,18 @@ void pack(const Frame& frame, const View& view, int64_t head, float* panels) {
 class Heads {
  public:
   Heads(const Attention& attention, View out)
-      : attention_(attention), out_(std::move(out)), queries_(out_.sizes[out_.rank() - 2]), keys_(attention.keys.sizes.back()),
-        width_(attention.queries.sizes.back()), padded_keys_(round_up(keys_, kernels::lanes())) {}
+      : attention_(attention),
+        out_(std::move(out)),
+        queries_(out_.sizes[out_.rank() - 2]),
+        keys_(attention.keys.sizes.back()),
+        width_(attention.queries.sizes.back()),
+        padded_keys_(round_up(keys_, kernels::lanes())) {}
 
   int64_t all_queries() const { return out_.numel() / out_.sizes.back(); }
   double flops() const { return 2.0 * static_cast<double>(all_queries() * keys_ * (width_ + out_.sizes.back())); }
-  int64_t scratch_floats() const { return padded_keys_ * (width_ + kQueryBlock + round_up(out_.sizes.back(), kernels::lanes())); }
+  int64_t scratch_floats() const {
+    return padded_keys_ * (width_ + kQueryBlock + round_up(out_.sizes.back(), kernels::lanes()));
+  }
 
   void run(const Frame& frame, Range own, float* scratch) const {
     const Rows<float> scores{scratch, padded_keys_};
@@ -143,20 +165,24 @@ class Heads {
       pack(frame, attention_.keys, head, packed_keys);
       pack(frame, attention_.values, head, packed_values);
       const Rows<float> queries = matrix_of(frame, attention_.queries, head);
-      const Range rows{std::max<int64_t>(own.begin - (head * queries_), 0), std::min(own.end - (head * queries_), queries_)};
+      const Range rows{std::max<int64_t>(own.begin - (head * queries_), 0),
+                       std::min(own.end - (head * queries_), queries_)};
       const int64_t blocks = kernels::ceil_div(rows.size(), kQueryBlock);
       for (int64_t i = 0; i < blocks; ++i) {
         const Range block = rows.part(i, blocks, kernels::kTileRows);
-        kernels::gemm({queries.data, queries.stride, width_}, block, packed_keys, padded_keys_, nullptr, {}, scores);
+        kernels::gemm({queries.data, queries.stride, width_}, block, packed_keys, padded_keys_, nullptr, {},
+                      scores);
         normalize(frame, head, block, scores);
-        kernels::gemm({scores.data, scores.stride, keys_}, {0, block.size()}, packed_values, out_.sizes.back(), nullptr, {}, matrix_of(frame, out_, head).from(block.begin));
+        kernels::gemm({scores.data, scores.stride, keys_}, {0, block.size()}, packed_values, out_.sizes.back(),
+                      nullptr, {}, matrix_of(frame, out_, head).from(block.begin));
       }
     }
   }
 
  private:
   void normalize(const Frame& frame, int64_t head, Range block, Rows<float> scores) const {
-    const Rows<float> mask = attention_.mask ? matrix_of(frame, *attention_.mask, head).from(block.begin) : Rows<float>();
+    const Rows<float> mask =
+        attention_.mask ? matrix_of(frame, *attention_.mask, head).from(block.begin) : Rows<float>();
     const kernels::SoftmaxOptions options{attention_.scale, mask, attention_.zeroes_masked_rows};
     if (!attention_.is_causal) return kernels::softmax(scores, options, scores, block.size(), keys_);
     for (int64_t row = 0; row < block.size(); ++row) {
@@ -180,14 +206,17 @@ bool lower_attention(Builder& builder, Parts& parts) {
   const Op op = parts.next()->op();
   if (op != Op::Attention && op != Op::Matmul) return false;
   Parts ahead = parts;
-  std::optional<Attention> attention = op == Op::Attention ? take_whole(builder, ahead) : take_spelled_out(builder, ahead);
+  std::optional<Attention> attention =
+      op == Op::Attention ? take_whole(builder, ahead) : take_spelled_out(builder, ahead);
   if (!attention || !attention->is_consistent()) return false;
   parts = ahead;
 
   const int64_t rank = attention->queries.rank();
-  if (attention->queries.strides.back() != 1) attention->queries = as_dense(builder, attention->queries, row_major(rank));
+  if (attention->queries.strides.back() != 1)
+    attention->queries = as_dense(builder, attention->queries, row_major(rank));
   std::vector<View> views{attention->queries, attention->keys, attention->values};
-  if (attention->mask) attention->mask = views.emplace_back(additive_mask(builder, *attention->mask, attention->score_sizes()));
+  if (attention->mask)
+    attention->mask = views.emplace_back(additive_mask(builder, *attention->mask, attention->score_sizes()));
   // With the heads of a query side by side, the transpose and reshape that usually follow are views.
   Ints order = row_major(rank);
   if (rank > 3) std::swap(order[rank - 3], order[rank - 2]);
@@ -199,7 +228,9 @@ bool lower_attention(Builder& builder, Parts& parts) {
   const int64_t tasks = builder.tasks_for(heads.flops() / static_cast<double>(2 * kernels::lanes()));
   const View scratch = views.emplace_back(builder.allocate({tasks, heads.scratch_floats()}, {0, 1}));
   builder.add_step("attention", heads.flops(), views, [=](Frame& frame) {
-    parallel(tasks, [&](int64_t task) { heads.run(frame, Range{0, heads.all_queries()}.part(task, tasks), rows_of(frame, scratch)[task]); });
+    parallel(tasks, [&](int64_t task) {
+      heads.run(frame, Range{0, heads.all_queries()}.part(task, tasks), rows_of(frame, scratch)[task]);
+    });
   });
   return true;
 }

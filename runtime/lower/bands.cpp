@@ -1,5 +1,6 @@
-// Each task owns some rows of the last stage's result, and works down them a band at a time. Every earlier stage keeps
-// just the rows that one band needs, in a ring, so no row is computed twice except at the border between two tasks.
+// Each task owns some rows of the last stage's result, and works down them a band at a time. Every earlier stage
+// keeps just the rows that one band needs, in a ring, so no row is computed twice except at the border between two
+// tasks.
 #include <tracefold/runtime/lower/layouts.h>
 #include <tracefold/runtime/lower/stage.h>
 #include <tracefold/runtime/parallel.h>
@@ -23,7 +24,9 @@ class Bands {
     ring_floats_ = lay_out_rings(band_);
   }
 
-  int64_t scratch_floats() const { return ring_floats_ + (links_.front().product ? links_.front().product->scratch_floats() : 0); }
+  int64_t scratch_floats() const {
+    return ring_floats_ + (links_.front().product ? links_.front().product->scratch_floats() : 0);
+  }
 
   std::vector<View> views() const {
     std::vector<View> all{in_, out_};
@@ -39,7 +42,8 @@ class Bands {
     const Range rows = Range{0, out.images * out.height}.part(task, tasks);
     for (int64_t image = rows.begin / out.height; image * out.height < rows.end; ++image) {
       const int64_t top = image * out.height;
-      run_image(frame, image, {std::max<int64_t>(rows.begin - top, 0), std::min(rows.end - top, out.height)}, scratch);
+      run_image(frame, image, {std::max<int64_t>(rows.begin - top, 0), std::min(rows.end - top, out.height)},
+                scratch);
     }
   }
 
@@ -55,8 +59,11 @@ class Bands {
   void add(Builder& builder, const Stage& stage) {
     const bool is_first = links_.empty();
     Link& link = links_.emplace_back(stage);
-    if (stage.kind == Stage::Kind::Dense) link.product = stage.product(builder, is_first ? in_.strides.front() : stage.in.channels);
-    if (stage.kind == Stage::Kind::Depthwise) link.weights = {builder.weights().packed(*stage.expr), padded_bias(builder, *stage.expr), padded_zeros(builder, *stage.expr, stage.in.channels)};
+    if (stage.kind == Stage::Kind::Dense)
+      link.product = stage.product(builder, is_first ? in_.strides.front() : stage.in.channels);
+    if (stage.kind == Stage::Kind::Depthwise)
+      link.weights = {builder.weights().packed(*stage.expr), padded_bias(builder, *stage.expr),
+                      padded_zeros(builder, *stage.expr, stage.in.channels)};
   }
 
   int64_t lay_out_rings(int64_t rows) {
@@ -66,7 +73,8 @@ class Bands {
       const kernels::Sweep& sweep = links_[i + 1].stage.window.y;
       const Extent& extent = links_[i].stage.out;
       rows = links_[i].ring_rows = std::min(extent.height, ((rows - 1) * sweep.stride) + sweep.reach());
-      links_[i].ring_offset = std::exchange(floats, floats + kernels::round_up(rows * extent.width * extent.channels, kLineFloats));
+      links_[i].ring_offset =
+          std::exchange(floats, floats + kernels::round_up(rows * extent.width * extent.channels, kLineFloats));
     }
     return floats;
   }
@@ -74,10 +82,16 @@ class Bands {
   void run_image(const Frame& frame, int64_t image, Range rows, float* scratch) const {
     const size_t count = links_.size();
     const Stage& first = links_.front().stage;
-    std::array<Image, kMostStages + 1> images{(first.kind == Stage::Kind::Dense ? first.padded_input() : first.in).image(rows_of(frame, in_), image)};
+    std::array<Image, kMostStages + 1> images{
+        (first.kind == Stage::Kind::Dense ? first.padded_input() : first.in).image(rows_of(frame, in_), image)};
     for (size_t i = 0; i + 1 < count; ++i) {
       const Extent& extent = links_[i].stage.out;
-      images.at(i + 1) = {scratch + links_[i].ring_offset, extent.height, extent.width, extent.channels, extent.channels, links_[i].ring_rows};
+      images.at(i + 1) = {scratch + links_[i].ring_offset,
+                          extent.height,
+                          extent.width,
+                          extent.channels,
+                          extent.channels,
+                          links_[i].ring_rows};
     }
     images.at(count) = links_.back().stage.out.image(rows_of(frame, out_), image);
 
@@ -88,25 +102,33 @@ class Bands {
         const kernels::Sweep& sweep = links_[i + 1].stage.window.y;
         const int64_t done = due.at(i).end;
         const Range reader = due.at(i + 1);
-        const int64_t end = reader.size() > 0 ? std::clamp(sweep.first(reader.end - 1) + sweep.reach(), done, images.at(i + 1).height) : done;
+        const int64_t end = reader.size() > 0 ? std::clamp(sweep.first(reader.end - 1) + sweep.reach(), done,
+                                                           images.at(i + 1).height)
+                                              : done;
         due.at(i) = {std::clamp(sweep.first(reader.begin), done, end), end};
       }
-      for (size_t i = 0; i < count; ++i) compute(frame, links_[i], image, images.at(i), images.at(i + 1), due.at(i), scratch + ring_floats_);
+      for (size_t i = 0; i < count; ++i)
+        compute(frame, links_[i], image, images.at(i), images.at(i + 1), due.at(i), scratch + ring_floats_);
     }
   }
 
-  static void compute(const Frame& frame, const Link& link, int64_t image, const Image& in, const Image& out, Range rows, float* scratch) {
+  static void compute(const Frame& frame, const Link& link, int64_t image, const Image& in, const Image& out,
+                      Range rows, float* scratch) {
     const Stage& stage = link.stage;
     const int64_t first_pixel = image * out.height * out.width;
     const kernels::Epilogue epilogue = stage.epilogue.at(frame).from(first_pixel);
-    if (stage.kind == Stage::Kind::Depthwise) return kernels::depthwise(in, stage.window, link.weights, epilogue, out, rows);
+    if (stage.kind == Stage::Kind::Depthwise)
+      return kernels::depthwise(in, stage.window, link.weights, epilogue, out, rows);
     if (!link.product) return kernels::pool(in, stage.window, pooling_of(*stage.expr), out, rows);
     // A product needs its rows side by side, so it stops where a ring wraps.
     for (int64_t y = rows.begin; y < rows.end;) {
       const int64_t in_row = stage.is_pointwise() ? y % in.held_rows : y;
       const int64_t count = std::min({rows.end - y, out.held_rows - (y % out.held_rows), in.held_rows - in_row});
       const Range pixels{in_row * out.width, (in_row + count) * out.width};
-      link.product->compute(frame, {in.data, pixels, first_pixel + (y * out.width), epilogue.from(y * out.width), out.row(y), scratch}, {0, out.channels});
+      link.product->compute(
+          frame,
+          {in.data, pixels, first_pixel + (y * out.width), epilogue.from(y * out.width), out.row(y), scratch},
+          {0, out.channels});
       y += count;
     }
   }

@@ -4,7 +4,9 @@
 namespace tracefold::runtime {
 namespace {
 
-bool lies_at(const View& part, const View& place) { return part.buffer == place.buffer && part.offset == place.offset && part.has_strides(place.strides); }
+bool lies_at(const View& part, const View& place) {
+  return part.buffer == place.buffer && part.offset == place.offset && part.has_strides(place.strides);
+}
 
 }  // namespace
 
@@ -30,8 +32,11 @@ bool lower_concat(Builder& builder, const Expr& expr) {
     return true;
   }
 
-  const bool has_channels_last = whole.rank() > 2 && std::ranges::any_of(parts, [](const View& part) { return part.sizes[1] > 1 && part.strides[1] == 1; });
-  whole = builder.allocate_result(*expr.result(), whole.sizes, has_channels_last ? channels_last(whole.rank()) : row_major(whole.rank()));
+  const bool has_channels_last = whole.rank() > 2 && std::ranges::any_of(parts, [](const View& part) {
+                                   return part.sizes[1] > 1 && part.strides[1] == 1;
+                                 });
+  whole = builder.allocate_result(*expr.result(), whole.sizes,
+                                  has_channels_last ? channels_last(whole.rank()) : row_major(whole.rank()));
   int64_t start = 0;
   for (const View& part : parts) {
     const View place = whole.narrowed(axis, std::exchange(start, start + part.sizes[axis]), part.sizes[axis]);

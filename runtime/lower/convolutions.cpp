@@ -17,10 +17,14 @@ View load_input(Builder& builder, const Stage& stage, const View& x) {
   const View padded = builder.allocate(stage.padded_input().sizes(), channels_last(4));
   const auto& [down, across] = stage.window;
   const View rows = padded.narrowed(2, down.pad_begin, stage.in.height);
-  const View zero = builder.constant(at::zeros({stage.padded_input().width, 1, stage.in.channels}, at::kFloat).permute({2, 1, 0}));
-  for (const View& border : {padded.narrowed(2, 0, down.pad_begin), padded.narrowed(2, down.pad_begin + stage.in.height, down.pad_end),
-                             rows.narrowed(3, 0, across.pad_begin), rows.narrowed(3, across.pad_begin + stage.in.width, across.pad_end)}) {
-    if (border.numel() > 0) add_copy(builder, zero.narrowed(2, 0, border.sizes[3]).broadcast_to(border.sizes), border);
+  const View zero = builder.constant(
+      at::zeros({stage.padded_input().width, 1, stage.in.channels}, at::kFloat).permute({2, 1, 0}));
+  for (const View& border :
+       {padded.narrowed(2, 0, down.pad_begin), padded.narrowed(2, down.pad_begin + stage.in.height, down.pad_end),
+        rows.narrowed(3, 0, across.pad_begin),
+        rows.narrowed(3, across.pad_begin + stage.in.width, across.pad_end)}) {
+    if (border.numel() > 0)
+      add_copy(builder, zero.narrowed(2, 0, border.sizes[3]).broadcast_to(border.sizes), border);
   }
   add_copy(builder, x, rows.narrowed(3, across.pad_begin, stage.in.width));
   return as_pixels(builder, padded);
@@ -30,12 +34,14 @@ View load_input(Builder& builder, const Stage& stage, const View& x) {
 std::optional<Stage> take_with_prologue(Builder& builder, Parts& parts) {
   Parts ahead = parts;
   std::optional<Arithmetic> arithmetic = Arithmetic::take(builder, ahead);
-  if (!arithmetic || ahead.reader() == nullptr || ahead.reader()->operand(0) != &ahead.result()) return std::nullopt;
+  if (!arithmetic || ahead.reader() == nullptr || ahead.reader()->operand(0) != &ahead.result())
+    return std::nullopt;
   std::vector<View>& operands = arithmetic->operands;
   const auto is_per_image = [](const View& view) {
     return view.rank() == 4 && view.strides[1] <= 1 && view.has_strides({view.strides[0], view.strides[1], 0, 0});
   };
-  if (arithmetic->formula.kind == kernels::Formula::Kind::Product && !is_per_image(operands[1])) std::swap(operands[0], operands[1]);
+  if (arithmetic->formula.kind == kernels::Formula::Kind::Product && !is_per_image(operands[1]))
+    std::swap(operands[0], operands[1]);
   if (!std::all_of(operands.begin() + 1, operands.end(), is_per_image)) return std::nullopt;
   std::optional<Stage> stage = Stage::take(builder, ahead, operands.front().sizes);
   if (!stage || !stage->is_pointwise()) return std::nullopt;
@@ -52,11 +58,13 @@ std::optional<Stage> take_with_prologue(Builder& builder, Parts& parts) {
 bool continues_band(const std::vector<Stage>& stages, const Stage& next) {
   constexpr int64_t kLeastFloatsBetween = 64 << 10;
   constexpr int64_t kMostWeights = 24 << 10;
-  const auto weights = [](const Stage& stage) { return stage.kind == Stage::Kind::Pool ? 0 : stage.expr->operand(1)->tensor().numel(); };
+  const auto weights = [](const Stage& stage) {
+    return stage.kind == Stage::Kind::Pool ? 0 : stage.expr->operand(1)->tensor().numel();
+  };
   int64_t total = weights(next);
   for (const Stage& stage : stages) total += weights(stage);
-  return stages.size() < kMostStages && (next.kind != Stage::Kind::Dense || next.is_pointwise()) && next.in.height > 1 && total <= kMostWeights &&
-         next.in.pixels() * next.in.channels >= kLeastFloatsBetween;
+  return stages.size() < kMostStages && (next.kind != Stage::Kind::Dense || next.is_pointwise()) &&
+         next.in.height > 1 && total <= kMostWeights && next.in.pixels() * next.in.channels >= kLeastFloatsBetween;
 }
 
 }  // namespace
@@ -73,7 +81,8 @@ bool lower_convolutions(Builder& builder, Parts& parts) {
   if (!first || !x) return false;
 
   std::vector<Stage> stages{*first};
-  for (Parts ahead = parts; ahead.reader() != nullptr && ahead.reader()->operand(0) == &ahead.result(); parts = ahead) {
+  for (Parts ahead = parts; ahead.reader() != nullptr && ahead.reader()->operand(0) == &ahead.result();
+       parts = ahead) {
     const std::optional<Stage> next = Stage::take(builder, ahead, stages.back().sizes);
     if (!next || !continues_band(stages, *next)) break;
     stages.push_back(*next);
@@ -83,8 +92,9 @@ bool lower_convolutions(Builder& builder, Parts& parts) {
   }
 
   const Stage& last = stages.back();
-  const View result = last.sizes == last.out.sizes() ? builder.allocate_result(parts.result(), last.sizes, channels_last(4))
-                                               : builder.allocate(last.out.sizes(), channels_last(4));
+  const View result = last.sizes == last.out.sizes()
+                          ? builder.allocate_result(parts.result(), last.sizes, channels_last(4))
+                          : builder.allocate(last.out.sizes(), channels_last(4));
   builder.bind(parts.result(), result.reshaped(last.sizes).value_or(result));
   const View out = as_pixels(builder, result);
   const Stage& head = stages.front();

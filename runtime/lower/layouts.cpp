@@ -1,4 +1,5 @@
 #include <tracefold/runtime/lower/layouts.h>
+
 #include <tracefold/runtime/parallel.h>
 
 #include <algorithm>
@@ -7,17 +8,23 @@ namespace tracefold::runtime {
 
 void add_copy(Builder& builder, const View& from, const View& to) {
   if (!from.is_float()) {
-    return builder.add_step("aten::copy_", 0, {from, to}, [=](Frame& frame) { frame.tensor(to).copy_(frame.tensor(from)); });
+    return builder.add_step("aten::copy_", 0, {from, to},
+                            [=](Frame& frame) { frame.tensor(to).copy_(frame.tensor(from)); });
   }
   Walk walk({to, from});
   walk.take_rows_from(1);
-  builder.add_step("copy", 0, {from, to}, [walk, tasks = builder.tasks_for(static_cast<double>(from.numel()) / 2)](Frame& frame) {
-    walk.run(frame, tasks, [&](const Walk::Piece& piece) { kernels::copy(piece.views[1], walk.column_stride(1), piece.views[0], piece.rows, piece.columns); });
-  });
+  builder.add_step("copy", 0, {from, to},
+                   [walk, tasks = builder.tasks_for(static_cast<double>(from.numel()) / 2)](Frame& frame) {
+                     walk.run(frame, tasks, [&](const Walk::Piece& piece) {
+                       kernels::copy(piece.views[1], walk.column_stride(1), piece.views[0], piece.rows,
+                                     piece.columns);
+                     });
+                   });
 }
 
 View as_dense(Builder& builder, const View& view, const Ints& order) {
-  if (const Ints strides = dense_strides(view.sizes, order); view.has_strides(strides)) return {view.buffer, view.offset, view.sizes, strides, view.dtype};
+  if (const Ints strides = dense_strides(view.sizes, order); view.has_strides(strides))
+    return {view.buffer, view.offset, view.sizes, strides, view.dtype};
   View copy = builder.allocate(view.sizes, order, view.dtype);
   add_copy(builder, view, copy);
   return copy;
@@ -31,7 +38,9 @@ View as_matrix(Builder& builder, const View& view) {
   return {dense.buffer, dense.offset, shape, {columns, 1}};
 }
 
-View as_pixels(Builder& builder, const View& view) { return as_matrix(builder, view.permuted(channels_last(view.rank()))); }
+View as_pixels(Builder& builder, const View& view) {
+  return as_matrix(builder, view.permuted(channels_last(view.rank())));
+}
 
 Walk::Walk(const std::vector<View>& views) : views_(views) {
   for (View& view : views_) view.sizes = view.strides = {};
@@ -46,7 +55,8 @@ Walk::Walk(const std::vector<View>& views) : views_(views) {
     const int64_t size = views.front().sizes[axis];
     if (size == 1) continue;
     bool merges = views_.front().rank() > 1;
-    for (size_t i = 0; i < views.size(); ++i) merges = merges && views_[i].strides.back() == views[i].strides[axis] * size;
+    for (size_t i = 0; i < views.size(); ++i)
+      merges = merges && views_[i].strides.back() == views[i].strides[axis] * size;
     const int64_t outer = merges ? views_.front().sizes.back() : 1;
     for (View& view : merges ? std::span(views_) : std::span<View>()) {
       view.sizes.pop_back();
@@ -78,11 +88,13 @@ void Walk::run(const Frame& frame, int64_t tasks, c10::function_ref<void(const P
     const kernels::Range rows = splits_columns ? all_rows : all_rows.part(task, tasks);
     const kernels::Range columns = splits_columns ? all_columns.part(task, tasks, kColumnUnit) : all_columns;
     for (int64_t row = rows.begin; row < rows.end && columns.size() > 0;) {
-      Piece piece{.rows = std::min(rows.end - row, sizes[row_axis] - (row % sizes[row_axis])), .columns = columns.size()};
+      Piece piece{.rows = std::min(rows.end - row, sizes[row_axis] - (row % sizes[row_axis])),
+                  .columns = columns.size()};
       for (size_t i = 0; i < views_.size(); ++i) {
         const Ints& strides = views_[i].strides;
         float* start = frame[views_[i]] + (columns.begin * strides.back());
-        for (int64_t axis = row_axis, rest = row; rest > 0; rest /= sizes[axis--]) start += rest % sizes[axis] * strides[axis];
+        for (int64_t axis = row_axis, rest = row; rest > 0; rest /= sizes[axis--])
+          start += rest % sizes[axis] * strides[axis];
         piece.views.at(i) = {start, strides[row_axis]};
       }
       kernel(piece);

@@ -16,7 +16,9 @@ View as_matrix(Builder& builder, const View& view);
 /// The same for [batch, channels, spatial...]: a row for each pixel.
 View as_pixels(Builder& builder, const View& view);
 
-inline kernels::Rows<float> rows_of(const Frame& frame, const View& matrix) { return {frame[matrix], matrix.strides.front()}; }
+inline kernels::Rows<float> rows_of(const Frame& frame, const View& matrix) {
+  return {frame[matrix], matrix.strides.front()};
+}
 
 /// Views of equal sizes, walked together with their axes merged as far as all allow. Kernels get the last two axes.
 class Walk {

@@ -1,6 +1,7 @@
+#include <tracefold/runtime/lower/lower.h>
+
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/lower/layouts.h>
-#include <tracefold/runtime/lower/lower.h>
 #include <tracefold/runtime/lower/rules.h>
 
 #include <ATen/ops/empty.h>
@@ -37,8 +38,8 @@ void lower_parts(Builder& builder, Parts parts) {
   while (Expr* expr = parts.next()) {
     if (lower_static(builder, *expr)) {
       parts.advance();
-    } else if (!lower_convolutions(builder, parts) && !lower_linear(builder, parts) && !lower_attention(builder, parts) &&
-               !lower_elementwise(builder, parts)) {
+    } else if (!lower_convolutions(builder, parts) && !lower_linear(builder, parts) &&
+               !lower_attention(builder, parts) && !lower_elementwise(builder, parts)) {
       if (!lower_alone(builder, *expr)) lower_with_aten(builder, *expr);
       parts.advance();
     }
@@ -56,17 +57,20 @@ void lower(Builder& builder, Expr* expr) {
 }
 
 void lower_output(Builder& builder, const Value& output) {
-  if (builder.is_static(output) && !builder.static_value(output).isTensor()) return builder.add_output(builder.static_value(output));
+  if (builder.is_static(output) && !builder.static_value(output).isTensor())
+    return builder.add_output(builder.static_value(output));
   const View from = builder.view(output);
   const View to = builder.expect_allocation(at::empty(from.sizes, from.dtype));
-  builder.add_step("allocate", 0, {to}, [to](Frame& frame) { frame.hold(to.buffer, at::empty(to.sizes, to.dtype)); });
+  builder.add_step("allocate", 0, {to},
+                   [to](Frame& frame) { frame.hold(to.buffer, at::empty(to.sizes, to.dtype)); });
   add_copy(builder, from, to);
   builder.add_output(to);
 }
 
 }  // namespace
 
-std::shared_ptr<const Plan> make_plan(const Graph& graph, const Weights& weights, const RuntimeConfig& config, const Stack& inputs) {
+std::shared_ptr<const Plan> make_plan(const Graph& graph, const Weights& weights, const RuntimeConfig& config,
+                                      const Stack& inputs) {
   try {
     Builder builder(graph, weights, config, inputs);
     for (Expr* expr : graph.body().exprs()) lower(builder, expr);

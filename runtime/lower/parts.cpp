@@ -3,7 +3,8 @@
 namespace tracefold::runtime {
 
 Expr* Parts::reader() const {
-  return result_ != nullptr && result_->uses().size() == 1 && result_->uses().front().reader == next() ? next() : nullptr;
+  return result_ != nullptr && result_->uses().size() == 1 && result_->uses().front().reader == next() ? next()
+                                                                                                       : nullptr;
 }
 
 const Expr& Parts::advance() {
@@ -23,7 +24,8 @@ std::optional<kernels::Activation> as_activation(const Expr& expr) {
   using enum kernels::Activation::Kind;
   switch (expr.op()) {
     case Op::Clamp:
-      return {{Clamp, static_cast<float>(expr.attrs<ClampAttrs>().min), static_cast<float>(expr.attrs<ClampAttrs>().max)}};
+      return {{Clamp, static_cast<float>(expr.attrs<ClampAttrs>().min),
+               static_cast<float>(expr.attrs<ClampAttrs>().max)}};
     case Op::LeakyRelu:
       return {{.kind = LeakyRelu, .slope = static_cast<float>(expr.attrs<LeakyReluAttrs>().slope)}};
     case Op::Sigmoid:
@@ -58,7 +60,10 @@ Epilogue Epilogue::take(Builder& builder, Parts& parts, const Ints& sizes) {
 }
 
 kernels::Epilogue Epilogue::at(const Frame& frame) const {
-  return {first, addend ? kernels::Rows<const float>{frame[*addend], addend->strides.front()} : kernels::Rows<const float>(), last};
+  return {
+      first,
+      addend ? kernels::Rows<const float>{frame[*addend], addend->strides.front()} : kernels::Rows<const float>(),
+      last};
 }
 
 std::vector<View> Epilogue::with(std::vector<View> views) const {

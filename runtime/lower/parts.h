@@ -7,7 +7,8 @@
 
 namespace tracefold::runtime {
 
-/// The contents of a fused expression, or one plain expression, as a queue. A rule that looks ahead works on a copy.
+/// The contents of a fused expression, or one plain expression, as a queue. A rule that looks ahead works on a
+/// copy.
 class Parts {
  public:
   explicit Parts(std::span<Expr* const> exprs) : rest_(exprs) {}

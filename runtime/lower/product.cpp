@@ -1,5 +1,6 @@
-#include <tracefold/runtime/lower/layouts.h>
 #include <tracefold/runtime/lower/product.h>
+
+#include <tracefold/runtime/lower/layouts.h>
 #include <tracefold/runtime/lower/rules.h>
 #include <tracefold/runtime/parallel.h>
 
@@ -43,18 +44,24 @@ int64_t choose_row_parts(int64_t rows, int64_t columns, int64_t tasks) {
 const float* padded_bias(const Builder& builder, const Expr& layer) {
   const Value& bias = *layer.operand(2);
   const int64_t count = layer.operand(1)->tensor().size(0);
-  return builder.weights().derived(bias, fmt::format("bias {}", count), kernels::round_up(count, kernels::lanes()), [&](float* padded) {
-    if (!bias.is_none()) std::copy_n(bias.tensor().contiguous().const_data_ptr<float>(), count, padded);
-  });
+  return builder.weights().derived(
+      bias, fmt::format("bias {}", count), kernels::round_up(count, kernels::lanes()), [&](float* padded) {
+        if (!bias.is_none()) std::copy_n(bias.tensor().contiguous().const_data_ptr<float>(), count, padded);
+      });
 }
 
 const float* padded_zeros(const Builder& builder, const Expr& layer, int64_t count) {
-  return builder.weights().derived(*layer.operand(1), "zeros", kernels::round_up(count, kernels::lanes()), [](float* /*zeros*/) {});
+  return builder.weights().derived(*layer.operand(1), "zeros", kernels::round_up(count, kernels::lanes()),
+                                   [](float* /*zeros*/) {});
 }
 
 Product::Product(const Builder& builder, const Expr& layer, const kernels::Patches& patches, Ints offsets)
-    : panels_(builder.weights().packed(layer)), bias_(padded_bias(builder, layer)), columns_(layer.operand(1)->tensor().size(0)),
-      patches_(patches), offsets_(std::move(offsets)), block_rows_(choose_block_rows(depth(), columns_)) {}
+    : panels_(builder.weights().packed(layer)),
+      bias_(padded_bias(builder, layer)),
+      columns_(layer.operand(1)->tensor().size(0)),
+      patches_(patches),
+      offsets_(std::move(offsets)),
+      block_rows_(choose_block_rows(depth(), columns_)) {}
 
 void Product::set_prologue(const kernels::Formula& formula, std::vector<View> operands, int64_t rows_of_image) {
   prologue_ = formula;
@@ -68,9 +75,11 @@ void Product::load_block(const Frame& frame, kernels::Rows<const float> in, Rang
     const int64_t count = std::min(pixels.end, (image + 1) * rows_of_image_) - pixels.begin - done;
     std::array<kernels::Operand, 3> operands{{{in.from(done)}}};
     for (size_t i = 0; i < prologue_operands_.size(); ++i) {
-      operands.at(i + 1) = {{rows_of(frame, prologue_operands_[i])[image], 0}, prologue_operands_[i].strides.back() == 0};
+      operands.at(i + 1) = {{rows_of(frame, prologue_operands_[i])[image], 0},
+                            prologue_operands_[i].strides.back() == 0};
     }
-    kernels::apply(prologue_.value_or(kernels::Formula()), operands, {block + (done * depth()), depth()}, count, depth());
+    kernels::apply(prologue_.value_or(kernels::Formula()), operands, {block + (done * depth()), depth()}, count,
+                   depth());
     done += count;
   }
 }
@@ -85,7 +94,8 @@ void Product::compute(const Frame& frame, const Operands& operands, Range column
     patches.segment_offsets = offsets_;
     if (prologue_) {
       const int64_t first = operands.first_pixel + done;
-      load_block(frame, {operands.in + (rows.begin * patches.pixel_step), patches.pixel_step}, {first, first + rows.size()}, operands.scratch);
+      load_block(frame, {operands.in + (rows.begin * patches.pixel_step), patches.pixel_step},
+                 {first, first + rows.size()}, operands.scratch);
       patches = {operands.scratch, depth(), depth()};
       rows = {0, rows.size()};
     }
@@ -94,8 +104,8 @@ void Product::compute(const Frame& frame, const Operands& operands, Range column
   }
 }
 
-void Product::compute_all(const Frame& frame, const float* in, int64_t rows, const kernels::Epilogue& epilogue, kernels::Rows<float> out,
-                          kernels::Rows<float> scratch, int64_t tasks) const {
+void Product::compute_all(const Frame& frame, const float* in, int64_t rows, const kernels::Epilogue& epilogue,
+                          kernels::Rows<float> out, kernels::Rows<float> scratch, int64_t tasks) const {
   const int64_t row_parts = choose_row_parts(rows, columns_, tasks);
   parallel(tasks, [&](int64_t task) {
     const Range own = Range{0, rows}.part(task % row_parts, row_parts);
@@ -104,21 +114,25 @@ void Product::compute_all(const Frame& frame, const float* in, int64_t rows, con
   });
 }
 
-void Product::add_step(Builder& builder, const std::string& kernel, const View& in, const Epilogue& epilogue, const View& out) const {
+void Product::add_step(Builder& builder, const std::string& kernel, const View& in, const Epilogue& epilogue,
+                       const View& out) const {
   constexpr int64_t kLeastRowsOfCost = 8;  // With fewer, loading the weights takes the time.
   const int64_t rows = out.sizes.front();
-  const int64_t tasks = builder.tasks_for(flops(std::max(rows, kLeastRowsOfCost)) / static_cast<double>(4 * kernels::lanes()));
+  const int64_t tasks =
+      builder.tasks_for(flops(std::max(rows, kLeastRowsOfCost)) / static_cast<double>(4 * kernels::lanes()));
   const View scratch = builder.allocate({tasks, scratch_floats()}, {0, 1});
   std::vector<View> views = epilogue.with(prologue_operands_);
   views.insert(views.end(), {in, out, scratch});
   builder.add_step(kernel, flops(rows), views, [=, product = *this](Frame& frame) {
-    product.compute_all(frame, frame[in], rows, epilogue.at(frame), rows_of(frame, out), rows_of(frame, scratch), tasks);
+    product.compute_all(frame, frame[in], rows, epilogue.at(frame), rows_of(frame, out), rows_of(frame, scratch),
+                        tasks);
   });
 }
 
 bool lower_linear(Builder& builder, Parts& parts) {
   const Expr& layer = *parts.next();
-  const auto x = layer.op() == Op::Linear && packing_of(layer) ? builder.float_view(*layer.operand(0)) : std::nullopt;
+  const auto x =
+      layer.op() == Op::Linear && packing_of(layer) ? builder.float_view(*layer.operand(0)) : std::nullopt;
   if (!x || x->rank() == 0 || x->sizes.back() != layer.operand(1)->tensor().size(1)) return false;
   parts.advance();
   Ints sizes = x->sizes;
@@ -128,7 +142,8 @@ bool lower_linear(Builder& builder, Parts& parts) {
   const View in = as_matrix(builder, *x);
   const View out = builder.allocate(sizes, row_major(x->rank()));
   builder.bind(parts.result(), out);
-  Product(builder, layer, {nullptr, in.strides[0], in.sizes[1]}).add_step(builder, "gemm", in, epilogue, as_matrix(builder, out));
+  Product(builder, layer, {nullptr, in.strides[0], in.sizes[1]})
+      .add_step(builder, "gemm", in, epilogue, as_matrix(builder, out));
   return true;
 }
 

@@ -15,7 +15,8 @@ class Product {
   /// The origin of `patches` is set at each call. `offsets` are those of its segments.
   Product(const Builder& builder, const Expr& layer, const kernels::Patches& patches, Ints offsets = {0});
 
-  /// Applies arithmetic to the input as it is loaded. Its other operands have a row for each image of this many rows.
+  /// Applies arithmetic to the input as it is loaded. Its other operands have a row for each image of this many
+  /// rows.
   void set_prologue(const kernels::Formula& formula, std::vector<View> operands, int64_t rows_of_image);
   const std::vector<View>& prologue_operands() const { return prologue_operands_; }
 
@@ -37,11 +38,12 @@ class Product {
   void compute(const Frame& frame, const Operands& operands, kernels::Range columns) const;
 
   /// Computes all rows, split among tasks. `scratch` has a row for each.
-  void compute_all(const Frame& frame, const float* in, int64_t rows, const kernels::Epilogue& epilogue, kernels::Rows<float> out,
-                   kernels::Rows<float> scratch, int64_t tasks) const;
+  void compute_all(const Frame& frame, const float* in, int64_t rows, const kernels::Epilogue& epilogue,
+                   kernels::Rows<float> out, kernels::Rows<float> scratch, int64_t tasks) const;
 
   /// Adds a step that computes the matrix `out`.
-  void add_step(Builder& builder, const std::string& kernel, const View& in, const Epilogue& epilogue, const View& out) const;
+  void add_step(Builder& builder, const std::string& kernel, const View& in, const Epilogue& epilogue,
+                const View& out) const;
 
  private:
   void load_block(const Frame& frame, kernels::Rows<const float> in, kernels::Range pixels, float* block) const;

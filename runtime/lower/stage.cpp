@@ -19,7 +19,8 @@ std::vector<Sweep> sweeps_of(const Expr& expr) {
   if (expr.op() == Op::Conv && packing_of(expr)) {
     const auto& conv = expr.attrs<ConvAttrs>();
     for (size_t i = 0; i < conv.stride.size(); ++i) {
-      sweeps.push_back({expr.operand(1)->tensor().size(static_cast<int64_t>(i) + 2), conv.stride[i], conv.dilation[i], conv.pad_begin[i], conv.pad_end[i]});
+      sweeps.push_back({expr.operand(1)->tensor().size(static_cast<int64_t>(i) + 2), conv.stride[i],
+                        conv.dilation[i], conv.pad_begin[i], conv.pad_end[i]});
     }
   } else if (expr.op() == Op::MaxPool || expr.op() == Op::AvgPool) {
     const auto& pool = expr.attrs<PoolAttrs>();
@@ -29,7 +30,9 @@ std::vector<Sweep> sweeps_of(const Expr& expr) {
       sweeps.push_back({pool.kernel[i], pool.stride[i], pool.dilation[i], pool.padding[i], pool.padding[i]});
     }
   }
-  const auto is_valid = [](const Sweep& sweep) { return sweep.taps > 0 && sweep.dilation > 0 && sweep.pad_begin >= 0 && sweep.pad_end >= 0; };
+  const auto is_valid = [](const Sweep& sweep) {
+    return sweep.taps > 0 && sweep.dilation > 0 && sweep.pad_begin >= 0 && sweep.pad_end >= 0;
+  };
   return std::ranges::all_of(sweeps, is_valid) ? sweeps : std::vector<Sweep>();
 }
 
@@ -40,13 +43,17 @@ std::optional<Stage> Stage::take(Builder& builder, Parts& parts, const Ints& inp
   const std::vector<Sweep> sweeps = sweeps_of(expr);
   const bool is_conv = expr.op() == Op::Conv;
   const int64_t batch_axes = std::ssize(input_sizes) - std::ssize(sweeps) - 1;
-  if (sweeps.empty() || (batch_axes != 1 && (batch_axes != 0 || (is_conv && !expr.attrs<ConvAttrs>().batch_optional)))) return std::nullopt;
+  if (sweeps.empty() ||
+      (batch_axes != 1 && (batch_axes != 0 || (is_conv && !expr.attrs<ConvAttrs>().batch_optional))))
+    return std::nullopt;
 
   const bool is_flat = sweeps.size() == 1;
   Stage stage{Kind::Pool, &expr, {is_flat ? Sweep() : sweeps.front(), sweeps.back()}};
-  stage.in = {batch_axes == 1 ? input_sizes[0] : 1, input_sizes[batch_axes], is_flat ? 1 : input_sizes[batch_axes + 1], input_sizes.back()};
+  stage.in = {batch_axes == 1 ? input_sizes[0] : 1, input_sizes[batch_axes],
+              is_flat ? 1 : input_sizes[batch_axes + 1], input_sizes.back()};
   const bool rounds_up = !is_conv && expr.attrs<PoolAttrs>().ceil_mode;
-  stage.out = {stage.in.images, stage.in.channels, output_size(stage.window.y, stage.in.height, rounds_up), output_size(stage.window.x, stage.in.width, rounds_up)};
+  stage.out = {stage.in.images, stage.in.channels, output_size(stage.window.y, stage.in.height, rounds_up),
+               output_size(stage.window.x, stage.in.width, rounds_up)};
   if (is_conv) {
     const at::Tensor& weight = expr.operand(1)->tensor();
     if (stage.in.channels != weight.size(1) * expr.attrs<ConvAttrs>().groups) return std::nullopt;
@@ -73,13 +80,16 @@ std::string Stage::name() const {
 }
 
 Extent Stage::padded_input() const {
-  return {in.images, in.channels, in.height + window.y.pad_begin + window.y.pad_end, in.width + window.x.pad_begin + window.x.pad_end};
+  return {in.images, in.channels, in.height + window.y.pad_begin + window.y.pad_end,
+          in.width + window.x.pad_begin + window.x.pad_end};
 }
 
 Product Stage::product(const Builder& builder, int64_t pixel_stride) const {
   if (is_pointwise()) {
     Product product(builder, *expr, {nullptr, pixel_stride, in.channels});
-    if (prologue) product.set_prologue(prologue->formula, {prologue->operands.begin() + 1, prologue->operands.end()}, in.height * in.width);
+    if (prologue)
+      product.set_prologue(prologue->formula, {prologue->operands.begin() + 1, prologue->operands.end()},
+                           in.height * in.width);
     return product;
   }
   const Extent padded = padded_input();
@@ -88,11 +98,17 @@ Product Stage::product(const Builder& builder, int64_t pixel_stride) const {
   const int64_t joined = pixel_stride == in.channels && window.x.dilation == 1 ? window.x.taps : 1;
   Ints offsets;
   for (int64_t y = 0; y < window.y.taps; ++y) {
-    for (int64_t x = 0; x < window.x.taps; x += joined) offsets.push_back((y * window.y.dilation * row_stride) + (x * window.x.dilation * pixel_stride));
+    for (int64_t x = 0; x < window.x.taps; x += joined)
+      offsets.push_back((y * window.y.dilation * row_stride) + (x * window.x.dilation * pixel_stride));
   }
-  return {builder, *expr,
-          {.pixel_step = window.x.stride * pixel_stride, .segment_length = joined * in.channels, .width = out.width,
-           .row_step = window.y.stride * row_stride, .height = out.height, .image_step = padded.height * row_stride},
+  return {builder,
+          *expr,
+          {.pixel_step = window.x.stride * pixel_stride,
+           .segment_length = joined * in.channels,
+           .width = out.width,
+           .row_step = window.y.stride * row_stride,
+           .height = out.height,
+           .image_step = padded.height * row_stride},
           std::move(offsets)};
 }
 

@@ -14,7 +14,9 @@ struct Extent {
   int64_t pixels() const { return images * height * width; }
   Ints sizes() const { return {images, channels, height, width}; }
   /// One of the images, in a matrix that has a row for each pixel of the batch.
-  kernels::Image image(kernels::Rows<float> batch, int64_t index) const { return {batch[index * height * width], height, width, channels, batch.stride}; }
+  kernels::Image image(kernels::Rows<float> batch, int64_t index) const {
+    return {batch[index * height * width], height, width, channels, batch.stride};
+  }
 };
 
 /// A convolution or a pool on our own kernels, with what is fused to it.
@@ -34,7 +36,9 @@ struct Stage {
   static std::optional<Stage> take(Builder& builder, Parts& parts, const Ints& input_sizes);
 
   bool is_pointwise() const { return kind == Kind::Dense && window == kernels::Window(); }
-  bool is_padded() const { return window.y.pad_begin + window.y.pad_end + window.x.pad_begin + window.x.pad_end > 0; }
+  bool is_padded() const {
+    return window.y.pad_begin + window.y.pad_end + window.x.pad_begin + window.x.pad_end > 0;
+  }
   double flops() const;
   std::string name() const;
 

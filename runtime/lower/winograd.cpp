@@ -1,5 +1,5 @@
-// Winograd's convolution, a block of tiles at a time: the block's input is transformed once; then, for each block of
-// output channels, come one product for each position, and the output transform.
+// Winograd's convolution, a block of tiles at a time: the block's input is transformed once; then, for each block
+// of output channels, come one product for each position, and the output transform.
 #include <tracefold/runtime/lower/layouts.h>
 #include <tracefold/runtime/lower/stage.h>
 #include <tracefold/runtime/parallel.h>
@@ -22,10 +22,12 @@ using kernels::Tiling;
 // Keeps the rows of different positions out of each other's cache sets.
 constexpr int64_t kStagger = 16;
 
-Tiling tiling_of(const Stage& stage, int64_t size) { return {size, ceil_div(stage.out.width, size), ceil_div(stage.out.height, size)}; }
+Tiling tiling_of(const Stage& stage, int64_t size) {
+  return {size, ceil_div(stage.out.width, size), ceil_div(stage.out.height, size)};
+}
 
-// The cost model, in cycles for one image. It leaves the batch out, so that an image gets the same bits in any batch.
-// A tile size of 1 stands for the direct method.
+// The cost model, in cycles for one image. It leaves the batch out, so that an image gets the same bits in any
+// batch. A tile size of 1 stands for the direct method.
 double cycles_with(const Stage& stage, int64_t size) {
   constexpr double kWeightsPerCycle = 1.5;  // From memory.
   constexpr double kCyclesToTransform = 3;  // One vector.
@@ -37,23 +39,33 @@ double cycles_with(const Stage& stage, int64_t size) {
   const double output_vectors = std::ceil(static_cast<double>(stage.out.channels) / lanes);
   const double weights = positions * inputs * output_vectors * lanes;
   const double products = std::max(tiles * weights / (2 * lanes), weights / kWeightsPerCycle);
-  return size == 1 ? products : (1.15 * products) + (kCyclesToTransform * tiles * positions * (std::ceil(inputs / lanes) + output_vectors));
+  return size == 1 ? products
+                   : (1.15 * products) +
+                         (kCyclesToTransform * tiles * positions * (std::ceil(inputs / lanes) + output_vectors));
 }
 
 class Winograd {
  public:
   Winograd(const Builder& builder, const Stage& stage, int64_t size)
-      : stage_(stage), tiling_(tiling_of(stage, size)), tiles_(stage.in.images * tiling_.across * tiling_.down),
-        padded_inputs_(round_up(stage.in.channels, kernels::lanes())), bias_(padded_bias(builder, *stage.expr)),
-        zeros_(padded_zeros(builder, *stage.expr, stage.in.channels)), direct_(stage.product(builder, stage.in.channels)) {
+      : stage_(stage),
+        tiling_(tiling_of(stage, size)),
+        tiles_(stage.in.images * tiling_.across * tiling_.down),
+        padded_inputs_(round_up(stage.in.channels, kernels::lanes())),
+        bias_(padded_bias(builder, *stage.expr)),
+        zeros_(padded_zeros(builder, *stage.expr, stage.in.channels)),
+        direct_(stage.product(builder, stage.in.channels)) {
     const int64_t floats = tiling_.positions() * stage.in.channels * round_up(stage.out.channels, kernels::lanes());
-    weights_ = builder.weights().derived(*stage.expr->operand(1), fmt::format("winograd {}", size), floats, [&](float* transformed) {
-      kernels::winograd_weights(size, builder.weights().packed(*stage.expr), stage.in.channels, stage.out.channels, transformed);
-    });
+    weights_ = builder.weights().derived(
+        *stage.expr->operand(1), fmt::format("winograd {}", size), floats, [&](float* transformed) {
+          kernels::winograd_weights(size, builder.weights().packed(*stage.expr), stage.in.channels,
+                                    stage.out.channels, transformed);
+        });
     // A block should fit the second-level cache, but have enough tiles to make up for reading all the weights.
     constexpr int64_t kBlockFloats = 80 << 10;
     const int64_t least = (floats > 4 * kBlockFloats ? 5 : 3) * kTileRows;
-    block_ = std::clamp(kBlockFloats / (tiling_.positions() * (padded_inputs_ + kWinogradColumns)) / kTileRows * kTileRows, least, kernels::kMostGemmRows);
+    block_ = std::clamp(
+        kBlockFloats / (tiling_.positions() * (padded_inputs_ + kWinogradColumns)) / kTileRows * kTileRows, least,
+        kernels::kMostGemmRows);
     tasks_ = builder.tasks_for(cycles_with(stage, size) * static_cast<double>(stage.in.images));
     const int64_t column_blocks = ceil_div(stage.out.channels, kWinogradColumns);
     column_parts_ = tiles_ < tasks_ * least ? std::gcd(tasks_, column_blocks) : 1;
@@ -67,10 +79,12 @@ class Winograd {
     std::atomic<bool> is_finite = true;
     parallel(tasks_, [&](int64_t task) {
       const Range tiles = Range{0, tiles_}.part(task / column_parts_, tasks_ / column_parts_);
-      const Range columns = Range{0, stage_.out.channels}.part(task % column_parts_, column_parts_, kWinogradColumns);
+      const Range columns =
+          Range{0, stage_.out.channels}.part(task % column_parts_, column_parts_, kWinogradColumns);
       const int64_t blocks = ceil_div(tiles.size(), block_);
       for (int64_t block = 0; block < blocks; ++block) {
-        if (!run_block(in, tiles.part(block, blocks, kTileRows), columns, epilogue, out, scratch[task])) is_finite = false;
+        if (!run_block(in, tiles.part(block, blocks, kTileRows), columns, epilogue, out, scratch[task]))
+          is_finite = false;
       }
     });
     if (!is_finite) run_direct(frame, in, epilogue, out);
@@ -80,7 +94,8 @@ class Winograd {
   int64_t input_stride() const { return (block_ * padded_inputs_) + kStagger; }
   int64_t product_stride() const { return (block_ * kWinogradColumns) + kStagger; }
 
-  bool run_block(Rows<float> in, Range tiles, Range columns, const kernels::Epilogue& epilogue, Rows<float> out, float* scratch) const {
+  bool run_block(Rows<float> in, Range tiles, Range columns, const kernels::Epilogue& epilogue, Rows<float> out,
+                 float* scratch) const {
     const Rows<float> inputs{scratch, input_stride()};
     const Rows<float> products{inputs[tiling_.positions()], product_stride()};
     const int64_t depth = stage_.in.channels;
@@ -92,9 +107,12 @@ class Winograd {
       const int64_t width = round_up(part.channels, kernels::lanes());
       const Rows<const float> weights{weights_ + (column * tiling_.positions() * depth), width * depth};
       for (int64_t position = 0; position < tiling_.positions(); ++position) {
-        kernels::gemm({inputs[position], padded_inputs_, depth}, {0, tiles.size()}, weights[position], width, nullptr, {}, {products[position], kWinogradColumns});
+        kernels::gemm({inputs[position], padded_inputs_, depth}, {0, tiles.size()}, weights[position], width,
+                      nullptr, {}, {products[position], kWinogradColumns});
       }
-      is_finite = kernels::winograd_output(products, tiling_, tiles, bias_ + column, epilogue.from(0, column), part) && is_finite;
+      is_finite =
+          kernels::winograd_output(products, tiling_, tiles, bias_ + column, epilogue.from(0, column), part) &&
+          is_finite;
     }
     return is_finite;
   }
@@ -107,7 +125,8 @@ class Winograd {
       const kernels::Image from = stage_.in.image(in, image);
       const kernels::Image to = padded.image({copy.data(), padded.channels}, image);
       for (int64_t y = 0; y < from.height; ++y) {
-        kernels::copy(from.row(y), 1, to.row(y + stage_.window.y.pad_begin).from(stage_.window.x.pad_begin), from.width, from.channels);
+        kernels::copy(from.row(y), 1, to.row(y + stage_.window.y.pad_begin).from(stage_.window.x.pad_begin),
+                      from.width, from.channels);
       }
     }
     direct_.compute_all(frame, copy.data(), stage_.out.pixels(), epilogue, out, {}, tasks_);
@@ -129,16 +148,21 @@ class Winograd {
 }  // namespace
 
 bool add_winograd_step(Builder& builder, const Stage& stage, const View& x, const View& out) {
-  const auto fits = [](const kernels::Sweep& sweep) { return sweep.taps == 3 && sweep.stride == 1 && sweep.dilation == 1; };
-  if (!builder.config().winograd || stage.kind != Stage::Kind::Dense || !fits(stage.window.y) || !fits(stage.window.x)) return false;
-  const int64_t size = std::ranges::min({1, 2, 4}, {}, [&](int64_t candidate) { return cycles_with(stage, candidate); });
+  const auto fits = [](const kernels::Sweep& sweep) {
+    return sweep.taps == 3 && sweep.stride == 1 && sweep.dilation == 1;
+  };
+  if (!builder.config().winograd || stage.kind != Stage::Kind::Dense || !fits(stage.window.y) ||
+      !fits(stage.window.x))
+    return false;
+  const int64_t size =
+      std::ranges::min({1, 2, 4}, {}, [&](int64_t candidate) { return cycles_with(stage, candidate); });
   if (size == 1) return false;
   const Winograd winograd(builder, stage, size);
   const View in = as_pixels(builder, x);
   const View scratch = builder.allocate(winograd.scratch_sizes(), {0, 1});
-  builder.add_step(fmt::format("winograd {0}x{0}", size), stage.flops(), stage.epilogue.with({in, out, scratch}), [=](Frame& frame) {
-    winograd.run(frame, rows_of(frame, in), rows_of(frame, out), rows_of(frame, scratch));
-  });
+  builder.add_step(
+      fmt::format("winograd {0}x{0}", size), stage.flops(), stage.epilogue.with({in, out, scratch}),
+      [=](Frame& frame) { winograd.run(frame, rows_of(frame, in), rows_of(frame, out), rows_of(frame, scratch)); });
   return true;
 }
 

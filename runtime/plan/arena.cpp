@@ -1,5 +1,6 @@
-#include <tracefold/runtime/memory.h>
 #include <tracefold/runtime/plan/arena.h>
+
+#include <tracefold/runtime/memory.h>
 
 #include <algorithm>
 
@@ -13,7 +14,8 @@ void lay_out_arena(Plan& plan) {
     if (buffer.kind != Buffer::Kind::Arena || buffer.first_step > buffer.last_step) continue;
     buffer.bytes = (buffer.bytes + kAlignment - 1) / kAlignment * kAlignment;
     waiting.push_back(&buffer);
-    for (size_t step = buffer.first_step; step <= buffer.last_step; ++step) plan.live_bytes = std::max(plan.live_bytes, live[step] += buffer.bytes);
+    for (size_t step = buffer.first_step; step <= buffer.last_step; ++step)
+      plan.live_bytes = std::max(plan.live_bytes, live[step] += buffer.bytes);
   }
   std::ranges::stable_sort(waiting, std::greater(), &Buffer::bytes);
 

@@ -1,6 +1,7 @@
+#include <tracefold/runtime/plan/builder.h>
+
 #include <tracefold/core/support/error.h>
 #include <tracefold/runtime/plan/arena.h>
-#include <tracefold/runtime/plan/builder.h>
 
 #include <ATen/Parallel.h>
 
@@ -9,7 +10,11 @@
 namespace tracefold::runtime {
 
 Builder::Builder(const Graph& graph, const Weights& weights, const RuntimeConfig& config, const Stack& inputs)
-    : weights_(&weights), config_(&config), threads_(at::get_num_threads()), placements_(find_placements(graph)), bindings_(graph.value_count()) {
+    : weights_(&weights),
+      config_(&config),
+      threads_(at::get_num_threads()),
+      placements_(find_placements(graph)),
+      bindings_(graph.value_count()) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value& input = *graph.inputs().at(i);
     if (inputs[i].isTensor()) {
@@ -29,10 +34,13 @@ const c10::IValue& Builder::static_value(const Value& value) const {
   return value.is_constant() ? value.constant() : std::get<c10::IValue>(bindings_[value.id()]);
 }
 
-View Builder::view(const Value& value) { return is_static(value) ? constant(static_value(value).toTensor()) : std::get<View>(bindings_[value.id()]); }
+View Builder::view(const Value& value) {
+  return is_static(value) ? constant(static_value(value).toTensor()) : std::get<View>(bindings_[value.id()]);
+}
 
 std::optional<View> Builder::float_view(const Value& value) {
-  if (is_static(value) && !(static_value(value).isTensor() && is_addressable(static_value(value).toTensor()))) return std::nullopt;
+  if (is_static(value) && !(static_value(value).isTensor() && is_addressable(static_value(value).toTensor())))
+    return std::nullopt;
   View found = view(value);
   return found.is_float() ? std::optional(std::move(found)) : std::nullopt;
 }
@@ -47,9 +55,13 @@ View Builder::add_buffer(Buffer buffer, const at::Tensor& like) {
   return {plan_.buffers.size() - 1, 0, like.sizes().vec(), like.strides().vec(), like.scalar_type()};
 }
 
-View Builder::constant(const at::Tensor& tensor) { return add_buffer({.kind = Buffer::Kind::Constant, .constant = tensor}, tensor); }
+View Builder::constant(const at::Tensor& tensor) {
+  return add_buffer({.kind = Buffer::Kind::Constant, .constant = tensor}, tensor);
+}
 
-View Builder::expect_allocation(const at::Tensor& like) { return add_buffer({.kind = Buffer::Kind::Allocated}, like); }
+View Builder::expect_allocation(const at::Tensor& like) {
+  return add_buffer({.kind = Buffer::Kind::Allocated}, like);
+}
 
 View Builder::allocate(const Ints& sizes, const Ints& order, c10::ScalarType dtype) {
   plan_.buffers.push_back({.bytes = c10::multiply_integers(sizes) * c10::elementSize(dtype)});
@@ -71,7 +83,8 @@ View Builder::allocate_result(const Value& value, const Ints& sizes, const Ints&
   return result;
 }
 
-void Builder::add_step(std::string kernel, double flops, const std::vector<View>& views, std::function<void(Frame&)> run) {
+void Builder::add_step(std::string kernel, double flops, const std::vector<View>& views,
+                       std::function<void(Frame&)> run) {
   for (const View& used : views) {
     Buffer& buffer = plan_.buffers[used.buffer];
     buffer.last_step = plan_.steps.size();
@@ -82,9 +95,12 @@ void Builder::add_step(std::string kernel, double flops, const std::vector<View>
 
 Plan Builder::finish() && {
   for (size_t i = 0; i < plan_.buffers.size(); ++i) {
-    const auto is_this = [&](const auto& output) { return std::holds_alternative<size_t>(output) && std::get<size_t>(output) == i; };
+    const auto is_this = [&](const auto& output) {
+      return std::holds_alternative<size_t>(output) && std::get<size_t>(output) == i;
+    };
     Buffer& buffer = plan_.buffers[i];
-    if (buffer.kind == Buffer::Kind::Allocated && std::ranges::none_of(plan_.outputs, is_this)) plan_.steps[buffer.last_step].frees.push_back(i);
+    if (buffer.kind == Buffer::Kind::Allocated && std::ranges::none_of(plan_.outputs, is_this))
+      plan_.steps[buffer.last_step].frees.push_back(i);
   }
   lay_out_arena(plan_);
   return std::move(plan_);

@@ -18,7 +18,9 @@ class Builder {
   /// Into how many tasks it pays to split work that takes one core about this many cycles.
   int64_t tasks_for(double cycles) const;
 
-  bool is_static(const Value& value) const { return value.is_constant() || std::holds_alternative<c10::IValue>(bindings_[value.id()]); }
+  bool is_static(const Value& value) const {
+    return value.is_constant() || std::holds_alternative<c10::IValue>(bindings_[value.id()]);
+  }
   bool is_bound(const Value& value) const { return value.is_constant() || bindings_[value.id()].index() != 0; }
   const c10::IValue& static_value(const Value& value) const;
   /// Of a tensor, static or not.

@@ -55,7 +55,8 @@ std::optional<Stack> Plan::run(const Stack& inputs, std::byte* arena) const {
   }
   Stack results;
   for (const auto& output : outputs) {
-    results.push_back(std::holds_alternative<size_t>(output) ? frame.owner(std::get<size_t>(output)) : std::get<c10::IValue>(output));
+    results.push_back(std::holds_alternative<size_t>(output) ? frame.owner(std::get<size_t>(output))
+                                                             : std::get<c10::IValue>(output));
   }
   return results;
 }

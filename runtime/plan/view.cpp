@@ -18,13 +18,16 @@ int64_t View::extent() const {
 Ints View::order() const {
   Ints axes = row_major(rank());
   // Axes of size 1 have no place of their own, and broadcast ones no speed.
-  const auto pace = [&](int64_t axis) { return sizes[axis] == 1 || strides[axis] == 0 ? kToTheEnd : strides[axis]; };
+  const auto pace = [&](int64_t axis) {
+    return sizes[axis] == 1 || strides[axis] == 0 ? kToTheEnd : strides[axis];
+  };
   std::ranges::stable_sort(axes, std::greater(), pace);
   return axes;
 }
 
 bool View::has_strides(const Ints& other) const {
-  return std::ranges::all_of(row_major(rank()), [&](int64_t axis) { return sizes[axis] == 1 || strides[axis] == other[axis]; });
+  return std::ranges::all_of(row_major(rank()),
+                             [&](int64_t axis) { return sizes[axis] == 1 || strides[axis] == other[axis]; });
 }
 
 View View::narrowed(int64_t axis, int64_t start, int64_t length) const {
@@ -67,13 +70,14 @@ Ints channels_last(int64_t rank) {
 Ints dense_strides(const Ints& sizes, const Ints& order) {
   Ints strides(sizes.size());
   int64_t stride = 1;
-  for (const int64_t axis : order | std::views::reverse) strides[axis] = std::exchange(stride, stride * std::max<int64_t>(sizes[axis], 1));
+  for (const int64_t axis : order | std::views::reverse)
+    strides[axis] = std::exchange(stride, stride * std::max<int64_t>(sizes[axis], 1));
   return strides;
 }
 
 bool is_addressable(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
-         !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
+  return tensor.defined() && tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+         !tensor.is_quantized() && !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
 }
 
 }  // namespace tracefold::runtime

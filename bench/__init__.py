@@ -1,0 +1,1 @@
+"""Benchmark models, and the scripts that measure tracefold on them."""

@@ -1,0 +1,125 @@
+"""Makes the benchmark models as traced TorchScript files: python -m bench.zoo [NAME ...]"""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+from torch import nn
+
+BENCHMARK = (
+    "resnet18",
+    "resnet50",
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    "densenet121",
+    "squeezenet1_1",
+    "shufflenet_v2_x1_0",
+    "convnext_tiny",
+    "minilm",
+)
+# No kernel or rule was tuned on these.
+HELD_OUT = ("googlenet", "mnasnet1_0", "regnet_y_400mf", "vgg11_bn", "vit_b_32")
+
+VOCABULARY = 30522
+IMAGE_SIZES = {"inception_v3": 299, "timm/inception_v4": 299}
+
+Inputs = tuple[torch.Tensor, ...]
+
+
+class FirstOutput(nn.Module):
+    """Wraps a model that returns a dict."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return next(iter(self.model(*inputs).values()))
+
+
+def inputs_for(name: str, batch: int = 1, size: int | None = None) -> Inputs:
+    """Seeded inputs. `size` is the side of an image, or the number of tokens, of which the last eighth are padding."""
+    generator = torch.Generator().manual_seed(1)
+    if name != "minilm":
+        side = size or IMAGE_SIZES.get(name, 224)
+        return (torch.randn(batch, 3, side, side, generator=generator),)
+    tokens = size or 128
+    mask = (torch.arange(tokens) < tokens - tokens // 8).long().repeat(batch, 1)
+    return torch.randint(VOCABULARY, (batch, tokens), generator=generator), mask
+
+
+def construct(name: str) -> nn.Module:
+    if name == "minilm":
+        import transformers
+
+        config = transformers.BertConfig(
+            vocab_size=VOCABULARY,
+            hidden_size=384,
+            num_hidden_layers=6,
+            num_attention_heads=12,
+            intermediate_size=1536,
+        )
+        return FirstOutput(transformers.BertModel(config, add_pooling_layer=False))
+    if name.startswith("timm/"):
+        import timm
+
+        return timm.create_model(name.removeprefix("timm/"))
+    import torchvision
+
+    if name in torchvision.models.list_models(torchvision.models.segmentation):
+        return FirstOutput(torchvision.models.get_model(name, weights_backbone=None))
+    return torchvision.models.get_model(name)
+
+
+def seeded(name: str) -> nn.Module:
+    """A model with random weights, whose batch norms have seen one batch, so that its activations do not vanish."""
+    torch.manual_seed(0)
+    model = construct(name).eval()
+    norms = [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    with torch.no_grad():
+        # Scales and heads that start at or near zero would hide whole branches from any check.
+        for path, parameter in model.named_parameters():
+            if not path.endswith("bias") and parameter.abs().max() < 1e-4:
+                parameter.normal_(0, 0.1)
+        if norms:
+            for norm in norms:
+                norm.train().momentum = 1.0
+            model(*inputs_for(name, batch=4))
+    return model.eval()
+
+
+def pretrained(name: str) -> nn.Module:
+    """A timm model with its weights from Hugging Face, such as `resnet18.a1_in1k`."""
+    import timm
+
+    return timm.create_model(name, pretrained=True).eval()
+
+
+def folder() -> Path:
+    path = Path(os.environ.get("TRACEFOLD_CACHE", ".cache")) / "models"
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def save_trace(model: nn.Module, inputs: Inputs, path: Path) -> Path:
+    partial = path.with_suffix(".partial")
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.jit.trace(model, inputs, check_trace=False).save(str(partial))
+    return partial.replace(path)
+
+
+def traced(name: str) -> Path:
+    """The file of a seeded model, which is made once."""
+    path = folder() / f"{name.replace('/', '_')}.pt"
+    return path if path.exists() else save_trace(seeded(name), inputs_for(name), path)
+
+
+if __name__ == "__main__":
+    for model_name in sys.argv[1:] or BENCHMARK:
+        print(traced(model_name))

@@ -1,0 +1,6 @@
+// The heavy headers of the tests.
+#pragma once
+
+#include "jit_precompiled.h"
+
+#include <gtest/gtest.h>

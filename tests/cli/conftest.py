@@ -1,0 +1,67 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TRACEFOLD_BUILD", ROOT / "build"))
+
+
+class Block(nn.Module):
+    """Its first batch norm can be folded. The second cannot, since its operand is also added."""
+
+    def __init__(self, slope):
+        super().__init__()
+        self.conv1, self.conv2 = nn.Conv2d(4, 4, 3, padding=1), nn.Conv2d(4, 4, 3, padding=1)
+        self.bn1, self.bn2 = nn.BatchNorm2d(4), nn.BatchNorm2d(4)
+        self.act = nn.LeakyReLU(slope)
+        for norm in (self.bn1, self.bn2):
+            norm.running_mean.normal_()
+            norm.running_var.uniform_(0.5, 2)
+
+    def forward(self, x):
+        y = self.conv2(self.act(self.bn1(self.conv1(x))))
+        return self.bn2(y).tanh() + y
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _library():
+    torch.ops.load_library(BUILD / "lib/libtracefold.so")
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def plugin():
+    return lambda name: BUILD / f"lib/lib{name}.so"
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(Block(0.0), Block(0.5), Block(0.0)).eval()
+
+
+@pytest.fixture
+def model(network, tmp_path):
+    torch.jit.trace(network, torch.randn(1, 4, 8, 8)).save(tmp_path / "model.pt")
+    return tmp_path / "model.pt"
+
+
+@pytest.fixture
+def tracefold(tmp_path):
+    """Runs the command in the test's folder, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        command = [BUILD / "bin/tracefold", *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+
+@pytest.fixture
+def _bad_files(model, network, tmp_path):
+    (tmp_path / "truncated.pt").write_bytes(model.read_bytes()[:-500])
+    (tmp_path / "empty.pt").touch()
+    (tmp_path / "text.pt").write_text("hello")
+    (tmp_path / "broken.json").write_text('{"passes": [')
+    (tmp_path / "typo.json").write_text('{"passes": ["FuseConvBatchNorm"]}')
+    (tmp_path / "strict.json").write_text('{"passes": [{"name": "FuseConvBn", "strict": true}]}')
+    torch.save(network.state_dict(), tmp_path / "weights.pt")
+    torch.jit.script(network.train()).save(tmp_path / "training.pt")
+
+
+@pytest.mark.usefixtures("_bad_files")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.pt", "missing.pt: no such file"),
+        ("truncated.pt", "truncated.pt: the file is truncated"),
+        ("empty.pt", "empty.pt: not a TorchScript file"),
+        ("text.pt", "text.pt: not a TorchScript file"),
+        ("weights.pt", "torch.jit.trace"),
+        ("training.pt", "training.pt: the module is in training mode"),
+        ("model.pt --config broken.json", "broken.json: not valid JSON"),
+        ("model.pt --config typo.json", 'did you mean "FuseConvBn"'),
+        ("model.pt --config strict.json", "0.bn2: the output of 0.conv2 is also read"),
+        ("model.pt --input 1x3x8x8", "to have 4 channels"),
+        ("model.pt --input 8x8", "check the shapes"),
+        ("model.pt --input 1x4x8x8:int64", "check the shapes and dtypes"),
+        ("model.pt --input 1x3x8x8 --no-verify", "to have 4 channels"),
+        ("model.pt --input 1,4,8,8", "write it like 1x3x224x224"),
+        ("model.pt --input 1x4x8x8 --input 1", "forward takes 1 argument"),
+        ("model.pt --examples text.pt", "text.pt: not a file of examples"),
+        ("model.pt --plugin text.pt", "cannot load the plug-in"),
+        ("model.pt --report model.pt", "would overwrite"),
+        ("model.pt --report nowhere/report.json", "nowhere/report.json: cannot be written"),
+        ("model.pt --target gpu", "--target"),
+    ],
+)
+def test_one_message_names_the_cause_and_the_old_output_stays(tracefold, tmp_path, arguments, message):
+    (tmp_path / "out.pt").write_text("old")
+    done = tracefold("optimize", *arguments.split(), "-o", "out.pt", status=2)
+    assert message in done.stderr
+    assert done.stderr.count("tracefold:") == 1
+    assert "frame #" not in done.stderr
+    assert (tmp_path / "out.pt").read_text() == "old"
+
+
+def test_a_full_disk_is_reported(tracefold, model):
+    assert "No space left" in tracefold("optimize", model, "-o", "/dev/full", status=2).stderr

@@ -1,0 +1,91 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+
+@pytest.mark.parametrize("target", ["cpu", "portable"])
+def test_optimize_writes_a_module_that_agrees_at_another_size(tracefold, model, network, tmp_path, target):
+    done = tracefold("optimize", model, "-o", "out.pt", "--target", target, "--report", "report.json")
+    x = torch.randn(2, 4, 11, 7)
+    torch.testing.assert_close(torch.jit.load(tmp_path / "out.pt")(x), network(x), atol=1e-4, rtol=0)
+    assert "cosine" in done.stdout
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["error"] < 1e-5
+    assert report["ops_before"]["batch_norm"] == 6
+    assert "0.bn1.running_var" in report["removed_tensors"]
+
+
+def test_a_portable_module_needs_no_library(tracefold, model, tmp_path):
+    tracefold("optimize", model, "-o", "out.pt", "--target", "portable")
+    program = "import torch; print(list(torch.jit.load('out.pt')(torch.ones(1, 4, 3, 3)).shape))"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[1, 4, 3, 3]\n"
+
+
+def test_optimize_without_shapes_says_that_it_could_not_verify(tracefold, network, tmp_path):
+    torch.jit.script(network).save(tmp_path / "scripted.pt")
+    assert "could not verify" in tracefold("optimize", "scripted.pt", "-o", "out.pt").stderr
+    tracefold("check", "scripted.pt", "out.pt", "--input", "2x4x5x5")
+
+
+def test_flags_override_the_config(tracefold, model, tmp_path):
+    (tmp_path / "config.json").write_text('{"passes": ["FuseConvBn"], "keep": ["*"]}')
+    report = json.loads(tracefold("explain", model, "--config", "config.json", "--keep", "0.*", "--json").stdout)
+    assert [place["origin"] for place in report["passes"][-1]["rewritten"]] == ["1.bn1", "2.bn1"]
+
+
+def test_examples_come_in_every_format(tracefold, model, tmp_path):
+    x = torch.randn(2, 4, 5, 6)
+    for name, value in {"calls.pt": [(x,), (x[:1],)], "call.pt": (x,), "tensor.pt": x}.items():
+        torch.save(value, tmp_path / name)
+    np.save(tmp_path / "columns.npy", np.asfortranarray(x))
+    np.savez(tmp_path / "plain.npz", x)
+    np.savez_compressed(tmp_path / "packed.npz", x)
+    tracefold("optimize", model, "-o", "out.pt")
+    names = ["calls.pt", "call.pt", "tensor.pt", "columns.npy", "plain.npz", "packed.npz"]
+    results = [tracefold("check", model, "out.pt", "--examples", name, "--json").stdout for name in names]
+    assert len(set(results[1:])) == 1
+
+
+def test_check_fails_on_another_module(tracefold, model, network, tmp_path):
+    torch.jit.trace(network[0], torch.randn(1, 4, 8, 8)).save(tmp_path / "other.pt")
+    assert "over the tolerance" in tracefold("check", model, "other.pt", status=1).stderr
+    assert json.loads(tracefold("check", model, "other.pt", "--tolerance", 100, "--json").stdout)["passed"]
+
+
+def test_explain_gives_path_line_and_reason_and_groups_them(tracefold, model):
+    text = tracefold("explain", model).stdout
+    reason = (
+        r"0\.bn2 \(conftest\.py:\d+\) not folded: the output of 0\.conv2 is also read by 0\.add\n +likewise 1\.bn2"
+    )
+    assert re.search(reason, text), text
+
+
+def test_show_prints_the_graph_after_a_pass(tracefold, model):
+    assert tracefold("show", model, "--after", "AttrToConstant").stdout.count("batch_norm(") == 6
+    assert tracefold("show", model, "--after", "FuseConvBn").stdout.count("batch_norm(") == 3
+    assert tracefold("show", model, "--format", "dot").stdout.startswith("digraph {")
+
+
+def test_bench_times_five_engines_and_profiles(tracefold, model):
+    done = tracefold("bench", model, "--seconds", 0.01, "--threads", 1, "--clients", 2, "--profile", "--json")
+    results = json.loads(done.stdout)
+    names = ["eager", "freeze", "optimize_for_inference", "tracefold portable", "tracefold cpu"]
+    assert [engine["name"] for engine in results["engines"]] == names
+    assert "1.conv1" in {step["origin"] for step in results["profile"]["steps"]}
+
+
+def test_bench_fails_limits_that_cannot_be_met(tracefold, model):
+    errors = tracefold("bench", model, "--seconds", 0.01, "--min-speedup", 1e9, "--max-p99", 0, status=1).stderr
+    assert "speed-up" in errors
+    assert "p99" in errors
+
+
+def test_passes_describes_one(tracefold):
+    described = json.loads(tracefold("passes", "BackwardFoldScale", "--json").stdout)
+    assert described["required"] == ["AttrToConstant", "NormElemWise"]
+    assert described["run_once"]

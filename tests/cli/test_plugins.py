@@ -1,0 +1,31 @@
+import json
+import re
+import shlex
+
+import torch
+
+
+class SoftPlusOne(torch.nn.Module):
+    def forward(self, x, counts):
+        return torch.log(1 + x.exp()), torch.log(counts + 1)
+
+
+def test_the_example_pass_joins_the_default_pipeline(tracefold, plugin, tmp_path):
+    torch.jit.trace(SoftPlusOne(), (torch.randn(5), torch.arange(5))).save(tmp_path / "model.pt")
+    tracefold("optimize", "model.pt", "-o", "out.pt", "--plugin", plugin("use_log1p"), "--report", "report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    names = [entry["name"] for entry in report["passes"]]
+    assert names.index("NormElemWise") < names.index("UseLog1p") < names.index("FoldBias")
+    assert report["ops_after"]["aten::log1p"] == 1
+    assert "may hold integers" in report["passes"][names.index("UseLog1p")]["declined"][0]["reason"]
+
+
+def test_blame_names_the_one_wrong_rewrite_and_its_reproducer_fails_alike(tracefold, plugin, model, tmp_path):
+    options = ["--plugin", plugin("wrong_pass"), "--passes", "FuseConvBn,DropLeak,FuseActivation"]
+    errors = tracefold("optimize", model, "-o", "out.pt", *options, status=1).stderr
+    assert re.search(r"first rewrite to break it is DropLeak at 1\.act \(conftest\.py:\d+\)", errors), errors
+    assert not (tmp_path / "out.pt").exists()
+
+    command = shlex.split(errors.split("To reproduce: tracefold ")[1])
+    assert "DropLeak at 1.act" in tracefold(*command, status=1).stderr
+    tracefold("optimize", model, "-o", "out.pt", *options, "--keep", "1.act")

@@ -1,0 +1,99 @@
+#include "random/motifs.h"
+
+#include <vector>
+
+namespace tracefold::random {
+
+std::span<const std::string_view> motifs() {
+  // clang-format off
+  static const std::vector<std::string_view> all = {
+    // Layers
+    "%r = $LAYER",
+    "%r = $ACT($LAYER)",
+    "%r = conv(%x, random[$O, $C, <$K|$ONE>], <none|random[$O]><|, stride=[2, 2]|, dilation=[2, 1], $PAD>)",
+    "%r = conv(%x, random[$C, $O, $K], <none|random[$O]>, transposed=true<|, stride=[2, 2]|, $PAD>)",
+    "%r = conv(%x, random[4, 2, $K], random[4], groups=2<|, transposed=true>)",
+    "%r = $ACT(linear(%x, random[$O, $L], <none|random[$O]>))",
+    "%r = aten::addmm(random[$O], %x, random[$L, $O], <1|0.5>, <1|-2>)",
+    "%w = random[$C, $C, $ONE]  %r = add(mul(conv(%x, %w), $CONST), batch_norm(conv(%y, %w), $NORM))",
+    "%r = conv(conv(%x, random[32, $C, $ONE]), random[32, 32, $K]{-0.1, 0.1}, $PAD)",
+    // Scales and shifts
+    "%r = <add|sub|mul|mul|min|max>(%x, $CONST)",
+    "%r = <add|sub|mul>($CONST, %x)",
+    "%r = div(%x, <4|-3.0|random[$C, $ONE]{0.5, 2.0}>)",
+    "%r = <add|mul>(<add|mul>(<add|mul>(%x, $CONST), $CONST), $CONST)",
+    "%r = <add|mul|mul>(<identity|relu|leaky_relu|tanh>($LAYER), $CONST)",
+    "%r = batch_norm(<%x|$LAYER|$LAYER>, $NORM)",
+    "%r = <add|mul|min>(batch_norm(%x, $NORM), $CONST)",
+    "%r = conv(<identity|relu>(<batch_norm(%x, $NORM)|mul(%x, $CONST)|add(%x, $CONST)>), random[$O, $C, <$ONE|$K>])",
+    "%r = conv(<mul(%x, $CONST)|add(%x, $CONST)>, random[$O, $C, $K], $PAD)",
+    "%a = relu($LAYER)  %r = mul(add(add(%a, $CONST), <%a|%y|max(%a, $CONST)>), $CONST)",
+    "%r = linear(flatten(mul(aten::adaptive_avg_pool2d(%x, [2, 1]), $CONST), first=1), random[3, 8])",
+    // Joins
+    "%r = <add|sub|mul|max|min>(%x, %y)",
+    "%r = $ACT(add(<$LAYER|$ACT($LAYER)>, %y))",
+    "%r = <add|sub>(mul(%x, <0.5|-2.0|0.0>), <%y|mul(%y, 3)|mul(%y, 1e-44)>)",
+    "%r = add(add($LAYER, $LAYER), <%x|batch_norm(%x, $NORM)>)",
+    "%r = concat(%x, %y<|, %x>, axis=<0|1|1|1|-1>)",
+    "%r = <relu|$ACT>(concat($LAYER, <$LAYER|$LAYER|%y>, axis=1))",
+    "%r = mul(concat($LAYER, relu($LAYER), axis=<1|-1>), <2.0|-1.0|random[8, $ONE]>)",
+    // Activations, whole and spelled out
+    "%r = $ACT(%x)",
+    "%r = prelu(%x, <random[1]|random[$C]>)",
+    "%r = div(mul(%x, clamp(add(%x, <3|3|2>), max=6.0)), 6)",
+    "%g = <sigmoid(%x)|tanh(softplus(%x))|sigmoid(mul(%x, 1.702))|clamp(add(div(%x, 6), 0.5), max=1.0)>  %r = mul(%x, %g)",
+    "%r = mul(mul(%x, 0.5), add(erf(div(%x, 1.4142135623730951)), 1))",
+    "%r = min(max(%x, <-1.0|1.0>), 0.5)",
+    // Pools and norms
+    "%r = <max_pool|avg_pool>(%x, kernel=<[1, 1]|[2, 2]|[3, 3], padding=[1, 1]|[2]><|, ceil_mode=true>)",
+    "%r = max_pool($ACT($LAYER), kernel=[3, 3], stride=[2, 2], padding=[1, 1])",
+    "%r = <mean|mean|sum|reduce_max>(%x, axes=<[2, 3]|[-1]|[1]|[-2, -1]>, keep_axes=<true|false>)",
+    "%r = mean(mean(%x, axes=[-1]), axes=[<1|2>])",
+    "%r = flatten(global_pool(%x), first=1)",
+    "%g = conv(relu(conv(global_pool(%x), random[3, $C, 1, 1])), random[$C, 3, 1, 1]<||, $PAD>)  %r = mul(%x, sigmoid(%g))",
+    "%r = conv(mul(%x, hardsigmoid(global_pool(%x))), random[$O, $C, 1, 1])",
+    "%a = $ACT(conv(%x, random[24, $C, $ONE]))  %b = $ACT(conv(%a, random[24, 1, $K], groups=24, $PAD))  %r = conv(%b, random[$C, 24, $ONE])",
+    "%r = softmax(%x, axis=<-1|1>)",
+    "%r = <mul|add>(layer_norm(<%x|add(%x, %y)>, random[$L], none, shape=[$L], epsilon=0.1), $CONST)",
+    "%d = sub(%x, mean(%x, axes=[-1], keep_axes=true))  %r = div(%d, sqrt(add(mean(pow(%d), axes=[-1], keep_axes=true), 0.1)))",
+    "%s = mul(matmul(%x, transpose(%y, first=-2)), 0.1)  %p = softmax(%s, axis=<-1|-1|-2>)  %r = matmul(%p, %y)",
+    "%r = attention(linear(%x, random[3, $L]), linear(%x, random[3, $L]), linear(%x, random[2, $L]), causal=<true|false>)",
+    // Movement
+    "%r = conv(pad(%x, amounts=<[1, 1, 1, 1]|[0, 2]|[-1, 1]>, value=<0.0|0.0|1.0>), random[$O, $C, $K])",
+    "%r = conv(<identity|$ACT>(<add|mul>(flip(%x, axes=[<1|1|2>]), $CONST)), random[$O, $C, $ONE])",
+    "%r = <flip($ACT($LAYER), axes=[1])|aten::index_select($LAYER, 1, i64[3]{2, 1, 0})|flip(%x, axes=[-1])>",
+    "%r = reshape(%x, size(%x, axis=0), <-1|$C, -1|-1, 1, 1>, must_view=<true|false>)",
+    "%r = reshape(flatten(%x, first=<0|1|2>), size(%x, axis=0), $C, -1)",
+    "%r = <unsqueeze|squeeze>(%x, axis=<0|1|-1>)",
+    "%r = <permute(%x, axes=[0, 2, 3, 1])|permute(%x, axes=[0, 3, 1, 2])|transpose(%x, first=1)|contiguous(%x)|clone(%x)>",
+    "%r = <slice(%x, axis=1, start=1)|slice(%x, axis=-1, step=2)|slice(%x, axis=2)|select(%x, axis=1)>",
+    "%a, %b = split(%x, axis=<1|-1>, chunks=2)  %r = <%b|concat(%b, %a, axis=1)>",
+    "%r = <aten::dropout(%x, 0.5, false)|cast(%x, dtype=f32)|cast(cast(%x, dtype=f64), dtype=f32)|aten::cumsum(%x, 1)>",
+    "%r = aten::upsample_nearest2d.vec(%x, none, [2.0, 2.0])",
+    // Repeats, constants and writes
+    "%r = add(tanh(%x), <tanh(%x)|tanh(%y)>)",
+    "%r = mul(%x, <add(random[$C, $ONE], 1.0)|sum(mul(random[600, 1], random[600]{0.0, 0.01}))|tanh(random[1])>)",
+    "%r = aten::<relu_(%x)|mul_.Scalar(%x, -2)|add_.Tensor(%x, tanh(%y))|hardtanh_(%x)|mul_.Tensor(%x, $CONST)>",
+    "%v = <slice(%x, axis=1, end=1)|select(%x, axis=-1)|flatten(%x, first=1)>  %w = aten::<neg_(%v)|zero_(%v)>  %r = $LAYER",
+    "%a = $LAYER  %w = aten::add_.Scalar(%x, 1)  %r = add(batch_norm(%a, $NORM), %x)",
+    "%w = aten::add_.Scalar(random[1], 1)  %r = mul(%x, %w)",
+  };
+  // clang-format on
+  return all;
+}
+
+std::span<const std::string_view> layers() {
+  static const std::vector<std::string_view> all = {
+      "conv(%x, random[$C, $C, $ONE], random[$C])", "conv(%x, random[$C, $C, $K]{-0.4, 0.4}, $PAD)",
+      "conv(%x, random[$C, 1, $K], random[$C], groups=$C, $PAD)", "conv(%x, random[$C, $C, $ONE])",
+      "linear(%x, random[$L, $L], random[$L])"};
+  return all;
+}
+
+std::span<const std::string_view> activations() {
+  static const std::vector<std::string_view> all = {"relu", "relu", "relu",      "leaky_relu",  "sigmoid", "tanh",
+                                                    "mish", "silu", "hardswish", "hardsigmoid", "gelu"};
+  return all;
+}
+
+}  // namespace tracefold::random

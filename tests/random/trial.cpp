@@ -1,0 +1,136 @@
+#include "random/trial.h"
+
+#include <tracefold/bindings/torchscript/graph_file.h>
+#include <tracefold/core/ir/copy.h>
+#include <tracefold/core/pass/registry.h>
+#include <tracefold/runtime/plan/plan.h>
+#include <tracefold/tracefold.h>
+
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+#include <ranges>
+
+namespace tracefold::random {
+namespace {
+
+constexpr double kTolerance = 1e-3;
+
+// The outputs of both calls, and the inputs as the calls left them.
+using Observed = std::vector<at::Tensor>;
+
+Observed observe(torch::jit::Module module, const std::array<Stack, 2>& calls, double jitter = 0) {
+  const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
+  Observed seen;
+  for (const Stack& call : calls) {
+    Stack inputs;
+    for (const c10::IValue& input : call) {
+      const at::Tensor& tensor = input.toTensor();
+      inputs.emplace_back(seen.emplace_back(tensor.add(tensor.mul(1e4).sin(), jitter)));
+    }
+    const c10::IValue result = module.forward(inputs);
+    for (const c10::IValue& output : result.isTuple() ? result.toTupleRef().elements().vec() : Stack{result}) {
+      seen.push_back(output.toTensor());
+    }
+  }
+  return seen;
+}
+
+// The values are of the order of 1, so an output that cancels to nearly nothing is judged on that scale.
+std::optional<std::string> difference(const Observed& actual, const Observed& expected, double tolerance) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (actual[i].sizes() != expected[i].sizes() || actual[i].dtype() != expected[i].dtype()) {
+      return fmt::format("tensor {} has another shape or dtype", i);
+    }
+    const double scale = std::max(expected[i].abs().max().item<double>(), 1.0);
+    const double error = actual[i].sub(expected[i]).abs().max().item<double>() / scale;
+    if (!(error <= tolerance)) return fmt::format("tensor {} is off by {:.3g}", i, error);
+    for (size_t other = 0; other < i; ++other) {
+      if (actual[i].is_alias_of(actual[other]) && !expected[i].is_alias_of(expected[other])) {
+        return fmt::format("tensors {} and {} share memory", other, i);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<PassEntry> random_passes(Dice& dice) {
+  const std::vector<const PassInfo*> all = registered_passes();
+  std::vector<PassEntry> passes;
+  for (int64_t count = dice.between(1, std::ssize(all)); count > 0; --count)
+    passes.emplace_back(dice.pick(all)->name);
+  return passes;
+}
+
+// Each way to take out the expression at `index`: as unread, or with one of its operands in its result's place.
+std::vector<Graph> without(const Graph& graph, size_t index) {
+  std::vector<Graph> smaller;
+  for (size_t slot = 0; slot < graph.exprs()[index]->operands().size(); ++slot) {
+    Graph copy = clone(graph);
+    Expr* expr = copy.exprs()[index];
+    if (!expr->operand(slot)->facts().is_tensor() || expr->operand(slot)->is_constant()) continue;
+    for (Value* result : expr->results()) Graph::replace_uses(result, expr->operand(slot));
+    copy.erase(expr);
+    smaller.push_back(std::move(copy));
+  }
+  return smaller;
+}
+
+}  // namespace
+
+Trial Trial::draw(const Sample& sample, Dice& dice) {
+  Trial trial{.inputs = sample.inputs, .has_examples = !dice.one_in(5)};
+  if (dice.one_in(2)) trial.config.passes = random_passes(dice);
+  if (dice.one_in(10))
+    trial.config.keep = {std::string(dice.pick(std::array{"relu", "mul", "conv*", "batch_norm"}))};
+  return trial;
+}
+
+bool Trial::can_judge(const Graph& graph) const try {
+  return !difference(observe(module_from(graph), inputs, 1e-6), observe(module_from(graph), inputs),
+                     kTolerance / 10);
+} catch (const std::exception&) {
+  return false;
+}
+
+std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const try {
+  const torch::jit::Module module = module_from(graph);
+  std::array<torch::jit::Module, 2> optimized;
+  Report report;
+  RunOptions options{.report = &report, .verify = false};
+  if (has_examples) options.examples = {inputs.front()};
+  Config settings = config;
+  for (const Target target : {Target::Portable, Target::Cpu}) {
+    settings.target = target;
+    optimized.at(target == Target::Cpu ? 1 : 0) = PassManager(settings).run(module, options);
+  }
+  for (const PassReport& pass : report.passes) {
+    if (pass.hit_bound) return pass.name + " never settles";
+    tally.passes[pass.name][0] += std::ssize(pass.rewritten);
+    tally.passes[pass.name][1] += std::ssize(pass.declined);
+  }
+
+  const Observed expected = observe(module, inputs);
+  const runtime::Recorder recorder;
+  if (const auto wrong = difference(observe(optimized[0], inputs), expected, kTolerance))
+    return "portable: " + *wrong;
+  if (const auto wrong = difference(observe(optimized[1], inputs), expected, kTolerance)) return "cpu: " + *wrong;
+  for (const runtime::StepRecord& step : recorder.steps) {
+    const bool is_band = step.kernel.find('+') != std::string::npos;
+    ++tally.kernels[is_band ? "bands" : step.kernel.starts_with("aten") ? "aten" : step.kernel];
+  }
+  return std::nullopt;
+} catch (const std::exception& error) {
+  return cause_of(error);
+}
+
+Graph Trial::shrink(Graph graph) const {
+  Tally ignored;
+  for (size_t index = graph.exprs().size(); index-- > 0;) {
+    for (Graph& smaller : without(graph, index)) {
+      if (can_judge(smaller) && fault(smaller, ignored)) return shrink(std::move(smaller));
+    }
+  }
+  return graph;
+}
+
+}  // namespace tracefold::random

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <tracefold/core/aten/callee.h>
+
+#include <gtest/gtest.h>
+
+#include <string_view>
+
+namespace tracefold {
+
+/// Runs a test once for each instruction set that was compiled and that the CPU has.
+class ProgramFixture : public testing::TestWithParam<int64_t> {
+ public:
+  static std::vector<int64_t> instruction_sets();
+  static std::string name_of(const testing::TestParamInfo<int64_t>& info);
+
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+
+  /// Optimizes and compiles the graph, and compares it with the reference interpreter, at one thread and at three,
+  /// and with a NaN among the inputs. Some step's kernel must have `kernel` in its name.
+  static void expect_runs_on(std::string_view kernel, std::string_view text);
+};
+
+}  // namespace tracefold
+
+#define TRACEFOLD_ON_EVERY_INSTRUCTION_SET(Suite) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(ProgramFixture::instruction_sets()), ProgramFixture::name_of)
