@@ -127,12 +127,17 @@ def ncnn_net(work: Workload) -> Call:
     net.opt.num_threads = work.threads
     net.opt.use_vulkan_compute = net.opt.use_bf16_storage = False
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    pools = ncnn.UnlockedPoolAllocator(), ncnn.PoolAllocator()  # As in ncnn's own benchmark.
+    for pool in pools:
+        pool.set_size_compare_ratio(0.0)
     if net.load_param(str(work.file(".ncnn.param"))) or net.load_model(str(work.file(".ncnn.bin"))):
         raise ValueError("ncnn cannot load what pnnx made")
     arrays = [(x[0] if x.is_floating_point() else x[0].int()).numpy() for x in work.inputs]
 
     def call() -> torch.Tensor:
         with net.create_extractor() as extractor:
+            extractor.set_blob_allocator(pools[0])
+            extractor.set_workspace_allocator(pools[1])
             for number, array in enumerate(arrays):
                 extractor.input(f"in{number}", ncnn.Mat(array))
             return torch.tensor(extractor.extract("out0")[1].numpy())[None]

@@ -1,4 +1,5 @@
-// Each kernel beside oneDNN's, on one thread, channels last, with warm caches. The ratio is oneDNN's time over ours.
+// Each kernel beside oneDNN's, on one thread, channels last, with warm caches. The ratio is oneDNN's time over
+// ours.
 
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/program.h>
@@ -24,7 +25,8 @@ const dnnl::engine& engine() {
 
 // Tensors of rank 4 are images.
 at::Tensor tensor(const Ints& sizes) {
-  return at::rand(sizes).contiguous(sizes.size() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous);
+  return at::rand(sizes).contiguous(sizes.size() == 4 ? at::MemoryFormat::ChannelsLast
+                                                      : at::MemoryFormat::Contiguous);
 }
 Desc desc(const Ints& sizes) { return {sizes, dnnl::memory::data_type::f32, tensor(sizes).strides().vec()}; }
 Desc any_layout(const Ints& sizes) { return {sizes, dnnl::memory::data_type::f32, dnnl::memory::format_tag::any}; }
@@ -37,7 +39,8 @@ Timed ours(const Ints& sizes, const std::string& body) {
     const runtime::Recorder recorder;
     program->run({x});
     double milliseconds = 0;
-    for (const runtime::StepRecord& step : recorder.steps) milliseconds += step.origin != "output" ? step.milliseconds : 0;
+    for (const runtime::StepRecord& step : recorder.steps)
+      milliseconds += step.origin != "output" ? step.milliseconds : 0;
     return milliseconds / 1000;
   };
 }
@@ -74,12 +77,13 @@ void add_conv(const std::string& name, int64_t inputs, int64_t side, int64_t out
   const Ints padding(2, taps / 2);
   const Ints weight = groups > 1 ? Ints{groups, 1, 1, taps, taps} : Ints{outputs, inputs, taps, taps};
   const Desc out = desc({1, outputs, side / stride, side / stride});
-  add_pair(fmt::format("{0} {1}x{1}/{2} to {3}", name, taps, stride, outputs), sizes,
-           fmt::format("conv(%x, random[{0}, {1}, {2}, {2}], stride=[{3}, {3}], pad_begin={4}, pad_end={4}, groups={5})",
-                       outputs, inputs / groups, taps, stride, padding, groups),
-           {dnnl::convolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::convolution_direct,
-                                                      desc(sizes), any_layout(weight), out, {stride, stride}, padding,
-                                                      padding)});
+  add_pair(
+      fmt::format("{0} {1}x{1}/{2} to {3}", name, taps, stride, outputs), sizes,
+      fmt::format("conv(%x, random[{0}, {1}, {2}, {2}], stride=[{3}, {3}], pad_begin={4}, pad_end={4}, groups={5})",
+                  outputs, inputs / groups, taps, stride, padding, groups),
+      {dnnl::convolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::convolution_direct,
+                                                 desc(sizes), any_layout(weight), out, {stride, stride}, padding,
+                                                 padding)});
 }
 
 void add_convolutions() {
@@ -102,7 +106,8 @@ void add_others() {
   const Desc heads = desc({12, 128, 32});
   const Desc scores = desc({12, 128, 128});
   const auto softmax = [](const Desc& x) {
-    return dnnl::softmax_forward::primitive_desc(engine(), kInference, dnnl::algorithm::softmax_accurate, x, x, x.get_ndims() - 1);
+    return dnnl::softmax_forward::primitive_desc(engine(), kInference, dnnl::algorithm::softmax_accurate, x, x,
+                                                 x.get_ndims() - 1);
   };
   dnnl::post_ops silu;
   silu.append_eltwise(dnnl::algorithm::eltwise_swish, 1, 0);
@@ -115,7 +120,8 @@ void add_others() {
            {dnnl::pooling_forward::primitive_desc(engine(), kInference, dnnl::algorithm::pooling_max, desc(image),
                                                   desc({1, 64, 28, 28}), {2, 2}, {3, 3}, {0, 0}, {1, 1}, {1, 1})});
   add_pair("add and silu", image, "fused(%x) (%y) { return silu(add(%y, %y)) }",
-           {dnnl::binary::primitive_desc(engine(), dnnl::algorithm::binary_add, desc(image), desc(image), desc(image), with_silu)});
+           {dnnl::binary::primitive_desc(engine(), dnnl::algorithm::binary_add, desc(image), desc(image),
+                                         desc(image), with_silu)});
   add_pair("softmax", rows, "softmax(%x)", {softmax(desc(rows))});
   add_pair("layer norm", rows, "layer_norm(%x, shape=[384])",
            {dnnl::layer_normalization_forward::primitive_desc(engine(), kInference, desc(rows), desc(rows), 1e-5F,
@@ -128,10 +134,13 @@ void add_others() {
 }  // namespace
 }  // namespace tracefold::bench
 
-int main(int count, char** words) {
+int main(int count, char** words) try {
   benchmark::Initialize(&count, words);
   at::set_num_threads(1);
   tracefold::bench::add_convolutions();
   tracefold::bench::add_others();
   benchmark::RunSpecifiedBenchmarks();
+} catch (const dnnl::error& error) {
+  std::fputs(error.what(), stderr);
+  return 1;
 }

@@ -67,8 +67,12 @@ void add_all(const std::string& path) {
   const std::string model = std::filesystem::path(path).stem();
   add(model + ": cpu/eager", [=](benchmark::State& state) { latency(state, path); });
   add(model + ": no examples/examples", [=](benchmark::State& state) { without_examples(state, path); });
-  add(model + ": run to portable/freeze", [=](benchmark::State& state) { optimization(state, path); })->Iterations(kSlowRepeats);
-  add(model + ": start-up/optimize_for_inference", [=](benchmark::State& state) { start_up(state, path); })->Iterations(kSlowRepeats);
+  add(model + ": run to portable/freeze", [=](benchmark::State& state) {
+    optimization(state, path);
+  })->Iterations(kSlowRepeats);
+  add(model + ": start-up/optimize_for_inference", [=](benchmark::State& state) {
+    start_up(state, path);
+  })->Iterations(kSlowRepeats);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// How the default passes' time grows with the graph. The ratio is the time for 20,000 expressions over that for 2,000.
+// How the default passes' time grows with the graph. The ratio is the time for 20,000 expressions over that for
+// 2,000.
 
 #include <tracefold/core/pass/pipeline.h>
 #include <tracefold/core/text/text.h>
@@ -34,8 +35,9 @@ Timed run_passes(std::string_view block, int expressions) {
 }
 
 void add_growth(const std::string& name, std::string_view block) {
-  add(name, [=](benchmark::State& state) { time_pair(state, run_passes(block, 2'000), run_passes(block, 20'000)); })
-      ->Iterations(8);
+  add(name, [=](benchmark::State& state) {
+    time_pair(state, run_passes(block, 2'000), run_passes(block, 20'000));
+  })->Iterations(8);
 }
 
 }  // namespace

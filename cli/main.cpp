@@ -82,7 +82,8 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
            arguments);
 
   CLI::App& showing = add_optimizing_command(app, "show", "Print the graph after the passes", arguments);
-  showing.add_option("--after", arguments.after, "Print it after the last run of this pass, or after \"import\"")
+  showing
+      .add_option("--after", arguments.after, "Print it after the last change by this pass, or after \"import\"")
       ->type_name("PASS");
   showing.add_option("--format", arguments.format, "text, or dot for Graphviz")
       ->check(CLI::IsMember({"text", "dot"}));

@@ -9,21 +9,22 @@ int show(const Arguments& arguments) {
   job.try_examples();
   const bool wants_import = arguments.after == "import";
   const std::string wanted = arguments.after.empty() || wants_import ? "" : find_pass(arguments.after).name;
-  std::vector<std::pair<const Graph*, std::string>> methods;
-  const auto keep = [&](const Graph& graph, bool replaces) {
-    const auto known = std::ranges::find(methods, &graph, &std::pair<const Graph*, std::string>::first);
-    if (known != methods.end() && !replaces) return;
-    std::string& text = known != methods.end() ? known->second : methods.emplace_back(&graph, "").second;
-    text = arguments.format == "dot" ? print_dot(graph) : print(graph).text;
+  const auto text_of = [&](const Graph& graph) {
+    return arguments.format == "dot" ? print_dot(graph) : print(graph).text;
   };
+
+  std::map<const Graph*, std::string> methods;  // They lie in one array, in order.
+  std::string before;
   Hooks hooks;
-  if (wants_import) {
-    hooks.before_pass = [&](const std::string& /*pass*/, const Graph& graph) { keep(graph, false); };
-  } else {
-    hooks.after_pass = [&](const std::string& pass, const Graph& graph) {
-      if (wanted.empty() || pass == wanted) keep(graph, true);
-    };
-  }
+  hooks.before_pass = [&](const std::string& pass, const Graph& graph) {
+    if (wants_import && !methods.contains(&graph)) methods[&graph] = text_of(graph);
+    if (pass == wanted) before = text_of(graph);
+  };
+  hooks.after_pass = [&](const std::string& pass, const Graph& graph) {
+    if (wants_import || (!wanted.empty() && pass != wanted)) return;
+    if (std::string after = text_of(graph); after != before || !methods.contains(&graph))
+      methods[&graph] = std::move(after);
+  };
   job.optimize({.verify = false, .hooks = hooks});
   if (methods.empty()) fail("{} did not run; list it under --passes", wanted.empty() ? "a pass" : wanted);
   for (const auto& [graph, text] : methods) fmt::print("{}", text);

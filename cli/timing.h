@@ -18,7 +18,7 @@ struct Engine {
   double calls_per_second = 0;
 
   double percentile(double share) const {
-    return times.at(static_cast<size_t>(share * static_cast<double>(times.size() - 1) + 0.5));
+    return times.at(std::lround(share * static_cast<double>(times.size() - 1)));
   }
 };
 

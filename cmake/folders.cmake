@@ -6,6 +6,9 @@ target_link_libraries(tracefold_options INTERFACE torch fmt::fmt OpenMP::OpenMP_
 target_compile_options(tracefold_options INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
                        $<$<BOOL:${TRACEFOLD_DEVELOPER}>:-Werror> $<$<CONFIG:Release>:-O2>)
 
+# GCC takes the inline storage of every c10::SmallVector for an uninitialized read.
+target_compile_options(tracefold_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
 # tracefold_precompile(NAME HEADER [OPTION...]): a precompiled header that targets with the same options can share.
 function(tracefold_precompile name header)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/${name}.cpp CONTENT "")

@@ -28,10 +28,7 @@ void append_in_order(Expr* expr, const std::vector<Expr*>& matched, std::vector<
 /// A depth-first search over the goals that remain, so a late failure can undo any earlier choice.
 class Matcher {
  public:
-  Matcher(const Pattern& pattern, Value* value) {
-    goals_.push_back({&pattern.node(), value});
-    is_matched_ = solve();
-  }
+  Matcher(const Pattern& pattern, Value* value) : goals_{{&pattern.node(), value}}, is_matched_(solve()) {}
 
   MatchResult result() && {
     if (is_matched_) return {.match = std::move(match_)};
@@ -132,9 +129,9 @@ class Matcher {
 
   c10::SmallVector<Goal, 8> goals_;
   Match match_;
-  bool is_matched_ = false;
   Failure furthest_;
   std::string obstacle_;
+  bool is_matched_;  // Last, since the search uses all the others.
 };
 
 Value* Match::find(const PatternNode& node) const {

@@ -30,7 +30,7 @@ Pages::Pages(size_t size) : size_(size) {
 void Pages::Unmap::operator()(void* start) const { munmap(start, size); }
 
 float* Slab::take(size_t floats) {
-  const size_t bytes = (floats * sizeof(float) + kAlignment - 1) / kAlignment * kAlignment;
+  const size_t bytes = ((floats * sizeof(float)) + kAlignment - 1) / kAlignment * kAlignment;
   if (chunks_.empty() || used_ + bytes > chunks_.back().size()) {
     const size_t grown = chunks_.empty() ? kSmallestChunk : std::min(8 * chunks_.back().size(), kLargestChunk);
     chunks_.emplace_back(std::max(bytes, grown));

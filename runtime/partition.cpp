@@ -38,7 +38,7 @@ void keep_sensitive_in_aten(Graph& graph) {
 void localize_lists(Graph& graph) {
   for (Expr* list : graph.exprs(Nesting::ControlFlow)) {
     if (!is_transient_list(*list)) continue;
-    for (const Use use : std::vector(list->result()->uses())) {
+    for (const Use use : Uses(list->result()->uses())) {
       Graph::set_operand(use.reader, use.slot,
                          graph.insert(use.reader, ExprSpec::like(*list, list->operands()))->result());
     }

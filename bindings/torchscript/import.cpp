@@ -66,7 +66,7 @@ bool has_state(const Graph* graph) {
 
 Model import_module(const torch::jit::Module& module, const std::vector<Example>& examples) {
   check_importable(module);
-  Model model{.class_name = module.type()->name() ? module.type()->name()->name() : "Module"};
+  Model model{.class_name = module.type()->name().value_or("Module").name()};
   // An attribute counts as fixed until an assignment to it is seen, and that may uncover more code.
   ModuleState state;
   for (size_t known = -1; known != state.assigned.size();) {

@@ -128,7 +128,7 @@ bool Callee::writes(size_t slot) const {
 }
 
 bool Callee::may_alias(size_t slot) const {
-  return !declares_aliases_ || schema_->arguments()[slot].alias_info() != nullptr;
+  return !declares_aliases_ || !schema_ || schema_->arguments()[slot].alias_info() != nullptr;
 }
 
 }  // namespace tracefold

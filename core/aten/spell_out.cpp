@@ -17,7 +17,7 @@ struct Argument {
   Argument(Value* existing) : value(existing) {}
   template <class T>
     requires(!std::is_convertible_v<T, Value*> && !std::input_iterator<T>)
-  Argument(const T& literal) : constant(literal) {}
+  Argument(T literal) : constant(std::move(literal)) {}
 
   Value* value = nullptr;
   c10::IValue constant;

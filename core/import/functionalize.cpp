@@ -59,6 +59,14 @@ class Functionalizer {
     return expr.op() == Op::Return || (place != places_.end() && place->second > places_.at(&write));
   }
 
+  // Whether this reader of an alias of the written value could tell a write from a pure op.
+  bool observes(const Use& use, const Expr& write) const {
+    if (use.reader->parent() != write.parent()) return true;
+    if (use.reader == &write || is_after(*use.reader, write))
+      return use.reader->operand(use.slot) != write.operand(0);
+    return aliases(use) && has_effect(*use.reader);
+  }
+
   // The memory must be the graph's own, and be read afterwards only through the written value itself.
   bool is_unobserved(const Expr& write) const {
     Value* target = write.operand(0);
@@ -81,13 +89,8 @@ class Functionalizer {
       }
       for (const Use& use : member->uses()) {
         if (use.reader->op() == Op::Size) continue;
-        if (use.reader->parent() != write.parent()) return false;
-        if (use.reader == &write || is_after(*use.reader, write)) {
-          if (member != target) return false;
-        } else if (aliases(use)) {
-          if (has_effect(*use.reader)) return false;
-          add(use.reader->results());
-        }
+        if (observes(use, write)) return false;
+        if (use.reader != &write && !is_after(*use.reader, write) && aliases(use)) add(use.reader->results());
       }
     }
     return !write.result()->pins().any() && (is_fresh(*target->producer()) || has_no_later_alias(write));
@@ -115,7 +118,7 @@ class Functionalizer {
     if (promotes && (!target->facts().dtype || result->facts().dtype != target->facts().dtype)) {
       result = call(Callee::get("aten::type_as"), {result, target})->result();
     }
-    for (const Use use : std::vector(target->uses())) {
+    for (const Use use : Uses(target->uses())) {
       if (is_after(*use.reader, write)) Graph::set_operand(use.reader, use.slot, result);
     }
     Graph::replace_uses(write.result(), result);

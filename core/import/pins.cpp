@@ -121,6 +121,18 @@ class ClassPinner {
   const AliasClasses* classes_;
 };
 
+// Where it matters whether a reshape copies, its operand must keep its strides.
+void pin_reshapes(const std::vector<Expr*>& exprs) {
+  for (const bool written : {true, false}) {
+    for (const Expr* expr : exprs) {
+      if (!aliases_by_layout(*expr)) continue;
+      const Pins& pins = expr->result()->pins();
+      if ((written ? pins.written : pins.aliased) && !reads_private_memory(*expr))
+        pin_layout_of(expr->result(), !written);
+    }
+  }
+}
+
 void pin_written_and_shared(const Graph& graph) {
   const AliasClasses classes(graph);
   ClassPinner pin_class(classes);
@@ -143,6 +155,22 @@ void pin_written_and_shared(const Graph& graph) {
 
 }  // namespace
 
+ChangingMemory::ChangingMemory(std::span<Graph* const> methods) {
+  for (const Graph* graph : methods) {
+    const AliasClasses classes(*graph);
+    Values exposed = written_values(*graph);
+    for (const auto [reader, slot] : returned_uses(*graph)) exposed.push_back(reader->operand(slot));
+    std::unordered_set<uint32_t> seen;
+    for (const Value* value : exposed) {
+      if (!seen.insert(classes.class_of(*value)).second) continue;
+      for (const Value* member : classes.members(*value)) storages_.insert(memory_of(*member));
+    }
+  }
+  storages_.erase(nullptr);
+}
+
+bool ChangingMemory::holds(const Value& constant) const { return storages_.contains(memory_of(constant)); }
+
 void pin_layouts(Graph& graph) {
   Values reshaped;
   for (const Expr* expr : graph.exprs()) {
@@ -158,18 +186,7 @@ void pin_layouts(Graph& graph) {
 }
 
 void find_state(std::span<Graph* const> methods) {
-  std::unordered_set<const void*> changing;
-  for (const Graph* graph : methods) {
-    const AliasClasses classes(*graph);
-    Values exposed = written_values(*graph);
-    for (const auto [reader, slot] : returned_uses(*graph)) exposed.push_back(reader->operand(slot));
-    std::unordered_set<uint32_t> seen;
-    for (const Value* value : exposed) {
-      if (!seen.insert(classes.class_of(*value)).second) continue;
-      for (const Value* member : classes.members(*value)) changing.insert(memory_of(*member));
-    }
-  }
-  changing.erase(nullptr);
+  const ChangingMemory changing(methods);
 
   std::map<const void*, std::string> literals;
   for (Graph* graph : methods) {
@@ -178,7 +195,7 @@ void find_state(std::span<Graph* const> methods) {
     for (Expr* expr : exprs) {
       for (size_t slot = 0; slot < expr->operands().size(); ++slot) {
         Value* operand = expr->operand(slot);
-        if (!changing.contains(memory_of(*operand))) continue;
+        if (!changing.holds(*operand)) continue;
         if (expr->op() == Op::Attribute) {
           Graph::set_attrs(expr, AttributeAttrs{expr->attrs<AttributeAttrs>().path, true});
         } else {
@@ -195,15 +212,7 @@ void find_state(std::span<Graph* const> methods) {
 void pin_memory(Graph& graph) {
   pin_written_and_shared(graph);
   const std::vector<Expr*> exprs = graph.exprs();
-  // Where it matters whether a reshape copies, its operand must keep its strides.
-  for (const bool written : {true, false}) {
-    for (const Expr* expr : exprs) {
-      if (!aliases_by_layout(*expr)) continue;
-      const Pins& pins = expr->result()->pins();
-      if ((written ? pins.written : pins.aliased) && !reads_private_memory(*expr))
-        pin_layout_of(expr->result(), !written);
-    }
-  }
+  pin_reshapes(exprs);
   for (Expr* expr : exprs) {
     if (aliases_by_layout(*expr) && !(expr->result()->pins().layout && expr->result()->pins().written))
       allow_copy(expr);

@@ -4,11 +4,22 @@
 #include <tracefold/core/ir/graph.h>
 
 #include <span>
+#include <unordered_set>
 
 namespace tracefold {
 
 /// Pins the values whose strides are read or whose shape changes in place. Runs before anything relies on facts.
 void pin_layouts(Graph& graph);
+
+/// The memory of the constants and attributes that any method writes or hands out.
+class ChangingMemory {
+ public:
+  explicit ChangingMemory(std::span<Graph* const> methods);
+  bool holds(const Value& constant) const;
+
+ private:
+  std::unordered_set<const void*> storages_;
+};
 
 /// Marks as state the attributes that any method writes or hands out, and the constants likewise.
 void find_state(std::span<Graph* const> methods);

@@ -21,12 +21,14 @@ class Expr;
 class Graph;
 class Value;
 
-using Values = std::vector<Value*>;
+// Short lists lie inside their owner, so that a sweep over a large graph reads memory in order.
+using Values = c10::SmallVector<Value*, 5>;
 
 struct Use {
   Expr* reader;
   uint32_t slot;
 };
+using Uses = c10::SmallVector<Use, 2>;
 
 /// Ways in which a program can observe more of a value than its numbers. A pinned value is never replaced.
 struct Pins {
@@ -53,7 +55,7 @@ class Value {
   Expr* producer() const { return producer_; }
   /// The block that defines it; null for constants.
   Block* block() const { return block_; }
-  const std::vector<Use>& uses() const { return uses_; }
+  const Uses& uses() const { return uses_; }
   const Facts& facts() const { return facts_; }
   const Shape& shape() const { return facts_.shape; }
   const Pins& pins() const { return pins_; }
@@ -77,7 +79,7 @@ class Value {
   uint32_t id_ = 0;
   Expr* producer_ = nullptr;
   Block* block_ = nullptr;
-  std::vector<Use> uses_;
+  Uses uses_;
   Facts facts_;
   Pins pins_;
   std::string name_;
@@ -96,9 +98,9 @@ class Expr {
   const Callee* callee() const { return op_ == Op::Opaque ? attrs<OpaqueAttrs>().callee.get() : nullptr; }
 
   const Values& operands() const { return operands_; }
-  Value* operand(size_t slot) const { return operands_.at(slot); }
+  Value* operand(size_t slot) const { return c10::ArrayRef<Value*>(operands_).at(slot); }
   const Values& results() const { return results_; }
-  Value* result() const { return results_.at(0); }
+  Value* result() const { return c10::ArrayRef<Value*>(results_).at(0); }
   const std::vector<Block*>& blocks() const { return blocks_; }
   const Origin& origin() const { return origin_; }
 
@@ -110,15 +112,15 @@ class Expr {
   friend class Graph;
 
   Op op_ = Op::Return;
-  Attrs attrs_;
-  Values operands_;
-  std::vector<uint32_t> use_indices_;  // Where each operand lists this use, to unlink it in constant time.
-  Values results_;
-  std::vector<Block*> blocks_;
-  Origin origin_;
   Block* parent_ = nullptr;
   Expr* previous_ = nullptr;
   Expr* next_ = nullptr;
+  std::vector<Block*> blocks_;
+  Values results_;
+  Values operands_;
+  c10::SmallVector<uint32_t, 6> use_indices_;  // Where each operand lists this use, to unlink it in constant time.
+  Origin origin_;
+  Attrs attrs_;
 };
 
 /// Expressions in the order in which they run, ending in a Return. They may read the values of enclosing blocks.

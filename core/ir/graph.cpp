@@ -93,8 +93,8 @@ Expr* Graph::insert(Expr* before, ExprSpec spec) {
   (expr->previous_ != nullptr ? expr->previous_->next_ : expr->parent_->first_) = expr;
 
   for (Value* operand : spec.operands) add_operand(expr, operand);
-  for (c10::TypePtr& type : spec.result_types) {
-    expr->results_.emplace_back(new_value(expr->parent_, {.type = std::move(type)}))->producer_ = expr;
+  for (const c10::TypePtr& type : spec.result_types) {
+    expr->results_.emplace_back(new_value(expr->parent_, {.type = type}))->producer_ = expr;
   }
   check_signature(*expr);
   infer_facts(*expr);
@@ -125,13 +125,13 @@ void Graph::release_unread_constants() {
 }
 
 void Graph::link(Expr* expr, size_t slot) {
-  std::vector<Use>& uses = expr->operands_[slot]->uses_;
+  Uses& uses = expr->operands_[slot]->uses_;
   expr->use_indices_[slot] = uses.size();
   uses.push_back({expr, static_cast<uint32_t>(slot)});
 }
 
 void Graph::unlink(Expr* expr, size_t slot) {
-  std::vector<Use>& uses = expr->operands_[slot]->uses_;
+  Uses& uses = expr->operands_[slot]->uses_;
   const uint32_t index = expr->use_indices_[slot];
   uses[index] = uses.back();
   uses[index].reader->use_indices_[uses[index].slot] = index;
@@ -151,7 +151,7 @@ void Graph::set_operand(Expr* expr, size_t slot, Value* operand) {
 }
 
 void Graph::replace_uses(Value* from, Value* to, const Expr* except) {
-  for (const Use use : std::vector(from->uses_)) {
+  for (const Use use : Uses(from->uses_)) {
     if (use.reader != except) set_operand(use.reader, use.slot, to);
   }
 }

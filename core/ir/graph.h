@@ -1,8 +1,8 @@
 #pragma once
 
 #include <tracefold/core/ir/expr.h>
+#include <tracefold/core/support/pool.h>
 
-#include <deque>
 #include <map>
 #include <unordered_map>
 #include <vector>
@@ -28,7 +28,7 @@ enum class Nesting : std::uint8_t { ControlFlow, All };
 class Graph {
  public:
   Graph();
-  Graph(Graph&&) = default;
+  Graph(Graph&&) noexcept = default;
   Graph& operator=(Graph&&) = default;
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
@@ -77,9 +77,9 @@ class Graph {
   static void link(Expr* expr, size_t slot);
   static void unlink(Expr* expr, size_t slot);
 
-  std::deque<Value> values_;
-  std::deque<Expr> exprs_;
-  std::deque<Block> blocks_;
+  Pool<Value> values_;
+  Pool<Expr> exprs_;
+  Pool<Block> blocks_;
   Block* body_;
   std::map<std::pair<c10::TypeKind, int64_t>, Value*> scalars_;
   std::unordered_map<const void*, Value*> tensors_;

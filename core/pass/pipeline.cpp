@@ -15,6 +15,21 @@ namespace {
 // Bounds both a pass's sweeps and a group's rounds. Real models settle in a few.
 constexpr int kMostRepeats = 32;
 
+constexpr size_t kLookAhead = 4;
+
+// A large graph does not fit the cache, and most visits are over long before a miss would be.
+void prefetch(const Expr& later, const Expr& sooner) {
+  __builtin_prefetch(&later);
+  __builtin_prefetch(&later.results());
+  __builtin_prefetch(&later.operands());
+  for (const Values* values : {&sooner.results(), &sooner.operands()}) {
+    for (const Value* value : *values) {
+      __builtin_prefetch(value);
+      __builtin_prefetch(&value->facts());
+    }
+  }
+}
+
 Remark remark(const Expr& expr, std::string reason = {}) {
   return {describe(expr), expr.origin().line(), std::move(reason)};
 }
@@ -115,7 +130,9 @@ class Pipeline::Run {
     declined_[&info].clear();
     const bool is_forward = pass->direction() == Direction::ProducersFirst;
     for (size_t i = 0; i < exprs_.size() && !is_stopped(); ++i) {
-      Expr& expr = *exprs_[is_forward ? i : exprs_.size() - 1 - i];
+      const auto at = [&](size_t step) { return exprs_[is_forward ? step : exprs_.size() - 1 - step]; };
+      if (i + (2 * kLookAhead) < exprs_.size()) prefetch(*at(i + (2 * kLookAhead)), *at(i + kLookAhead));
+      Expr& expr = *at(i);
       if (expr.parent() != nullptr) visit(info, *pass, context, expr);
     }
     if (version() == before) return false;

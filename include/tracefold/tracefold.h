@@ -5,3 +5,5 @@
 #include <tracefold/files.h>
 #include <tracefold/pass_manager.h>
 #include <tracefold/profile.h>
+
+#include <torch/csrc/jit/serialization/import.h>  // torch::jit::load

@@ -14,7 +14,8 @@ namespace {
 
 // Writes `from * row * columns`, rounded once. Returns the largest magnitude, or infinity if one is not finite.
 template <class T>
-double scale_row(const T* from, double row, std::span<const double> columns, T* to) {
+[[gnu::always_inline]] inline double scale_elements(const T* from, double row, std::span<const double> columns,
+                                                    T* to) {
   double largest = 0;
   double poison = 0;
   const double* factors = columns.data();
@@ -27,6 +28,18 @@ double scale_row(const T* from, double row, std::span<const double> columns, T* 
     to[i] = static_cast<T>(magnitude < std::numeric_limits<T>::min() ? 0 : product);
   }
   return poison == 0 ? largest : kInfinity;
+}
+
+// Most of the time that optimizing takes is spent here.
+#if defined(__x86_64__) && defined(__linux__)
+[[gnu::target_clones("avx512f", "avx2", "default")]]
+#endif
+double scale_row(const float* from, double row, std::span<const double> columns, float* to) {
+  return scale_elements(from, row, columns, to);
+}
+
+double scale_row(const double* from, double row, std::span<const double> columns, double* to) {
+  return scale_elements(from, row, columns, to);
 }
 
 // The weight is [groups * rows, columns, taps...]. Each factor is indexed across all groups.
@@ -98,7 +111,7 @@ Checked<Value*> Layer::reversed(bool of_inputs, bool of_outputs, Rewriter& rewri
   if (of_outputs) axes.push_back(attrs_.transposed ? 1 : 0);
   const Checked<Value*> flipped = rewriter.derive(expr_->operand(1), at::tensor(axes).to(at::kDouble).unsqueeze(0),
                                                   [&]() -> Checked<at::Tensor> { return weight().flip(axes); });
-  if (!flipped) return flipped;
+  if (!flipped) return flipped.why();
   Value* bias = expr_->operand(2);
   if (of_outputs && !bias->is_none()) bias = rewriter.constant(bias->tensor().flip(0), bias->name());
   return rewriter.rebuild(*expr_, {input(), *flipped, bias});
@@ -130,7 +143,7 @@ Checked<Value*> Layer::rebuild(const PerAxis& input_scale, const PerAxis& output
     if (!scaled) return scaled;
   }
   const Checked<Value*> shifted = make_bias(bias, rewriter);
-  if (!shifted) return shifted;
+  if (!shifted) return shifted.why();
   return rewriter.rebuild(*expr_, {input(), *scaled, *shifted});
 }
 

@@ -68,7 +68,7 @@ class FuseLayerNorm final : public ForwardPass {
 
   // It waits until the scale and shift after the norm have joined it.
   static Outcome join_residual(const Match& match, Rewriter& rewriter) {
-    const std::vector<Use>& uses = match.root()->uses();
+    const Uses& uses = match.root()->uses();
     if (uses.size() == 1 && is_affine(*uses.front().reader)) return Outcome::ignored();
     rewriter.keeps_rounding();
     return rewriter.replace(match.root(), rewriter.fuse(match.exprs(), match.root_expr()));

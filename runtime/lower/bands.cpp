@@ -15,11 +15,11 @@ using kernels::Range;
 
 class Bands {
  public:
-  Bands(Builder& builder, const std::vector<Stage>& stages, const View& in, const View& out) : in_(in), out_(out) {
+  Bands(Builder& builder, const std::vector<Stage>& stages, View in, View out)
+      : in_(std::move(in)), out_(std::move(out)), band_(stages.size() == 1 ? stages.back().out.height : 1) {
     for (const Stage& stage : stages) add(builder, stage);
     // The highest band whose rings fit well in the second-level cache.
     constexpr int64_t kMostRingFloats = 48 << 10;
-    band_ = stages.size() == 1 ? stages.back().out.height : 1;
     while (band_ < stages.back().out.height && lay_out_rings(band_ + 1) <= kMostRingFloats) ++band_;
     ring_floats_ = lay_out_rings(band_);
   }
@@ -141,7 +141,7 @@ class Bands {
   View in_;
   View out_;
   std::vector<Link> links_;
-  int64_t band_ = 1;
+  int64_t band_;
   int64_t ring_floats_ = 0;
 };
 

@@ -34,8 +34,8 @@ class Walk {
   /// A piece of the walk: a matrix of each view.
   struct Piece {
     std::array<kernels::Rows<float>, 4> views;
-    int64_t rows;
-    int64_t columns;
+    int64_t rows = 0;
+    int64_t columns = 0;
   };
   void run(const Frame& frame, int64_t tasks, c10::function_ref<void(const Piece&)> kernel) const;
 

@@ -28,12 +28,12 @@ class Product {
 
   /// Where one thread reads and writes. `out` and the epilogue start at the first of the rows to compute.
   struct Operands {
-    const float* in;
+    const float* in = nullptr;
     kernels::Range rows;
-    int64_t first_pixel;  ///< The place of those rows in the whole batch.
+    int64_t first_pixel = 0;  ///< The place of those rows in the whole batch.
     kernels::Epilogue epilogue;
     kernels::Rows<float> out;
-    float* scratch;
+    float* scratch = nullptr;
   };
   void compute(const Frame& frame, const Operands& operands, kernels::Range columns) const;
 

@@ -26,22 +26,21 @@ Tiling tiling_of(const Stage& stage, int64_t size) {
   return {size, ceil_div(stage.out.width, size), ceil_div(stage.out.height, size)};
 }
 
-// The cost model, in cycles for one image. It leaves the batch out, so that an image gets the same bits in any
-// batch. A tile size of 1 stands for the direct method.
+// The cost model, in cycles. A tile size of 1 stands for the direct method.
 double cycles_with(const Stage& stage, int64_t size) {
-  constexpr double kWeightsPerCycle = 1.5;  // From memory.
+  constexpr double kWeightsPerCycle = 0.8;  // From memory.
   constexpr double kCyclesToTransform = 3;  // One vector.
   const auto lanes = static_cast<double>(kernels::lanes());
   const Tiling tiling = tiling_of(stage, size);
-  const auto tiles = static_cast<double>(tiling.across * tiling.down);
-  const auto positions = static_cast<double>(tiling.positions());
-  const double inputs = static_cast<double>(stage.in.channels);
+  const auto tiles = static_cast<double>(stage.in.images * tiling.across * tiling.down);
+  const double positions = size == 1 ? 9 : static_cast<double>(tiling.positions());
+  const auto inputs = static_cast<double>(stage.in.channels);
   const double output_vectors = std::ceil(static_cast<double>(stage.out.channels) / lanes);
   const double weights = positions * inputs * output_vectors * lanes;
   const double products = std::max(tiles * weights / (2 * lanes), weights / kWeightsPerCycle);
-  return size == 1 ? products
-                   : (1.15 * products) +
-                         (kCyclesToTransform * tiles * positions * (std::ceil(inputs / lanes) + output_vectors));
+  if (size == 1) return products;
+  return (1.15 * products) +
+         (kCyclesToTransform * tiles * positions * (std::ceil(inputs / lanes) + output_vectors));
 }
 
 class Winograd {
@@ -53,7 +52,8 @@ class Winograd {
         padded_inputs_(round_up(stage.in.channels, kernels::lanes())),
         bias_(padded_bias(builder, *stage.expr)),
         zeros_(padded_zeros(builder, *stage.expr, stage.in.channels)),
-        direct_(stage.product(builder, stage.in.channels)) {
+        direct_(stage.product(builder, stage.in.channels)),
+        tasks_(builder.tasks_for(cycles_with(stage, size))) {
     const int64_t floats = tiling_.positions() * stage.in.channels * round_up(stage.out.channels, kernels::lanes());
     weights_ = builder.weights().derived(
         *stage.expr->operand(1), fmt::format("winograd {}", size), floats, [&](float* transformed) {
@@ -66,7 +66,6 @@ class Winograd {
     block_ = std::clamp(
         kBlockFloats / (tiling_.positions() * (padded_inputs_ + kWinogradColumns)) / kTileRows * kTileRows, least,
         kernels::kMostGemmRows);
-    tasks_ = builder.tasks_for(cycles_with(stage, size) * static_cast<double>(stage.in.images));
     const int64_t column_blocks = ceil_div(stage.out.channels, kWinogradColumns);
     column_parts_ = tiles_ < tasks_ * least ? std::gcd(tasks_, column_blocks) : 1;
     block_ = std::min(block_, round_up(ceil_div(tiles_, tasks_ / column_parts_), kTileRows));
@@ -139,9 +138,9 @@ class Winograd {
   const float* bias_;
   const float* zeros_;
   Product direct_;
+  int64_t tasks_;
   const float* weights_ = nullptr;
   int64_t block_ = 0;
-  int64_t tasks_ = 1;
   int64_t column_parts_ = 1;
 };
 

@@ -11,7 +11,7 @@ class SoftPlusOne(torch.nn.Module):
 
 
 def test_the_example_pass_joins_the_default_pipeline(tracefold, plugin, tmp_path):
-    torch.jit.trace(SoftPlusOne(), (torch.randn(5), torch.arange(5))).save(tmp_path / "model.pt")
+    torch.jit.trace(SoftPlusOne().eval(), (torch.randn(5), torch.arange(5))).save(tmp_path / "model.pt")
     tracefold("optimize", "model.pt", "-o", "out.pt", "--plugin", plugin("use_log1p"), "--report", "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
     names = [entry["name"] for entry in report["passes"]]

@@ -40,7 +40,7 @@ TEST(Text, NamesThePlaceAndTheCauseOfAnError) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "expected \"graph\""},
       {"version 2 graph() { return }", "newer tracefold"},
-      {"graph(%x) {\n return sigmod(%x) }", "line 2, column 15: \"sigmod\" is not an op; did you mean \"sigmoid\""},
+      {"graph(%x) {\n return sigmod(%x) }", R"(line 2, column 15: "sigmod" is not an op; did you mean "sigmoid")"},
       {"graph(%x) { return %y }", "%y is not defined"},
       {"graph(%x, %x) { return }", "defined twice"},
       {"graph(%x) { return add(%x) }", "takes 2 operands"},

@@ -115,8 +115,8 @@ std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const 
     return "portable: " + *wrong;
   if (const auto wrong = difference(observe(optimized[1], inputs), expected, kTolerance)) return "cpu: " + *wrong;
   for (const runtime::StepRecord& step : recorder.steps) {
-    const bool is_band = step.kernel.find('+') != std::string::npos;
-    ++tally.kernels[is_band ? "bands" : step.kernel.starts_with("aten") ? "aten" : step.kernel];
+    if (!step.kernel.starts_with("aten"))
+      ++tally.kernels[step.kernel.find('+') != std::string::npos ? "bands" : step.kernel];
   }
   return std::nullopt;
 } catch (const std::exception& error) {
