@@ -13,13 +13,15 @@ from pathlib import Path
 
 import torch
 
-from bench import memory, zoo
+from bench import int8_engines, memory, zoo
 from bench.command import BUILD
 from bench.engines import ENGINES, OURS, Call, Workload
 from bench.isolation import in_new_process
 from bench.results import Result, draw_chart, processor, tables
 
 TOLERANCE = 1e-3
+# Seeded networks amplify noise. This tells int8 from garbage; ./dev accuracy measures it on trained ones.
+INT8_TOLERANCE = 0.75
 WARM_UP_CALLS = 3
 # An engine's idle threads spin for a while, and would slow the next engine. OpenMP's do so for 0.2 s.
 SETTLE_SECONDS = 0.25
@@ -35,15 +37,16 @@ def time_round(call: Call, seconds: float) -> list[float]:
     return times
 
 
-def measure(work: Workload, engines: list[str], rounds: int, seconds: float) -> Result:
+def measure(work: Workload, options: argparse.Namespace) -> Result:
     warnings.simplefilter("ignore")
     torch.set_num_threads(work.threads)
     result = Result(work.model, work.batch, work.threads)
     expected = ENGINES["eager"](work)()
     calls = {}
-    for name in engines:
+    engines = int8_engines.ENGINES if options.int8 else {name: ENGINES[name] for name in options.engines}
+    for name, engine in engines.items():
         try:
-            call = ENGINES[name](work)
+            call = engine(work)
             outputs = [call() for _ in range(WARM_UP_CALLS)]
             result.errors[name] = float(
                 (outputs[-1].reshape(expected.shape) - expected).abs().max() / expected.abs().max()
@@ -51,22 +54,23 @@ def measure(work: Workload, engines: list[str], rounds: int, seconds: float) -> 
         except Exception as error:  # Each engine has its own kinds, and one that fails must not stop the others.
             result.failures[name] = str(error).strip().split("\n")[0]
             continue
-        if result.errors[name] <= TOLERANCE:
+        if result.errors[name] <= (INT8_TOLERANCE if options.int8 else TOLERANCE):
             calls[name] = call
         else:
             result.failures[name] = f"its output is off by {result.errors[name]:.1e}"
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
+    for _ in range(options.rounds):
         for name, call in calls.items():
             time.sleep(SETTLE_SECONDS if work.threads > 1 else 0)
-            times[name] += time_round(call, seconds)
+            times[name] += time_round(call, options.seconds)
     result.milliseconds = {name: 1000 * statistics.median(values) for name, values in times.items()}
     return result
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("models", nargs="*", default=zoo.BENCHMARK)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--int8", action="store_true", help="compare int8 engines, on four models")
     parser.add_argument("--held-out", action="store_true", help="time five models that played no part in tuning")
     parser.add_argument("--memory", action="store_true", help="compare resident memory with ONNX Runtime instead")
     parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
@@ -75,7 +79,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.2, help="for each engine in each round")
     parser.add_argument("--output", type=Path, default=BUILD / "comparison")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if not options.models:
+        options.models = (
+            zoo.HELD_OUT if options.held_out else int8_engines.MODELS if options.int8 else zoo.BENCHMARK
+        )
+    return options
 
 
 def main() -> int:
@@ -86,9 +95,9 @@ def main() -> int:
         return 0
     results = []
     for threads in options.threads:
-        for model in zoo.HELD_OUT if options.held_out else options.models:
+        for model in options.models:
             work = Workload(model, options.batch, threads)
-            results.append(in_new_process(measure, work, options.engines, options.rounds, options.seconds))
+            results.append(in_new_process(measure, work, options))
             print(
                 f"{model}, {threads} threads:",
                 {name: round(ms, 2) for name, ms in results[-1].milliseconds.items()},

@@ -65,6 +65,7 @@ def ours(work: Workload) -> Call:
 def onnx_file(work: Workload) -> Path:
     path = work.file(".onnx")
     if not path.exists():
+        torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no spelling for it.
         with torch.no_grad():
             torch.onnx.export(
                 zoo.seeded(work.model), work.inputs, work.file(".partial"), dynamo=False, opset_version=20
@@ -73,18 +74,18 @@ def onnx_file(work: Workload) -> Path:
     return path
 
 
-def onnx_runtime(work: Workload) -> Call:
+def onnx_runtime(work: Workload, path: Path | None = None) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = work.threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(onnx_file(work), options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(path or onnx_file(work), options, providers=["CPUExecutionProvider"])
     feed = {slot.name: tensor.numpy() for slot, tensor in zip(session.get_inputs(), work.inputs, strict=True)}
     return lambda: torch.from_numpy(session.run(None, feed)[0])
 
 
-def open_vino(work: Workload) -> Call:
+def open_vino(work: Workload, path: Path | None = None) -> Call:
     # Without this module, OpenVINO falls back to a stub that sends no usage data.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -94,7 +95,7 @@ def open_vino(work: Workload) -> Call:
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
     }
-    request = openvino.Core().compile_model(onnx_file(work), "CPU", settings).create_infer_request()
+    request = openvino.Core().compile_model(path or onnx_file(work), "CPU", settings).create_infer_request()
     arrays = [tensor.numpy() for tensor in work.inputs]
     return lambda: torch.from_numpy(request.infer(arrays, share_inputs=True, share_outputs=True)[0])
 

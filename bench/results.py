@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from bench.engines import ENGINES, OURS
+from bench.engines import OURS
 
 FASTEST = "fastest peer"
 
@@ -36,6 +36,10 @@ def processor() -> str:
     )
 
 
+def peers_in(results: list[Result]) -> list[str]:
+    return list(dict.fromkeys(name for result in results for name in result.milliseconds if name != OURS))
+
+
 def by_threads(results: list[Result]) -> list[list[Result]]:
     return [list(group) for _, group in groupby(results, lambda result: result.threads)]
 
@@ -45,7 +49,7 @@ def title(result: Result) -> str:
 
 
 def table(results: list[Result]) -> str:
-    peers = [name for name in (*ENGINES, FASTEST) if any(name in result.ratios() for result in results)]
+    peers = [*peers_in(results), FASTEST]
     rows = [["Model", "tracefold, ms", *peers], ["---", *["---:"] * (len(peers) + 1)]]
     for result in results:
         ratios = result.ratios()
@@ -78,7 +82,7 @@ def draw_chart(results: list[Result], path: Path) -> None:
     figure = Figure(figsize=(5 * len(groups) + 1, 0.35 * len(groups[0]) + 1.6), layout="constrained")
     panels = figure.subplots(1, len(groups), sharex=True, sharey=True, squeeze=False)[0]
     for panel, group in zip(panels, groups, strict=True):
-        for peer, marker in zip((name for name in ENGINES if name != OURS), "xsoD^", strict=True):
+        for peer, marker in zip(peers_in(results), "xsoD^", strict=False):
             points = [(result.ratios()[peer], row) for row, result in enumerate(group) if peer in result.ratios()]
             if points:
                 panel.scatter(*zip(*points, strict=True), marker=marker, label=peer)

@@ -121,7 +121,7 @@ int bench(const Arguments& arguments) {
     const Accuracy accuracy = job.compare_with(fresh.at(i).module);
     engines[i].error = accuracy.error();
     results["engines"].push_back(to_json(engines[i], engines.front()));
-    if (const auto failure = accuracy.failure(job.config.tolerance); failure && i == target)
+    if (const auto failure = accuracy.failure(job.config); failure && i == target && job.can_verify())
       misses.push_back(*failure);
   }
   if (arguments.profile) results["profile"] = to_json(profile(engines.back().module, job.examples.front()));

@@ -7,7 +7,9 @@ int check(const Arguments& arguments) {
   const Job job(arguments);
   job.require_examples();
   const Accuracy accuracy = job.compare_with(load(arguments.optimized));
-  const auto failure = accuracy.failure(job.config.tolerance);
+  const auto failure = accuracy.failure(job.config);
+  if (const auto doubt = accuracy.warning(job.config); doubt && !failure)
+    fmt::print(stderr, "tracefold: warning: {}\n", *doubt);
   if (arguments.json) {
     Json json = to_json(accuracy);
     json["passed"] = !failure;

@@ -26,10 +26,14 @@ struct Arguments {
   std::string target;
   std::string precision;
   std::optional<double> tolerance;
+  std::optional<double> min_sqnr;
+  std::optional<double> min_agreement;
+  std::string ranges;
   std::vector<std::string> plugins;
 
   bool json = false;
   std::string report;
+  std::string save_ranges;
   bool no_verify = false;
 
   std::optional<int> threads;

@@ -2,6 +2,8 @@
 
 #include "inputs.h"
 
+#include <unistd.h>
+
 namespace tracefold::cli {
 namespace {
 
@@ -14,8 +16,20 @@ Config make_config(const Arguments& arguments) {
   if (!arguments.precision.empty())
     config.precision = arguments.precision == "fp32" ? Precision::Fp32 : Precision::Int8;
   config.tolerance = arguments.tolerance.value_or(config.tolerance);
+  if (arguments.min_sqnr) config.min_sqnr = arguments.min_sqnr;
+  if (arguments.min_agreement) config.min_agreement = arguments.min_agreement;
   schedule(config);
   return config;
+}
+
+void draw_progress(std::string_view task, size_t done, size_t total) {
+  constexpr size_t kWidth = 30;
+  if (isatty(STDERR_FILENO) == 0) {
+    if (done == total) fmt::print(stderr, "{}: {} of {}\n", task, done, total);
+    return;
+  }
+  fmt::print(stderr, "\r{} [{:<{}}] {} of {}{}", task, std::string(kWidth * done / total, '#'), kWidth, done, total,
+             done == total ? "\n" : "");
 }
 
 }  // namespace
@@ -24,10 +38,15 @@ Job::Job(const Arguments& arguments)
     : path(arguments.model),
       config(make_config(arguments)),
       module(load(path, &extra_files)),
-      examples(find_examples(arguments, module)) {}
+      examples(find_examples(arguments, module)),
+      has_real_examples(!arguments.examples.empty()),
+      ranges(arguments.ranges.empty() ? Ranges() : Ranges::from_file(arguments.ranges)) {}
 
 torch::jit::Module Job::optimize(const Config& with, RunOptions options) const {
   options.examples = examples;
+  options.calibrate = has_real_examples;
+  options.ranges = &ranges;
+  options.hooks.progress = draw_progress;
   try {
     return PassManager(with).run(module, options);
   } catch (const VerificationError&) {

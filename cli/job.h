@@ -15,6 +15,8 @@ struct Job {
   torch::jit::Module optimize(const Config& with, RunOptions options) const;
   /// Throws an Error unless there are examples.
   void require_examples() const;
+  /// Random inputs say nothing about int8, whose ranges are those of real ones.
+  bool can_verify() const { return has_real_examples || config.precision != Precision::Int8; }
   /// Compares a module with the original. Errors name the original's file.
   Accuracy compare_with(const torch::jit::Module& other) const;
   /// Throws an Error if the original rejects the examples, from which the passes would learn wrong facts.
@@ -25,6 +27,8 @@ struct Job {
   torch::jit::ExtraFilesMap extra_files;
   torch::jit::Module module;
   std::vector<Example> examples;
+  bool has_real_examples;
+  mutable Ranges ranges;  ///< Each run adds to them, so that the next need not calibrate.
 };
 
 }  // namespace tracefold::cli

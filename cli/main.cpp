@@ -30,6 +30,12 @@ void add_inputs(CLI::App& command, Arguments& arguments) {
       .add_option("--tolerance", arguments.tolerance,
                   "The largest difference over the output's largest magnitude (1e-3)")
       ->check(CLI::NonNegativeNumber);
+  command.add_option("--min-sqnr", arguments.min_sqnr, "A quantized module's least signal-to-noise ratio")
+      ->type_name("DB")
+      ->check(CLI::NonNegativeNumber);
+  command.add_option("--min-agreement", arguments.min_agreement, "Its least top-1 agreement with the original")
+      ->type_name("FRACTION")
+      ->check(CLI::Range(0.0, 1.0));
   add_plugins(command, arguments);
 }
 
@@ -45,8 +51,10 @@ CLI::App& add_optimizing_command(CLI::App& app, const std::string& name, const s
   add_repeated(command, "--keep", arguments.keep, "Module paths that no pass may rewrite")->type_name("GLOB");
   command.add_option("--target", arguments.target, "cpu needs libtracefold to load; portable is plain TorchScript")
       ->transform(CLI::IsMember({"cpu", "portable"}, CLI::ignore_case));
-  command.add_option("--precision", arguments.precision, "Only fp32 is supported so far")
+  command.add_option("--precision", arguments.precision, "int8 calibrates on --examples")
       ->transform(CLI::IsMember({"fp32", "int8"}, CLI::ignore_case));
+  command.add_option("--ranges", arguments.ranges, "For int8: ranges from --save-ranges, in place of calibration")
+      ->type_name("FILE");
   return command;
 }
 
@@ -58,6 +66,8 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
       app, "optimize", "Write a faster module, after checking it against the original", arguments);
   optimizing.add_option("-o,--output", arguments.output, "The file to write")->required()->type_name("FILE");
   optimizing.add_option("--report", arguments.report, "Write what each pass did, in JSON")->type_name("FILE");
+  optimizing.add_option("--save-ranges", arguments.save_ranges, "For int8: write the calibrated ranges, in JSON")
+      ->type_name("FILE");
   optimizing.add_flag("--no-verify", arguments.no_verify, "Do not compare with the original");
 
   CLI::App& timing =

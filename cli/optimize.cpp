@@ -15,17 +15,21 @@ int64_t total(const std::map<std::string, int64_t>& counts) {
 void check_paths(const Arguments& arguments) {
   if (arguments.report.ends_with(".html"))
     fail("{}: HTML reports are not supported yet; name a .json file", arguments.report);
-  if (arguments.report.empty()) return;
-  for (const std::string& other : {arguments.model, arguments.output, arguments.config, arguments.examples}) {
-    if (!other.empty() &&
-        std::filesystem::weakly_canonical(other) == std::filesystem::weakly_canonical(arguments.report)) {
-      fail("{}: the report would overwrite this file; give it another name", other);
+  std::vector others{arguments.model, arguments.output, arguments.config, arguments.examples};
+  for (const std::string& written : {arguments.report, arguments.save_ranges}) {
+    for (const std::string& other : others) {
+      if (!written.empty() && !other.empty() &&
+          std::filesystem::weakly_canonical(other) == std::filesystem::weakly_canonical(written)) {
+        fail("{}: the command would overwrite this file; give each file a name of its own", other);
+      }
     }
+    others.push_back(written);
   }
 }
 
 void explain_failure(const Arguments& arguments, const VerificationError& error) {
   fmt::print(stderr, "tracefold: {}: {}\n", arguments.model, error.what());
+  if (!error.has_reproducer()) return;
   const std::string folder = arguments.output + ".reproducer";
   try {
     error.write_reproducer(folder);
@@ -56,13 +60,22 @@ int optimize(const Arguments& arguments) {
   }
   if (!arguments.report.empty()) write_file(arguments.report, report.to_json());
   if (optimized) {
+    if (!arguments.save_ranges.empty()) write_file(arguments.save_ranges, job.ranges.to_json());
     save(*optimized, arguments.output, job.extra_files);
     fmt::print("Wrote {}: {} ops became {}.\n", arguments.output, total(report.ops_before),
                total(report.ops_after));
   }
+  if (!report.float_layers.empty())
+    fmt::print("Left in float to meet the budget: {}.\n", fmt::join(report.float_layers, ", "));
   if (report.error) {
     print_accuracy(accuracy);
-  } else if (!arguments.no_verify) {
+    if (!job.can_verify()) {
+      fmt::print(stderr,
+                 "tracefold: random inputs cannot verify the accuracy of a quantized module; give --examples\n");
+    } else if (const auto doubt = accuracy.warning(job.config); doubt && optimized) {
+      fmt::print(stderr, "tracefold: warning: {}; --min-sqnr returns the worst layers to float\n", *doubt);
+    }
+  } else if (optimized && !arguments.no_verify) {
     fmt::print(stderr,
                "tracefold: could not verify the result: {} has no example shapes; give --input or --examples\n",
                arguments.model);

@@ -11,7 +11,7 @@ namespace tracefold::cli {
 namespace {
 
 std::string_view name_of(Stage stage) {
-  return std::array{"prepare", "simplify", "fuse"}.at(static_cast<size_t>(stage));
+  return std::array{"prepare", "simplify", "quantize", "fuse"}.at(static_cast<size_t>(stage));
 }
 std::string_view name_of(Numerics numerics) {
   return std::array{"exact", "rounding", "lossy"}.at(static_cast<size_t>(numerics));
@@ -24,7 +24,7 @@ Json value_of(const OptionValue& value) {
 // The default pipeline's passes in its order, then the others.
 std::vector<const PassInfo*> all_passes() {
   std::vector<const PassInfo*> passes;
-  for (const ScheduledPass& pass : schedule({})) passes.push_back(pass.info);
+  for (const ScheduledPass& pass : schedule({.precision = Precision::Int8})) passes.push_back(pass.info);
   for (const PassInfo* pass : registered_passes()) {
     if (std::ranges::count(passes, pass) == 0) passes.push_back(pass);
   }
@@ -73,7 +73,9 @@ void print_reference() {
       "the graph.\n"
       "An exact pass keeps every bit; a rounding pass keeps the mathematics. A layer is a linear, or a convolution "
       "of any kind.\n"
-      "The built-in passes with a condition run only for the cpu target.\n");
+      "Those of the quantize stage run only for int8. Those with a condition run only for fp32 if they simplify, "
+      "and only for\n"
+      "the cpu target if they fuse.\n");
   for (const PassInfo* pass : all_passes()) describe_pass(*pass, "\n## ");
 }
 

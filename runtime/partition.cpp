@@ -8,6 +8,7 @@
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/strings.h>
 #include <tracefold/core/text/text.h>
+#include <tracefold/runtime/weights.h>
 
 #include <algorithm>
 #include <unordered_set>
@@ -34,15 +35,15 @@ void keep_sensitive_in_aten(Graph& graph) {
   }
 }
 
-// Gives each reader of a list a copy just before it, so that a list is always on its reader's side of a border.
-void localize_lists(Graph& graph) {
-  for (Expr* list : graph.exprs(Nesting::ControlFlow)) {
-    if (!is_transient_list(*list)) continue;
-    for (const Use use : Uses(list->result()->uses())) {
+// Gives each reader of a list or of stored integers a copy just before it, so that no border comes between them.
+void localize(Graph& graph, bool (*is_local)(const Expr&)) {
+  for (Expr* expr : graph.exprs(Nesting::ControlFlow)) {
+    if (!is_local(*expr) || expr->result()->pins().any()) continue;
+    for (const Use use : Uses(expr->result()->uses())) {
       Graph::set_operand(use.reader, use.slot,
-                         graph.insert(use.reader, ExprSpec::like(*list, list->operands()))->result());
+                         graph.insert(use.reader, ExprSpec::like(*expr, expr->operands()))->result());
     }
-    graph.erase(list);
+    graph.erase(expr);
   }
 }
 
@@ -70,8 +71,8 @@ Values leaves_of(const Expr& expr) {
 
 bool is_worth_compiling(const Expr* expr) {
   if (expr->op() == Op::Fused) return std::ranges::any_of(expr->blocks().front()->exprs(), is_worth_compiling);
-  return has_trait(*expr, Trait::Layer) && expr->operand(1)->is_constant() &&
-         expr->operand(1)->facts().dtype == at::kFloat;
+  return is_stored_weight(*expr) || (has_trait(*expr, Trait::Layer) && expr->operand(1)->is_constant() &&
+                                     expr->operand(1)->facts().dtype == at::kFloat);
 }
 
 class Partitioner {
@@ -150,7 +151,8 @@ class Partitioner {
 
 std::vector<std::vector<Expr*>> partition(Graph& graph) {
   keep_sensitive_in_aten(graph);
-  localize_lists(graph);
+  localize(graph, is_stored_weight);
+  localize(graph, is_transient_list);
   Partitioner partitioner;
   partitioner.scan(graph.body());
   return std::move(partitioner).take();

@@ -33,16 +33,32 @@ std::optional<Ints> key_of(const Stack& inputs) {
   return key;
 }
 
+Values printed_constants(Graph& graph) {
+  Values constants;
+  for (const at::Tensor& tensor : print(graph).tensors) constants.push_back(graph.constant(tensor));
+  return constants;
+}
+
 }  // namespace
 
 Program::Program(Graph graph, const RuntimeConfig& config)
-    : graph_(std::move(graph)), config_(config), weights_(graph_) {}
+    : graph_(std::move(graph)),
+      text_(print(graph_).text),
+      tensors_(printed_constants(graph_)),
+      config_(config),
+      weights_(graph_) {}
+
+GraphText Program::printed() const {
+  GraphText printed{text_};
+  for (const Value* constant : tensors_) printed.tensors.push_back(weights_.original(*constant));
+  return printed;
+}
 
 Stack Program::run(const Stack& inputs) const {
   const c10::NoGradGuard no_grad;
   const std::shared_ptr<const Plan> plan = plan_for(inputs);
   if (plan == nullptr) return interpret(inputs);
-  Pages arena = borrow_arena(plan->arena_bytes);
+  Pages arena = borrow_arena(plan->arena_bytes + kernels::kByteSlack);
   std::optional<Stack> outputs = plan->run(inputs, arena.data());
   {
     const std::scoped_lock lock(mutex_);

@@ -2,6 +2,7 @@
 
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/pass/config.h>
+#include <tracefold/core/text/text.h>
 #include <tracefold/runtime/plan/plan.h>
 #include <tracefold/runtime/weights.h>
 
@@ -23,7 +24,7 @@ class Program {
   Stack run(const Stack& inputs) const;
 
   /// The graph that it was made from.
-  Graph unpacked_graph() const;
+  GraphText printed() const;
   const RuntimeConfig& config() const { return config_; }
 
  private:
@@ -33,10 +34,13 @@ class Program {
   };
 
   std::shared_ptr<const Plan> plan_for(const Stack& inputs) const;
+  Graph unpacked_graph() const;
   Pages borrow_arena(size_t size) const;
   Stack interpret(const Stack& inputs) const;
 
   Graph graph_;
+  std::string text_;  // Of the graph as it came.
+  Values tensors_;    // The constants to which the text refers.
   RuntimeConfig config_;
   Weights weights_;
 

@@ -25,11 +25,13 @@ struct Layout {
   int64_t taps;
   int64_t panel;
 
-  Layout(const at::Tensor& weight, Packing packing)
+  Layout(const at::Tensor& weight, int64_t panel_width)
       : outputs(weight.size(0)),
         inputs(weight.size(1)),
         taps(weight.numel() / outputs / inputs),
-        panel(packing == Packing::Matrix ? kernels::panel_width() : kernels::lanes()) {}
+        panel(panel_width) {}
+  Layout(const at::Tensor& weight, Packing packing)
+      : Layout(weight, packing == Packing::Matrix ? kernels::panel_width() : kernels::lanes()) {}
 
   int64_t depth() const { return inputs * taps; }
   int64_t floats() const { return round_up(outputs, kernels::lanes()) * depth(); }
@@ -61,7 +63,45 @@ void unpack(const float* packed, const Layout& layout, float* weight) {
   }
 }
 
+at::Tensor placeholder(c10::IntArrayRef sizes) { return at::zeros({}, at::kFloat).expand(sizes); }
+
+bool is_only_packed(const Value& weight, std::optional<Packing> packing) {
+  return packing && std::ranges::all_of(weight.uses(), [&](const Use& use) {
+           return use.reader->op() == Op::Fused || (use.slot == 1 && packing_of(*use.reader) == packing);
+         });
+}
+
+at::Tensor dequantized(const std::array<at::Tensor, 3>& parts) {
+  const auto& [values, scale, zero_point] = parts;
+  return (zero_point.defined() ? values.sub(zero_point) : values).mul(scale);
+}
+
+// Nothing unless they are signed bytes without a zero point, whose scale varies at most along the outputs.
+std::optional<IntegerWeight> as_integer_weight(const Expr& layer, const std::array<at::Tensor, 3>& parts) {
+  const auto& [values, scale, zero_point] = parts;
+  const ConvAttrs attrs = layer.op() == Op::Conv ? layer.attrs<ConvAttrs>() : ConvAttrs();
+  const int64_t axis = attrs.transposed ? 1 : 0;
+  if (values.scalar_type() != at::kChar || zero_point.defined() || values.dim() < 2) return std::nullopt;
+  const bool is_by_output = scale.dim() == values.dim() - axis && scale.numel() == scale.size(0);
+  if (scale.numel() != 1 && !is_by_output) return std::nullopt;
+  return IntegerWeight{values,
+                       scale.flatten().expand({values.size(axis)}).repeat({attrs.transposed ? attrs.groups : 1})};
+}
+
+// Fused expressions read the constant directly, as they do any other.
+void replace_by_constant(Value* value, Value* constant) {
+  for (const Use& use : value->uses()) {
+    if (use.reader->op() == Op::Fused)
+      Graph::replace_uses(use.reader->blocks().front()->inputs()[use.slot], constant);
+  }
+  Graph::replace_uses(value, constant);
+}
+
 }  // namespace
+
+void pack_panels(const at::Tensor& matrix, int64_t panel, float* packed) {
+  pack(matrix, Layout(matrix, panel), packed);
+}
 
 std::optional<Packing> packing_of(const Expr& layer) {
   if (!has_trait(layer, Trait::Layer) || !is_plain_float(*layer.operand(1))) return std::nullopt;
@@ -80,29 +120,77 @@ std::optional<Packing> packing_of(const Expr& layer) {
   return is_depthwise ? std::optional(Packing::Depthwise) : std::nullopt;
 }
 
+bool is_stored_weight(const Expr& expr) {
+  if (expr.op() != Op::Dequantize) return false;
+  const Value& values = *expr.operand(0);
+  return values.is_constant_tensor() && values.tensor().is_cpu() && is_plain_float(*expr.operand(1)) &&
+         (expr.operand(2)->is_none() || is_plain_float(*expr.operand(2))) &&
+         proven_equal(values.shape(), expr.result()->shape());
+}
+
+void Weights::expand_integers(Graph& graph) {
+  std::map<std::pair<const Value*, std::vector<float>>, Value*>
+      known;  // Layers that share integers share a constant.
+  for (Expr* expr : graph.body().exprs()) {
+    if (!is_stored_weight(*expr)) continue;
+    const auto part = [&](size_t slot) {
+      return expr->operand(slot)->is_none() ? at::Tensor() : expr->operand(slot)->tensor().contiguous();
+    };
+    const std::array parts{part(0), part(1), part(2)};
+    const std::span scales(parts[1].const_data_ptr<float>(), parts[1].numel());
+    Value* own = nullptr;
+    Value*& constant = parts[2].defined() ? own : known[{expr->operand(0), {scales.begin(), scales.end()}}];
+    if (constant == nullptr) constant = graph.constant(placeholder(parts[0].sizes()), expr->operand(0)->name());
+    quantized_[constant] = parts;
+    replace_by_constant(expr->result(), constant);
+    graph.erase(expr);
+  }
+  for (const Expr* expr : graph.exprs()) {
+    for (Value* operand : expr->operands()) {
+      const auto parts = quantized_.find(operand);
+      if (parts == quantized_.end() || expr->op() == Op::Fused) continue;
+      const bool is_weight = has_trait(*expr, Trait::Layer) && operand == expr->operand(1);
+      if (const auto weight = is_weight ? as_integer_weight(*expr, parts->second) : std::nullopt)
+        integers_.emplace(operand, *weight);
+      if (!is_only_packed(*operand, packing_of(*expr))) graph.swap_tensor(operand, dequantized(parts->second));
+    }
+  }
+}
+
 Weights::Weights(Graph& graph) {
+  expand_integers(graph);
   for (const Expr* expr : graph.exprs()) {
     const auto packing = packing_of(*expr);
-    if (!packing) continue;
+    if (!packing || quantized_.contains(expr->operand(1))) continue;
     Value* weight = expr->operand(1);
     float*& packed = packed_[{weight, *packing}];
     if (packed != nullptr) continue;
     const Layout layout(weight->tensor(), *packing);
     packed = slab_.take(layout.floats());
     pack(weight->tensor(), layout, packed);
-    if (std::ranges::all_of(weight->uses(),
-                            [&](const Use& use) { return use.slot == 1 && packing_of(*use.reader) == packing; })) {
+    if (is_only_packed(*weight, packing)) {
       given_up_[weight] = *packing;
-      graph.swap_tensor(weight, at::zeros({}, at::kFloat).expand(weight->tensor().sizes()));
+      graph.swap_tensor(weight, placeholder(weight->tensor().sizes()));
     }
   }
 }
 
 const float* Weights::packed(const Expr& layer) const {
-  return packed_.at({layer.operand(1), packing_of(layer).value_or(Packing::Matrix)});
+  const Value& weight = *layer.operand(1);
+  const Packing packing = packing_of(layer).value_or(Packing::Matrix);
+  if (!quantized_.contains(&weight)) return packed_.at({&weight, packing});
+  const Layout layout(weight.tensor(), packing);
+  return derived(weight, fmt::format("panels of {}", layout.panel), layout.floats(),
+                 [&](float* panels) { pack(original(weight), layout, panels); });
+}
+
+const IntegerWeight* Weights::integers(const Expr& layer) const {
+  const auto found = integers_.find(layer.operand(1));
+  return found != integers_.end() ? &found->second : nullptr;
 }
 
 at::Tensor Weights::original(const Value& constant) const {
+  if (const auto parts = quantized_.find(&constant); parts != quantized_.end()) return dequantized(parts->second);
   const auto found = given_up_.find(&constant);
   if (found == given_up_.end()) return constant.tensor();
   at::Tensor weight = at::empty(constant.tensor().sizes(), at::kFloat);

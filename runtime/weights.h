@@ -18,15 +18,30 @@ enum class Packing : std::uint8_t {
 /// How our kernels want the layer's weight, if they can run the layer.
 std::optional<Packing> packing_of(const Expr& layer);
 
+/// Whether it is a dequantize of constants, which a program takes as a constant.
+bool is_stored_weight(const Expr& expr);
+
+/// Writes a matrix with a row for each output as panels of this many outputs. Its elements are only moved.
+void pack_panels(const at::Tensor& matrix, int64_t panel, float* packed);
+
+/// A layer's weight as signed bytes, with a scale for each output.
+struct IntegerWeight {
+  at::Tensor values;
+  at::Tensor scales;
+};
+
 /// A program's weights in the kernels' layouts, shared by all its plans and threads.
 class Weights {
  public:
-  /// Packs the weights of the graph's layers. Where nothing else needs an original, the graph gives it up for a
-  /// placeholder of the same shape.
+  /// Turns each dequantize of constants into a constant, and packs the weights of the graph's layers. Those that
+  /// are integers wait until a plan says in which form it wants them. Where nothing else needs an original, the
+  /// graph gives it up for a placeholder of the same shape.
   explicit Weights(Graph& graph);
 
   /// `packing_of(layer)` must have a value.
   const float* packed(const Expr& layer) const;
+  /// Null unless the layer's weight was stored as such.
+  const IntegerWeight* integers(const Expr& layer) const;
   /// The original of a constant, made again if it was given up.
   at::Tensor original(const Value& constant) const;
 
@@ -35,6 +50,10 @@ class Weights {
                        const std::function<void(float*)>& fill) const;
 
  private:
+  void expand_integers(Graph& graph);
+
+  std::map<const Value*, std::array<at::Tensor, 3>> quantized_;  // The operands of the dequantize.
+  std::map<const Value*, IntegerWeight> integers_;
   std::map<std::pair<const Value*, Packing>, float*> packed_;
   std::map<const Value*, Packing> given_up_;
 

@@ -10,7 +10,7 @@ target_link_libraries(tracefold_test_header PRIVATE GTest::gtest)
 function(tracefold_test_target name)
   target_link_libraries(${name} PRIVATE tracefold tracefold_options GTest::gtest)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/runtime
-                                             ${PROJECT_BINARY_DIR}/include/bindings)
+                                             ${PROJECT_BINARY_DIR}/include/passes ${PROJECT_BINARY_DIR}/include/bindings)
   target_compile_options(${name} PRIVATE -O0 -fPIC)
   target_precompile_headers(${name} REUSE_FROM tracefold_test_header)
 endfunction()

@@ -1,6 +1,7 @@
 #include <tracefold/accuracy.h>
 
 #include <tracefold/bindings/torchscript/deep_copy.h>
+#include <tracefold/bindings/torchscript/model.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/strings.h>
 #include <tracefold/core/text/names.h>
@@ -18,6 +19,22 @@ namespace {
 
 // Rounding can flip a near tie, so a few integers may differ.
 constexpr double kMostDifferingIntegers = 0.01;
+// In decibels, for a quantized module without a budget.
+constexpr double kLeastSqnr = 6;
+constexpr double kLeastQuietSqnr = 20;
+
+bool has_budget(const Config& config) { return config.min_sqnr || config.min_agreement; }
+
+std::optional<std::string> check_budget(const OutputAccuracy& output, double least_sqnr, double least_agreement) {
+  if (!output.is_integer && !(output.sqnr_db >= least_sqnr)) {
+    return fmt::format("{} has a signal-to-noise ratio of {:.1f} dB, under {:g}", output.name, output.sqnr_db,
+                       least_sqnr);
+  }
+  const double agreement = output.is_integer ? 1 - output.error : output.top1_agreement.value_or(1);
+  if (agreement >= least_agreement) return std::nullopt;
+  return fmt::format("{} agrees in {:.1f}% of cases, under {:g}%", output.name, 100 * agreement,
+                     100 * least_agreement);
+}
 
 at::Tensor as_doubles(at::Tensor tensor) {
   if (tensor.layout() != at::kStrided) tensor = tensor.to_dense();
@@ -86,7 +103,8 @@ class Comparison {
         return x.isTensor() ? x.toTensor() : at::scalar_tensor(x.toScalar(), x.toScalar().type());
       };
       OutputAccuracy accuracy = measure(name, tensor(expected), tensor(actual));
-      if (!only_if_different || accuracy.error != 0 || !accuracy.mismatch.empty()) merge(std::move(accuracy));
+      if (!only_if_different || accuracy.error != 0 || !accuracy.mismatch.empty())
+        merge(std::move(accuracy), tensor(expected).dim() == 2 ? tensor(expected).size(0) : 0);
       return;
     }
     const auto wanted = parts_of(expected);
@@ -99,13 +117,16 @@ class Comparison {
       add(fmt::format("{}[{}]", name, wanted[i].first), wanted[i].second, got[i].second, only_if_different);
   }
 
-  void merge(OutputAccuracy next) {
+  void merge(OutputAccuracy next, int64_t rows = 0) {
+    const auto all_rows = static_cast<double>(rows_[next.name] += rows);
     const auto known = std::ranges::find(accuracy_.outputs, next.name, &OutputAccuracy::name);
     if (known == accuracy_.outputs.end()) return accuracy_.outputs.push_back(std::move(next));
     known->error = std::max(known->error, next.error);
     known->cosine = std::min(known->cosine, next.cosine);
     known->sqnr_db = std::min(known->sqnr_db, next.sqnr_db);
-    known->top1_agreement = std::min(known->top1_agreement, next.top1_agreement);
+    if (next.top1_agreement)
+      known->top1_agreement =
+          std::lerp(known->top1_agreement.value_or(1), *next.top1_agreement, static_cast<double>(rows) / all_rows);
     if (known->mismatch.empty()) known->mismatch = std::move(next.mismatch);
   }
 
@@ -128,6 +149,7 @@ class Comparison {
   }
 
   Accuracy accuracy_;
+  std::map<std::string, int64_t> rows_;
 };
 
 // A copy of a module that calls on copies of arguments, and leaves the random generator as it found it.
@@ -163,9 +185,31 @@ double Accuracy::error() const {
   return largest;
 }
 
-std::optional<std::string> Accuracy::failure(double tolerance) const {
+std::optional<std::string> Accuracy::warning(const Config& config) const {
+  if (!is_quantized || has_budget(config)) return std::nullopt;
+  for (const OutputAccuracy& output : outputs) {
+    if (auto doubt = check_budget(output, kLeastQuietSqnr, output.is_integer ? 1 - kMostDifferingIntegers : 0))
+      return doubt;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Accuracy::failure(const Config& config) const {
+  const double tolerance = config.tolerance;
+  const auto has_agreement = [](const OutputAccuracy& output) {
+    return output.is_integer || output.top1_agreement || !output.mismatch.empty();
+  };
+  if (config.min_agreement && std::ranges::none_of(outputs, has_agreement)) {
+    return "no output is a matrix of scores or holds integers, so there is no agreement to measure; set min_sqnr "
+           "instead";
+  }
   for (const OutputAccuracy& output : outputs) {
     if (!output.mismatch.empty()) return fmt::format("{} {}", output.name, output.mismatch);
+    if (is_quantized || has_budget(config)) {
+      if (auto miss = check_budget(output, config.min_sqnr.value_or(kLeastSqnr), config.min_agreement.value_or(0)))
+        return miss;
+    }
+    if (is_quantized) continue;
     if (output.is_integer && output.error > kMostDifferingIntegers)
       return fmt::format("{:.1f}% of {} differs", 100 * output.error, output.name);
     if (!output.is_integer && !(output.error <= tolerance))
@@ -197,7 +241,9 @@ Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& o
     for (size_t i = 0; i < ours.size(); ++i)
       comparison.add(fmt::format("input {}", i), theirs[i], ours[i], /*only_if_different=*/true);
   }
-  return std::move(comparison).take();
+  Accuracy accuracy = std::move(comparison).take();
+  accuracy.is_quantized = original.hasattr(kQuantizedMark) || optimized.hasattr(kQuantizedMark);
+  return accuracy;
 }
 
 }  // namespace tracefold

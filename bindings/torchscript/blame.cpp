@@ -30,17 +30,16 @@ void write_reproducer(const torch::jit::Module& module, const Config& config, co
 }  // namespace
 
 VerificationError blame(const torch::jit::Module& module, const Config& config,
-                        const std::vector<Example>& examples, const std::vector<Pipeline::Rewrite>& rewrites,
-                        const std::string& failure) {
+                        const std::vector<Example>& examples, Calibration& calibration,
+                        const std::vector<Pipeline::Rewrite>& rewrites, const std::string& failure) {
   // The portable target keeps the runtime's kernels out of the question.
   const auto agrees_after = [&](size_t count) {
     Report report;
     Pipeline pipeline(config, report);
     pipeline.limit_rewrites(count);
     Model model = import_module(module, examples);
-    rewrite_model(model, pipeline, report);
-    return !compare(module, finish_model(std::move(model), module, Target::Portable, {}), examples)
-                .failure(config.tolerance);
+    rewrite_model(model, pipeline, calibration, report);
+    return !compare(module, finish_model(std::move(model), module, Target::Portable, {}), examples).failure(config);
   };
 
   Pipeline::Rewrite culprit;

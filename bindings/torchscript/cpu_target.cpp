@@ -31,7 +31,7 @@ struct ProgramHolder : torch::CustomClassHolder {
 };
 
 SavedProgram save_program(const c10::intrusive_ptr<ProgramHolder>& holder) {
-  GraphText printed = print(holder->program.unpacked_graph());
+  GraphText printed = holder->program.printed();
   c10::Dict<std::string, int64_t> settings;
   settings.insert("winograd", holder->program.config().winograd ? 1 : 0);
   settings.insert("max_plans", holder->program.config().max_plans);

@@ -66,6 +66,21 @@ bool is_on_cpu(const Graph& graph) {
                              [](const Value* constant) { return constant->tensor().is_cpu(); });
 }
 
+bool has_quantization_steps(const Method& method) {
+  return std::ranges::any_of(method.graph.exprs(), [](const Expr* expr) {
+    const std::string name = op_name(*expr);
+    return expr->op() == Op::FakeQuantize || expr->op() == Op::Threshold || expr->op() == Op::Quantize ||
+           name.find("fake_quant") != std::string::npos || name.starts_with("aten::quantize_per");
+  });
+}
+
+void add_default_arguments(const c10::FunctionSchema& schema, std::vector<Stack>& calls) {
+  for (Stack& call : calls) {
+    while (call.size() + 1 < schema.arguments().size())
+      call.push_back(schema.arguments()[call.size() + 1].default_value().value_or(c10::IValue()));
+  }
+}
+
 bool calls_runtime(const Graph& graph) {
   return std::ranges::any_of(graph.exprs(), [](const Expr* expr) {
     return expr->callee() != nullptr && expr->callee()->name() == kRunProgram;
@@ -74,9 +89,13 @@ bool calls_runtime(const Graph& graph) {
 
 }  // namespace
 
-void rewrite_model(Model& model, Pipeline& pipeline, Report& report) {
+void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, Report& report) {
   const std::set<std::string> before = take_stock(model, report.ops_before);
-  for (Method& method : model.methods) pipeline.run(method.graph);
+  for (Method& method : model.methods) {
+    const bool is_forward = method.schema.name() == "forward";
+    if (is_forward) add_default_arguments(method.schema, calibration.examples);
+    pipeline.run(method.graph, is_forward ? &calibration : nullptr);
+  }
   std::ranges::set_difference(before, take_stock(model, report.ops_after),
                               std::back_inserter(report.removed_tensors));
 }
@@ -84,6 +103,8 @@ void rewrite_model(Model& model, Pipeline& pipeline, Report& report) {
 torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Target target,
                                 const RuntimeConfig& config) {
   detach_from(original, model);
+  if (!original.hasattr(kQuantizedMark) && std::ranges::any_of(model.methods, has_quantization_steps))
+    model.metadata.emplace_back(kQuantizedMark, true);
   for (Method& method : model.methods) {
     if (target == Target::Portable && calls_runtime(method.graph)) {
       fail("the module is already compiled for the cpu target; make the portable module from the original");

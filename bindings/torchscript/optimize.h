@@ -9,7 +9,7 @@
 namespace tracefold {
 
 /// Runs the pipeline over every method, and notes in the report what went in and came out.
-void rewrite_model(Model& model, Pipeline& pipeline, Report& report);
+void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, Report& report);
 
 /// The rewritten model as a module for the target. It shares no memory with `original`.
 torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Target target,

@@ -19,7 +19,20 @@ constexpr std::string_view kSteps =
     "_fake_quantize_learnable_per_tensor_affine _fake_quantize_learnable_per_channel_affine quantize_per_tensor "
     "quantize_per_channel";
 
+// A layer's own rounding already differs from kernel to kernel, so a grid after it has no exact ties to protect.
+bool follows_layer(const Expr& expr) {
+  constexpr int kMostSteps = 8;
+  const Expr* source = &expr;
+  for (int step = 0; step < kMostSteps && source != nullptr && !source->operands().empty(); ++step) {
+    if (has_trait(*source, Trait::Layer) || source->op() == Op::Fused) return true;
+    source = source->operand(0)->producer();
+  }
+  return false;
+}
+
 bool is_step(const Expr& expr) {
+  if (expr.op() == Op::Threshold) return true;
+  if (expr.op() == Op::FakeQuantize) return !follows_layer(expr);
   if (expr.op() == Op::Cast) return !expr.result()->facts().is_floating();
   const Callee* callee = expr.callee();
   if (callee == nullptr || !callee->name().starts_with("aten::")) return false;

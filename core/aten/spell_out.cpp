@@ -6,6 +6,7 @@
 #include <tracefold/core/support/error.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <unordered_set>
 
@@ -182,8 +183,54 @@ class Speller {
       case Op::Cast:
         return call("aten::to.dtype", {x(), attrs<CastAttrs>().dtype});
       default:
+        return quantization();
+    }
+  }
+
+  Value* quantization() {
+    switch (expr_->op()) {
+      case Op::FakeQuantize:
+        return fake_quantize();
+      case Op::Threshold:
+        return threshold();
+      case Op::Quantize:
+        return quantize();
+      case Op::Dequantize:
+        return call("aten::mul.Tensor", {x(2)->is_none() ? x() : call("aten::sub.Tensor", {x(), x(2)}), x(1)});
+      default:
         return nullptr;
     }
+  }
+
+  Value* with_gain() {
+    Value* gain = expr_->operands().back();
+    return gain->is_none() ? x()
+                           : call(gain->is_immediate() ? "aten::mul.Scalar" : "aten::mul.Tensor", {x(), gain});
+  }
+
+  Value* fake_quantize() {
+    const auto [min, max, per_channel, axis] = attrs<FakeQuantizeAttrs>();
+    if (per_channel)
+      return call("aten::fake_quantize_per_channel_affine", {with_gain(), x(1), x(2), axis, min, max});
+    return call(
+        fmt::format("aten::fake_quantize_per_tensor_affine{}", x(1)->facts().is_tensor() ? ".tensor_qparams" : ""),
+        {with_gain(), x(1), x(2), min, max});
+  }
+
+  Value* threshold() {
+    constexpr std::array kOverloads{"self", "ScalarOther", "ScalarSelf", "Scalar"};
+    const auto is_number = [&](size_t slot) { return x(slot)->facts().is_tensor() ? 0 : 1; };
+    Value* above = call(is_number(1) != 0 ? "aten::gt.Scalar" : "aten::gt.Tensor", {with_gain(), x(1)});
+    return call(fmt::format("aten::where.{}", kOverloads.at(is_number(2) + (2 * is_number(3)))),
+                {above, x(3), x(2)});
+  }
+
+  Value* quantize() {
+    const auto [scale, zero_point, max] = attrs<QuantizeAttrs>();
+    if (scale != 0) return call("aten::fake_quantize_per_tensor_affine", {x(), scale, zero_point, int64_t{0}, max});
+    Value* largest = call("aten::amax", {call("aten::abs", {x()}), Ints{-1}, true});
+    Value* step = call("aten::clamp_min", {call("aten::div.Scalar", {largest, 127.0}), double{FLT_MIN}});
+    return call("aten::mul.Tensor", {call("aten::round", {call("aten::div.Tensor", {x(), step})}), step});
   }
 
   Value* conv() {

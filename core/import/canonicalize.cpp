@@ -1,5 +1,6 @@
 #include <tracefold/core/import/canonicalize.h>
 
+#include <tracefold/core/import/fake_quantizes.h>
 #include <tracefold/core/import/functionalize.h>
 #include <tracefold/core/import/pins.h>
 #include <tracefold/core/import/recognize.h>
@@ -8,6 +9,7 @@
 namespace tracefold {
 
 void canonicalize(std::span<Graph* const> methods) {
+  drop_idle_observers(methods);
   for (Graph* graph : methods) {
     pin_layouts(*graph);
     for (Expr* expr : graph->exprs()) recognize(*graph, *expr);

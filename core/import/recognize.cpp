@@ -16,8 +16,11 @@ void replace(Graph& graph, Expr& expr, const Values& results) {
   }
   graph.erase(&expr);
   for (const Value* operand : expr.operands()) {
-    Expr* list = operand->produced_by(Op::List);
-    if (list != nullptr && list->parent() != nullptr && operand->uses().empty()) graph.erase(list);
+    // Such as the list of a concat, or the comparison of a threshold.
+    Expr* part = operand->producer();
+    const bool was_absorbed =
+        part != nullptr && (part->op() == Op::List || (part->callee() != nullptr && part->callee()->is_aten("gt")));
+    if (was_absorbed && part->parent() != nullptr && operand->uses().empty()) graph.erase(part);
   }
 }
 

@@ -1,5 +1,6 @@
 #include <tracefold/core/import/spellings.h>
 
+#include <tracefold/core/import/fake_quantizes.h>
 #include <tracefold/core/ops/op_info.h>
 
 #include <algorithm>
@@ -334,6 +335,13 @@ std::vector<std::pair<std::string, Spelling>> spellings() {
       {"contiguous", unary_if(Op::Contiguous, [](Call& c) { return c.integer(1) == 0; })},
       {"clone", unary_if(Op::Clone, [](Call& c) { return c[1]->is_none(); })},
       {"to.dtype", cast},
+
+      {"fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams "
+       "fake_quantize_per_channel_affine",
+       fake_quantize},
+      {"_fake_quantize_learnable_per_tensor_affine _fake_quantize_learnable_per_channel_affine",
+       learnable_fake_quantize},
+      {"where.self where.Scalar where.ScalarSelf where.ScalarOther", threshold},
   };
 }
 

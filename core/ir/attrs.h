@@ -274,9 +274,41 @@ struct CastAttrs {
   bool operator==(const CastAttrs&) const = default;
 };
 
-using Attrs = std::variant<NoAttrs, OpaqueAttrs, AttributeAttrs, AxisAttrs, AxesAttrs, AxisPairAttrs, ConvAttrs,
-                           BatchNormAttrs, LayerNormAttrs, AttentionAttrs, WeightedSumAttrs, PowAttrs, ClampAttrs,
-                           LeakyReluAttrs, GeluAttrs, PoolAttrs, GlobalPoolAttrs, ReduceAttrs, ReshapeAttrs,
-                           SliceAttrs, SelectAttrs, SplitAttrs, PadAttrs, CastAttrs>;
+struct FakeQuantizeAttrs {
+  int64_t min = 0;  ///< The lowest and highest integers.
+  int64_t max = 255;
+  bool per_channel = false;
+  int64_t axis = 0;
+
+  int64_t levels() const { return max - min + 1; }
+  void fields(auto&& visit) {
+    visit("min", min);
+    visit("max", max);
+    visit("per_channel", per_channel);
+    visit("axis", axis);
+  }
+  bool operator==(const FakeQuantizeAttrs&) const = default;
+};
+
+/// The numbers `(q - zero_point) * scale`, for q from 0 to `max`.
+struct QuantizeAttrs {
+  double scale = 0;  ///< Zero: each row, along the last axis, is scaled at run time to span -127 to 127.
+  int64_t zero_point = 0;
+  int64_t max = 255;
+
+  bool is_dynamic() const { return scale == 0; }
+  void fields(auto&& visit) {
+    visit("scale", scale);
+    visit("zero_point", zero_point);
+    visit("max", max);
+  }
+  bool operator==(const QuantizeAttrs&) const = default;
+};
+
+using Attrs =
+    std::variant<NoAttrs, OpaqueAttrs, AttributeAttrs, AxisAttrs, AxesAttrs, AxisPairAttrs, ConvAttrs,
+                 BatchNormAttrs, LayerNormAttrs, AttentionAttrs, WeightedSumAttrs, PowAttrs, ClampAttrs,
+                 LeakyReluAttrs, GeluAttrs, PoolAttrs, GlobalPoolAttrs, ReduceAttrs, ReshapeAttrs, SliceAttrs,
+                 SelectAttrs, SplitAttrs, PadAttrs, CastAttrs, FakeQuantizeAttrs, QuantizeAttrs>;
 
 }  // namespace tracefold

@@ -12,7 +12,10 @@ Expr* Value::produced_by(Op op) const {
 
 std::vector<Expr*> Block::exprs() const {
   std::vector<Expr*> exprs;
-  for (Expr* expr = first_; expr != terminator_; expr = expr->next()) exprs.push_back(expr);
+  for (Expr* expr = first_; expr != terminator_; expr = expr->next()) {
+    __builtin_prefetch(expr + 8);  // Those that follow were mostly made in this order.
+    exprs.push_back(expr);
+  }
   return exprs;
 }
 

@@ -83,6 +83,12 @@ enum class Op : std::uint8_t {
   Contiguous,
   Clone,
   Cast,
+
+  // Quantization. A gain is a positive factor on x, which divides the input range.
+  FakeQuantize,  // x, scale, zero point, [gain]; (clamp(round(x / scale) + zero point) - zero point) * scale
+  Threshold,     // x, threshold, low, high, [gain]; the fake quantize of two levels: x > threshold ? high : low
+  Quantize,      // x; rounds it to 8 bits, in which the runtime may hold it
+  Dequantize,    // integers, scale, [zero point]; (integers - zero point) * scale, with broadcasting
 };
 
 }  // namespace tracefold

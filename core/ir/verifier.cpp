@@ -1,5 +1,6 @@
 #include <tracefold/core/ir/verifier.h>
 
+#include <tracefold/core/ir/prefetch.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 
@@ -15,7 +16,9 @@ class Verifier {
   void check(const Block& block) {
     Values defined = block.inputs();
     for (const Value* input : block.inputs()) in_scope_[input->id()] = true;
-    for (const Expr* expr : block.exprs()) {
+    const std::vector<Expr*> exprs = block.exprs();
+    for (size_t i = 0; i < exprs.size(); ++i) {
+      const Expr* expr = &prefetching(exprs, i);
       check_operands(*expr);
       check_signature(*expr);
       check_blocks(*expr);

@@ -107,6 +107,17 @@ Facts division(const Expr& expr) {
   return facts;
 }
 
+Facts threshold(const Expr& expr) {
+  const Facts& low = input(expr, 2);
+  const Facts& high = input(expr, 3);
+  const bool are_reals =
+      low.type->kind() == c10::TypeKind::FloatType && high.type->kind() == c10::TypeKind::FloatType;
+  return {.dtype = are_reals ? c10::get_default_dtype_as_scalartype() : promote(low, high),
+          .shape = broadcast(expr)};
+}
+
+Facts dequantize(const Expr& expr) { return {.dtype = input(expr, 1).dtype, .shape = broadcast(expr)}; }
+
 Facts conv(const Expr& expr) {
   const auto& attrs = expr.attrs<ConvAttrs>();
   const int64_t spatial_rank = std::ssize(attrs.stride);

@@ -2,6 +2,7 @@
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ir/graph.h>
+#include <tracefold/core/ir/prefetch.h>
 #include <tracefold/core/ops/shape_rules.h>
 #include <tracefold/core/support/error.h>
 
@@ -24,6 +25,9 @@ bool has_whole_lists(const Attrs& attrs) {
   }
   if (const auto* pool = std::get_if<GlobalPoolAttrs>(&attrs))
     return pool->spatial_rank > 0 && pool->spatial_rank <= 3;
+  if (const auto* grid = std::get_if<QuantizeAttrs>(&attrs)) {
+    return grid->scale >= 0 && grid->zero_point >= 0 && grid->zero_point <= grid->max && grid->max <= UINT8_MAX;
+  }
   if (const auto* pad = std::get_if<PadAttrs>(&attrs)) return pad->amounts.size() % 2 == 0;
   if (const auto* slice = std::get_if<SliceAttrs>(&attrs)) return slice->step > 0;
   return true;
@@ -120,7 +124,8 @@ void infer_facts(const Expr& expr) {
 }
 
 void infer_facts(const Graph& graph) {
-  for (const Expr* expr : graph.exprs(Nesting::ControlFlow)) infer_facts(*expr);
+  const std::vector<Expr*> exprs = graph.exprs(Nesting::ControlFlow);
+  for (size_t i = 0; i < exprs.size(); ++i) infer_facts(prefetching(exprs, i));
 }
 
 std::string op_name(const Expr& expr) {

@@ -111,6 +111,11 @@ std::vector<OpInfo> make_table() {
     {Op::Contiguous,   "contiguous",   1,          plain,              same,           View | Elementwise,           any_affine},
     {Op::Clone,        "clone",        1,          plain,              same,           Elementwise,                  any_affine},
     {Op::Cast,         "cast",         1,          CastAttrs{},        cast,           View | Elementwise},
+
+    {Op::FakeQuantize, "fake_quantize", 4,         FakeQuantizeAttrs{}, same},
+    {Op::Threshold,    "threshold",    5,          plain,              threshold},
+    {Op::Quantize,     "quantize",     1,          QuantizeAttrs{},    same},
+    {Op::Dequantize,   "dequantize",   3,          plain,              dequantize},
   };
   // clang-format on
   std::ranges::sort(table, {}, &OpInfo::op);

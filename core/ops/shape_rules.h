@@ -16,6 +16,9 @@ Shape broadcast(const Expr& expr);
 Facts arithmetic(const Expr& expr);
 Facts division(const Expr& expr);
 
+Facts threshold(const Expr& expr);
+Facts dequantize(const Expr& expr);
+
 Facts conv(const Expr& expr);
 Facts linear(const Expr& expr);
 Facts batch_norm(const Expr& expr);

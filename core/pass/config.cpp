@@ -61,6 +61,12 @@ bool read_choice(std::string_view key, const Json& json, std::string_view first,
   return choice == second;
 }
 
+std::optional<double> read_limit(std::string_view key, const Json& json, std::string_view expected, double most) {
+  if (json.is_null()) return std::nullopt;
+  require(json.is_number() && json >= 0 && json <= most, key, expected, json);
+  return json.get<double>();
+}
+
 OptionValue read_option(std::string_view key, const Json& json) {
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_integer()) return json.get<int64_t>();
@@ -128,6 +134,10 @@ void read_key(Config& config, const std::string& key, const Json& value) {
   } else if (key == "tolerance") {
     require(value.is_number() && value >= 0, key, "a number, 0 or more", value);
     config.tolerance = value;
+  } else if (key == "min_sqnr") {
+    config.min_sqnr = read_limit(key, value, "a number of decibels, 0 or more", std::numeric_limits<double>::max());
+  } else if (key == "min_agreement") {
+    config.min_agreement = read_limit(key, value, "a number from 0 to 1", 1);
   } else if (key == "winograd") {
     config.runtime.winograd = read_flag(key, value);
   } else if (key == "max_plans") {
@@ -169,6 +179,8 @@ std::string Config::to_json() const {
                      {"disable", disable},
                      {"keep", keep},
                      {"tolerance", tolerance},
+                     {"min_sqnr", min_sqnr ? Json(*min_sqnr) : Json()},
+                     {"min_agreement", min_agreement ? Json(*min_agreement) : Json()},
                      {"winograd", runtime.winograd},
                      {"max_plans", runtime.max_plans}};
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

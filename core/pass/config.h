@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -47,6 +48,9 @@ struct Config {
   std::vector<std::string> disable;
   std::vector<std::string> keep;  ///< Module paths, as globs, that no pass may rewrite or fuse.
   double tolerance = 1e-3;        ///< The largest difference allowed, over the output's largest magnitude.
+  /// The budget of a quantized module. With int8, layers return to float until it is met.
+  std::optional<double> min_sqnr;       ///< Signal over noise, in decibels.
+  std::optional<double> min_agreement;  ///< The share of rows whose largest element stays the same one.
   RuntimeConfig runtime;
 
   /// Both throw an Error that names what is wrong. Load plug-ins first, so that their passes are known.

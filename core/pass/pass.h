@@ -6,12 +6,14 @@
 #include <tracefold/core/support/error.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 
 namespace tracefold {
 
 class Rewriter;
+struct Calibration;
 
 /// What became of one expression. Only a Rewriter can say that it was rewritten.
 class [[nodiscard]] Outcome {
@@ -51,6 +53,19 @@ class Options {
   std::map<std::string, OptionValue> values_;
 };
 
+/// What a pass may consult before its sweep.
+struct PassContext {
+  const Graph& graph;
+  const Options& options;
+  const Config& config;
+  /// Null for methods other than `forward`.
+  Calibration* calibration = nullptr;
+  /// Whether the expression is under `keep`, so that the rewriter would decline to change it.
+  std::function<bool(const Expr&)> is_kept;
+  /// Whether a pass of this name is scheduled, and its condition holds.
+  std::function<bool(std::string_view)> will_run;
+};
+
 enum class Direction : std::uint8_t { ProducersFirst, ConsumersFirst };
 
 /// Visits each expression once in a sweep. Every sweep gets a new object. Most passes derive from ForwardPass or
@@ -66,7 +81,7 @@ class Pass {
 
   virtual Direction direction() const { return Direction::ProducersFirst; }
   /// Runs before the sweep, to read options or analyse the whole graph.
-  virtual void prepare(const Graph& /*graph*/, const Options& /*options*/) {}
+  virtual void prepare(const PassContext& /*context*/) {}
   /// Whatever it asks of the rewriter is undone unless it returns the rewriter's outcome.
   virtual Outcome visit(Expr& expr, Rewriter& rewriter) = 0;
   /// Why `visit` ignored an expression that the pass exists to remove.

@@ -1,5 +1,6 @@
 #include <tracefold/core/pass/pipeline.h>
 
+#include <tracefold/core/ir/prefetch.h>
 #include <tracefold/core/ir/verifier.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/pass/rewriter.h>
@@ -15,21 +16,6 @@ namespace {
 // Bounds both a pass's sweeps and a group's rounds. Real models settle in a few.
 constexpr int kMostRepeats = 32;
 
-constexpr size_t kLookAhead = 4;
-
-// A large graph does not fit the cache, and most visits are over long before a miss would be.
-void prefetch(const Expr& later, const Expr& sooner) {
-  __builtin_prefetch(&later);
-  __builtin_prefetch(&later.results());
-  __builtin_prefetch(&later.operands());
-  for (const Values* values : {&sooner.results(), &sooner.operands()}) {
-    for (const Value* value : *values) {
-      __builtin_prefetch(value);
-      __builtin_prefetch(&value->facts());
-    }
-  }
-}
-
 Remark remark(const Expr& expr, std::string reason = {}) {
   return {describe(expr), expr.origin().line(), std::move(reason)};
 }
@@ -39,7 +25,10 @@ Remark remark(const Expr& expr, std::string reason = {}) {
 /// The pipeline at work on one graph.
 class Pipeline::Run {
  public:
-  Run(Pipeline& pipeline, Graph& graph) : pipeline_(&pipeline), graph_(&graph) { refresh(); }
+  Run(Pipeline& pipeline, Graph& graph, Calibration* calibration)
+      : pipeline_(&pipeline), graph_(&graph), calibration_(calibration) {
+    refresh();
+  }
 
   void run_all() {
     const std::vector<ScheduledPass>& passes = pipeline_->schedule_;
@@ -80,6 +69,31 @@ class Pipeline::Run {
     return keep;
   }
 
+  bool is_kept(const ScheduledPass& pass, const Expr& expr) const {
+    return std::ranges::any_of(keep_of(pass),
+                               [&](const std::string& glob) { return expr.origin().is_under(glob); });
+  }
+
+  bool applies(const PassInfo& pass) const {
+    return !pass.condition || pass.condition(*graph_, *pipeline_->config_);
+  }
+
+  std::unique_ptr<Pass> prepared(const ScheduledPass& scheduled) const {
+    const auto will_run = [this](std::string_view name) {
+      return std::ranges::any_of(pipeline_->schedule_, [&](const ScheduledPass& other) {
+        return other.info->name == name && applies(*other.info);
+      });
+    };
+    std::unique_ptr<Pass> pass = scheduled.info->create();
+    try {
+      pass->prepare({*graph_, scheduled.options, *pipeline_->config_, calibration_,
+                     [this, &scheduled](const Expr& expr) { return is_kept(scheduled, expr); }, will_run});
+    } catch (const std::exception& error) {
+      fail("{}: {}", scheduled.info->name, cause_of(error));
+    }
+    return pass;
+  }
+
   void run_group(std::span<const ScheduledPass> passes) {
     for (int round = 1;; ++round) {
       const size_t before = version();
@@ -96,7 +110,7 @@ class Pipeline::Run {
     const PassInfo& info = *pass.info;
     if (const auto settled = settled_at_.find(&pass); settled != settled_at_.end() && settled->second == version())
       return;
-    if (is_stopped() || (info.condition && !info.condition(*graph_, *pipeline_->config_))) return;
+    if (is_stopped() || !applies(info)) return;
     for (const std::string& name : info.required) {
       run_pass(*std::ranges::find(pipeline_->schedule_, &find_pass(name), &ScheduledPass::info));
     }
@@ -105,10 +119,13 @@ class Pipeline::Run {
     if (hooks.before_pass) hooks.before_pass(info.name, *graph_);
     const auto start = std::chrono::steady_clock::now();
     bool changed = true;
-    try {
-      for (int sweeps = 0; changed && sweeps < (info.run_once ? 1 : kMostRepeats); ++sweeps) changed = sweep(pass);
-    } catch (const std::exception& error) {
-      fail("the pass {} failed: {}; disable it to go on", info.name, cause_of(error));
+    for (int sweeps = 0; changed && sweeps < (info.run_once ? 1 : kMostRepeats); ++sweeps) {
+      const std::unique_ptr<Pass> object = prepared(pass);
+      try {
+        changed = sweep(pass, *object);
+      } catch (const std::exception& error) {
+        fail("the pass {} failed: {}; disable it to go on", info.name, cause_of(error));
+      }
     }
     if (!changed) settled_at_[&pass] = version();
     PassReport& report = report_of(info);
@@ -118,22 +135,19 @@ class Pipeline::Run {
     if (hooks.after_pass) hooks.after_pass(info.name, *graph_);
   }
 
-  bool sweep(const ScheduledPass& scheduled) {
+  bool sweep(const ScheduledPass& scheduled, Pass& pass) {
     const PassInfo& info = *scheduled.info;
-    const std::unique_ptr<Pass> pass = info.create();
-    pass->prepare(*graph_, scheduled.options);
     SweepContext context{graph_, &derived_, keep_of(scheduled)};
     if (info.numerics != Numerics::Exact)
       context.sensitivity = sensitivity_ ? &*sensitivity_ : &sensitivity_.emplace(*graph_);
 
     const size_t before = version();
     declined_[&info].clear();
-    const bool is_forward = pass->direction() == Direction::ProducersFirst;
-    for (size_t i = 0; i < exprs_.size() && !is_stopped(); ++i) {
-      const auto at = [&](size_t step) { return exprs_[is_forward ? step : exprs_.size() - 1 - step]; };
-      if (i + (2 * kLookAhead) < exprs_.size()) prefetch(*at(i + (2 * kLookAhead)), *at(i + kLookAhead));
-      Expr& expr = *at(i);
-      if (expr.parent() != nullptr) visit(info, *pass, context, expr);
+    std::vector<Expr*> order = exprs_;
+    if (pass.direction() == Direction::ConsumersFirst) std::ranges::reverse(order);
+    for (size_t i = 0; i < order.size() && !is_stopped(); ++i) {
+      Expr& expr = prefetching(order, i);
+      if (expr.parent() != nullptr) visit(info, pass, context, expr);
     }
     if (version() == before) return false;
     verify(*graph_);
@@ -158,12 +172,10 @@ class Pipeline::Run {
   }
 
   void check_strict(const ScheduledPass& pass) {
-    const std::vector<std::string> keep = keep_of(pass);
     const std::vector<Remark>& declined = declined_[pass.info];
     std::string left;
     for (const Expr* expr : graph_->exprs()) {
-      const auto is_kept = [&](const std::string& glob) { return expr->origin().is_under(glob); };
-      if (!pass.info->removes(*expr) || std::ranges::any_of(keep, is_kept)) continue;
+      if (!pass.info->removes(*expr) || is_kept(pass, *expr)) continue;
       const auto why = std::ranges::find(declined, describe(*expr), &Remark::origin);
       left +=
           fmt::format("\n  {}: {}", describe(*expr), why != declined.end() ? why->reason : "a later pass made it");
@@ -174,6 +186,7 @@ class Pipeline::Run {
 
   Pipeline* pipeline_;
   Graph* graph_;
+  Calibration* calibration_;
   std::vector<Expr*> exprs_;
   std::optional<Sensitivity> sensitivity_;
   DerivedWeights derived_;
@@ -184,6 +197,6 @@ class Pipeline::Run {
 Pipeline::Pipeline(const Config& config, Report& report, Hooks hooks)
     : config_(&config), report_(&report), hooks_(std::move(hooks)), schedule_(schedule(config)) {}
 
-void Pipeline::run(Graph& graph) { Run(*this, graph).run_all(); }
+void Pipeline::run(Graph& graph, Calibration* calibration) { Run(*this, graph, calibration).run_all(); }
 
 }  // namespace tracefold

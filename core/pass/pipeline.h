@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tracefold/core/ir/graph.h>
+#include <tracefold/core/pass/calibration.h>
 #include <tracefold/core/pass/config.h>
 #include <tracefold/core/pass/report.h>
 #include <tracefold/core/pass/schedule.h>
@@ -19,6 +20,7 @@ struct Hooks {
 
   Hook before_pass;
   Hook after_pass;
+  Progress progress;  ///< Called during calibration, and while looking for the layers that break a budget.
 };
 
 /// Runs a config's passes over graphs, and adds what they did to a report.
@@ -33,7 +35,7 @@ class Pipeline {
   Pipeline(const Config& config, Report& report, Hooks hooks = {});
 
   /// Verifies the graph after each pass that changes it. Throws an Error if a strict pass leaves its op behind.
-  void run(Graph& graph);
+  void run(Graph& graph, Calibration* calibration = nullptr);
 
   /// Makes no more than this many rewrites in all. Bisecting on it finds the one that breaks a model.
   void limit_rewrites(size_t limit) { limit_ = limit; }

@@ -10,12 +10,13 @@
 namespace tracefold {
 
 /// The parts of the default pipeline, in order. The passes of Simplify repeat until none changes the graph.
-enum class Stage : std::uint8_t { Prepare, Simplify, Fuse };
+/// Those of Quantize run when the precision is int8, listed or not.
+enum class Stage : std::uint8_t { Prepare, Simplify, Quantize, Fuse };
 
 enum class Numerics : std::uint8_t {
   Exact,     ///< The same bits.
   Rounding,  ///< The same mathematics. Declined where rounding would reach a floor, a cast or a comparison.
-  Lossy,     ///< Never in the default pipeline.
+  Lossy,     ///< Runs only when asked for.
 };
 
 struct OptionInfo {

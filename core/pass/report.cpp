@@ -26,11 +26,9 @@ const PassReport* Report::find(std::string_view pass) const {
 }
 
 std::string Report::to_json() const {
-  Json json = {{"passes", Json::array()},
-               {"ops_before", ops_before},
-               {"ops_after", ops_after},
-               {"removed_tensors", removed_tensors},
-               {"error", error ? Json(*error) : Json()}};
+  Json json = {{"passes", Json::array()},      {"ops_before", ops_before},
+               {"ops_after", ops_after},       {"removed_tensors", removed_tensors},
+               {"float_layers", float_layers}, {"error", error ? Json(*error) : Json()}};
   for (const PassReport& pass : passes) {
     json["passes"].push_back({{"name", pass.name},
                               {"rewrites", pass.rewritten.size()},

@@ -29,6 +29,8 @@ struct Report {
   std::map<std::string, int64_t> ops_before;
   std::map<std::string, int64_t> ops_after;
   std::vector<std::string> removed_tensors;
+  std::vector<std::string>
+      float_layers;             ///< Those that returned to float to meet a budget, the most harmful first.
   std::optional<double> error;  ///< Against the original, if examples were checked.
 
   /// Null if it did not run.

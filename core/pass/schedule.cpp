@@ -43,9 +43,10 @@ ScheduledPass configure(const PassEntry& entry, int group) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Config& config) {
+  explicit Scheduler(const Config& config) : is_int8_(config.precision == Precision::Int8) {
     for (const std::string& name : config.disable) disabled_.insert(&find_pass(name));
     expand(config.passes, 0);
+    add_quantizing();
     std::erase_if(listed_, [&](const ScheduledPass& pass) { return disabled_.contains(pass.info); });
     add_required();
   }
@@ -80,7 +81,18 @@ class Scheduler {
     }
   }
 
-  static bool runs_by_default(const PassInfo& pass) { return pass.enabled && pass.numerics != Numerics::Lossy; }
+  bool runs_by_default(const PassInfo& pass) const {
+    return pass.enabled && (pass.stage == Stage::Quantize ? is_int8_ : pass.numerics != Numerics::Lossy);
+  }
+
+  // They go after the last pass that needs float weights.
+  void add_quantizing() {
+    for (const PassInfo* pass : registered_passes()) {
+      if (pass->stage != Stage::Quantize || !runs_by_default(*pass) || first_index(pass) < listed_.size()) continue;
+      const auto is_earlier = [](const ScheduledPass& other) { return other.info->stage != Stage::Fuse; };
+      listed_.insert(std::find_if(listed_.rbegin(), listed_.rend(), is_earlier).base(), configure(pass->name, 0));
+    }
+  }
 
   // An entry with settings beside "default" sets up the default pipeline's run of that pass.
   void expand_default(const std::vector<PassEntry>& siblings, int group) {
@@ -136,6 +148,7 @@ class Scheduler {
     ordered_.push_back(listed_[index]);
   }
 
+  bool is_int8_;
   std::set<const PassInfo*> disabled_;
   Schedule listed_;
   Schedule ordered_;
@@ -146,9 +159,6 @@ class Scheduler {
 
 }  // namespace
 
-std::vector<ScheduledPass> schedule(const Config& config) {
-  if (config.precision == Precision::Int8) fail("int8 is not supported yet; use the precision fp32");
-  return Scheduler(config).run();
-}
+std::vector<ScheduledPass> schedule(const Config& config) { return Scheduler(config).run(); }
 
 }  // namespace tracefold

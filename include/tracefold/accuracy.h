@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tracefold/core/pass/config.h>
+
 #include <torch/csrc/jit/api/module.h>
 
 #include <optional>
@@ -19,17 +21,22 @@ struct OutputAccuracy {
   bool is_integer = false;
   double cosine = 1;
   double sqnr_db = std::numeric_limits<double>::infinity();
-  std::optional<double> top1_agreement;  ///< For a matrix: the share of rows whose largest element is the same one.
-  std::string mismatch;                  ///< A difference that no tolerance covers: shape, dtype, NaN or infinity.
+  std::optional<double>
+      top1_agreement;    ///< For a matrix: the share of all rows whose largest element is the same one.
+  std::string mismatch;  ///< A difference that no tolerance covers: shape, dtype, NaN or infinity.
 };
 
 struct Accuracy {
   std::vector<OutputAccuracy> outputs;
+  /// A module has quantization steps, which turn rounding into whole steps. It is judged by signal over noise.
+  bool is_quantized = false;
 
   /// The largest over the floating-point outputs; infinite if there is a mismatch.
   double error() const;
-  /// Why the outputs are not good enough, or nothing if they are.
-  std::optional<std::string> failure(double tolerance) const;
+  /// Why the outputs do not meet the config's tolerance or budget, or nothing if they do.
+  std::optional<std::string> failure(const Config& config) const;
+  /// Why a quantized module that has no budget may still be too far off.
+  std::optional<std::string> warning(const Config& config) const;
 };
 
 /// Calls copies of both modules on copies of the examples. Throws an Error if the original fails on one.

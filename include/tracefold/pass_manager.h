@@ -23,6 +23,10 @@ struct RunOptions {
   Accuracy* accuracy = nullptr;  ///< Gets the outcome of the verification.
   bool verify = true;
   Hooks hooks;
+  /// Whether int8 may take its ranges from the examples. Turn it off if they are not real data.
+  bool calibrate = true;
+  /// For int8: ranges found earlier, which spare the examples. It gets those that are found now.
+  Ranges* ranges = nullptr;
 };
 
 /// The optimized module did not agree with the original on the examples.
@@ -37,6 +41,8 @@ class VerificationError : public Error {
   const Pipeline::Rewrite& culprit() const { return details_->culprit; }
   /// Fills a folder with `model.graph`, `model.tensors`, `config.json` and `examples.pt`, which fail the same way.
   void write_reproducer(const std::filesystem::path& folder) const { details_->writer(folder); }
+  /// False for a budget that cannot be met, where nothing is at fault.
+  bool has_reproducer() const { return static_cast<bool>(details_->writer); }
 
  private:
   struct Details {

@@ -2,6 +2,7 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/matcher/pattern_pass.h>
+#include <tracefold/passes/common/fake_quantize.h>
 
 namespace tracefold {
 namespace {
@@ -37,14 +38,21 @@ std::vector<Expr*> constant_computation(Expr& expr) {
 }
 
 class ConstantFold final : public Pass {
-  void prepare(const Graph& /*graph*/, const Options& options) override {
-    most_growth_ = options.get<int64_t>("max_growth");
+  void prepare(const PassContext& context) override {
+    most_growth_ = context.options.get<int64_t>("max_growth");
+    will_compress_ = context.will_run("CompressQuantizedWeights");
+    will_binarize_ = context.will_run("BinarizeWeights");
   }
 
   Outcome visit(Expr& expr, Rewriter& rewriter) override {
     if (expr.op() == Op::Size) {
       const Dim size = expr.operand(0)->shape().at(expr.attrs<AxisAttrs>().axis);
       return is_number(size) ? rewriter.replace(expr.result(), rewriter.constant(size)) : Outcome::ignored();
+    }
+    // Weights that are stored as integers, or will be, must stay so.
+    if (expr.op() == Op::Dequantize || (will_compress_ && is_compressible(expr)) ||
+        (will_binarize_ && is_binary_weight(expr))) {
+      return Outcome::ignored();
     }
     const std::vector<Expr*> exprs = constant_computation(expr);
     if (exprs.empty()) return Outcome::ignored();
@@ -67,6 +75,8 @@ class ConstantFold final : public Pass {
   }
 
   int64_t most_growth_ = 0;
+  bool will_compress_ = false;
+  bool will_binarize_ = false;
 };
 
 TRACEFOLD_REGISTER_PASS(ConstantFold,

@@ -2,6 +2,7 @@
 
 #include <tracefold/passes/common/constants.h>
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
@@ -51,17 +52,22 @@ Checked<at::Tensor> scale_weight(const at::Tensor& weight, int64_t groups, const
   const int64_t rows_per_group = weight.size(0) / groups;
   const int64_t row_length = weight.numel() / weight.size(0);
   const int64_t taps = row_length / weight.size(1);
-  std::vector<double> factors(row_length);
-  double largest = 0;
-  for (int64_t row = 0; row < weight.size(0); ++row) {
-    if (row % rows_per_group == 0) {
-      const int64_t first_column = row / rows_per_group * weight.size(1);
-      for (int64_t i = 0; i < row_length; ++i) factors[i] = columns[first_column + (i / taps)];
+  constexpr int64_t kLeastElementsOfTask = 32 << 10;
+  const auto scale_rows = [&](int64_t begin, int64_t end, double largest) {
+    std::vector<double> factors(row_length, columns[0]);
+    for (int64_t row = begin; row < end; ++row) {
+      if (!columns.is_uniform() && (row == begin || row % rows_per_group == 0)) {
+        const int64_t first_column = row / rows_per_group * weight.size(1);
+        for (int64_t i = 0; i < row_length; ++i) factors[i] = columns[first_column + (i / taps)];
+      }
+      const int64_t start = row * row_length;
+      largest = std::max(largest, scale_row(source.const_data_ptr<T>() + start, rows[row], factors,
+                                            result.mutable_data_ptr<T>() + start));
     }
-    const int64_t start = row * row_length;
-    largest = std::max(largest, scale_row(source.const_data_ptr<T>() + start, rows[row], factors,
-                                          result.mutable_data_ptr<T>() + start));
-  }
+    return largest;
+  };
+  const double largest = at::parallel_reduce(0, weight.size(0), (kLeastElementsOfTask / row_length) + 1, 0.0,
+                                             scale_rows, [](double a, double b) { return std::max(a, b); });
   if (const Checked<> fits = check_range(largest, weight.scalar_type()); !fits) return fits.why();
   return result.to(weight.options());
 }

@@ -118,20 +118,6 @@ constexpr std::array<TileFunction, sizeof...(kIndices)> make_tiles(
 
 constexpr auto kTiles = make_tiles(std::make_integer_sequence<int, kPanelVectors * kTileRows>());
 
-void find_starts(const Patches& a, Range rows, const float** starts) {
-  int64_t x = rows.begin % a.width;
-  int64_t y = rows.begin / a.width % a.height;
-  const float* image = a.origin + (rows.begin / a.width / a.height * a.image_step);
-  for (int64_t i = 0; i < rows.size(); ++i) {
-    starts[i] = image + (y * a.row_step) + (x * a.pixel_step);
-    if (++x < a.width) continue;
-    x = 0;
-    if (++y < a.height) continue;
-    y = 0;
-    image += a.image_step;
-  }
-}
-
 // Tiles of nearly equal height, since a low one cannot hide the latency of its multiply-adds.
 class Tiles {
  public:
@@ -157,7 +143,7 @@ class Tiles {
 void gemm_for(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
               const Epilogue& epilogue, Rows<float> out) {
   const float* starts[kMostGemmRows];
-  find_starts(a, rows, starts);
+  a.find_starts(rows, starts);
   const Epilogue nothing;
   const QuickEpilogue unfinished(nothing);
   const QuickEpilogue quick(epilogue);

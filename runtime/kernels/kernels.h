@@ -134,10 +134,11 @@ int64_t panel_width();
 
 /// The left operand of a product, as a convolution sees its input. Row m starts at the m-th pixel of a walk over
 /// images, and consists of segments of equal length at fixed offsets from there.
-struct Patches {
+template <class T>
+struct PatchesOf {
   static constexpr int64_t kNoOffset = 0;
 
-  const float* origin = nullptr;
+  const T* origin = nullptr;
   int64_t pixel_step = 0;
   int64_t segment_length = 0;
   std::span<const int64_t> segment_offsets{&kNoOffset, 1};
@@ -145,7 +146,22 @@ struct Patches {
   int64_t row_step = 0;
   int64_t height = 1;
   int64_t image_step = 0;
+
+  void find_starts(Range rows, const T** starts) const {
+    int64_t x = rows.begin % width;
+    int64_t y = rows.begin / width % height;
+    const T* image = origin + (rows.begin / width / height * image_step);
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      starts[i] = image + (y * row_step) + (x * pixel_step);
+      if (++x < width) continue;
+      x = 0;
+      if (++y < height) continue;
+      y = 0;
+      image += image_step;
+    }
+  }
 };
+using Patches = PatchesOf<float>;
 
 /// `out = epilogue(a[rows] * panels + bias)`, for at most kMostGemmRows rows. `out` and the addend start at the
 /// first of them. `bias` is null, or padded to whole vectors.
@@ -155,16 +171,18 @@ void gemm(const Patches& a, Range rows, const float* panels, int64_t columns, co
 // ---- Windows over images ----
 
 /// Pixels in rows, channels last. Only the latest `held_rows` rows need be in memory, as a ring.
-struct Image {
-  float* data = nullptr;
+template <class T>
+struct ImageOf {
+  T* data = nullptr;
   int64_t height = 0;
   int64_t width = 0;
   int64_t channels = 0;
   int64_t pixel_stride = 0;
   int64_t held_rows = height;
 
-  Rows<float> row(int64_t y) const { return {data + (y % held_rows * width * pixel_stride), pixel_stride}; }
+  Rows<T> row(int64_t y) const { return {data + (y % held_rows * width * pixel_stride), pixel_stride}; }
 };
+using Image = ImageOf<float>;
 
 /// How a window moves along one axis.
 struct Sweep {

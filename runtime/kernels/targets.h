@@ -1,10 +1,12 @@
 // The instruction sets that the kernels are compiled for: AVX-512, AVX2, NEON, and the compiler's baseline.
-// Each kernel file includes this before Highway.
+// Each kernel file includes this before Highway. One that defines TRACEFOLD_WITH_VNNI also gets AVX-512 with VNNI.
 #pragma once
 
 #include <hwy/detect_compiler_arch.h>
 
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && defined(TRACEFOLD_WITH_VNNI)
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+#elif HWY_ARCH_X86
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
 #else
 #define HWY_DISABLED_TARGETS (HWY_ALL_SVE | HWY_NEON_BF16 | HWY_RVV)

@@ -12,9 +12,9 @@ namespace {
 using Kind = kernels::Formula::Kind;
 
 // A number, or a static tensor without axes, counts as a float beside a float tensor that has axes.
-std::optional<View> operand_view(Builder& builder, const Value& operand, const Value& other) {
-  if (auto view = builder.float_view(operand)) return view;
-  const auto beside = builder.float_view(other);
+std::optional<View> view_beside(Builder& builder, const Value& operand, const Value& other) {
+  if (auto view = operand_view(builder, operand, Operands::MayBeBytes)) return view;
+  const auto beside = operand_view(builder, other, Operands::MayBeBytes);
   if (!beside || !builder.is_static(operand)) return std::nullopt;
   const c10::IValue& known = builder.static_value(operand);
   if (known.isDouble() || known.isInt())
@@ -25,8 +25,8 @@ std::optional<View> operand_view(Builder& builder, const Value& operand, const V
 }
 
 std::optional<Arithmetic> binary(Builder& builder, const Expr& expr, kernels::Formula formula) {
-  const auto left = operand_view(builder, *expr.operand(0), *expr.operand(1));
-  const auto right = operand_view(builder, *expr.operand(1), *expr.operand(0));
+  const auto left = view_beside(builder, *expr.operand(0), *expr.operand(1));
+  const auto right = view_beside(builder, *expr.operand(1), *expr.operand(0));
   if (!left || !right) return std::nullopt;
   const Ints sizes = at::infer_size(left->sizes, right->sizes);
   return Arithmetic{formula, {left->broadcast_to(sizes), right->broadcast_to(sizes)}};
@@ -47,7 +47,7 @@ at::Tensor channel_parameter(Builder& builder, const Value& parameter, const Vie
 }
 
 std::optional<Arithmetic> per_channel(Builder& builder, const Expr& expr) {
-  const auto x = builder.float_view(*expr.operand(0));
+  const auto x = operand_view(builder, *expr.operand(0), Operands::MayBeBytes);
   if (!x || x->rank() < 2 ||
       (expr.op() == Op::BatchNorm && (expr.operand(3)->is_none() || expr.operand(4)->is_none())))
     return std::nullopt;
@@ -82,7 +82,7 @@ std::optional<Arithmetic> as_arithmetic(Builder& builder, const Expr& expr) {
       return per_channel(builder, expr);
     default: {
       const auto activation = as_activation(expr);
-      const auto x = activation ? builder.float_view(*expr.operand(0)) : std::nullopt;
+      const auto x = activation ? operand_view(builder, *expr.operand(0), Operands::MayBeBytes) : std::nullopt;
       return activation && x ? std::optional(Arithmetic{{.activation = *activation}, {*x}}) : std::nullopt;
     }
   }
@@ -109,20 +109,28 @@ bool lower_elementwise(Builder& builder, Parts& parts) {
   if (!arithmetic) return false;
   const View& leader = *std::ranges::max_element(arithmetic->operands, {}, distinct_elements);
   const Ints order = leader.order();
-  std::vector<View> views{builder.allocate_result(parts.result(), leader.sizes, order)};
+  std::vector<View> views{
+      builder.allocate_result(parts.result(), leader.sizes, order, grid_wanted_for(parts.result()))};
   for (const View& operand : arithmetic->operands) {
     const bool runs_along = order.empty() || operand.sizes[order.back()] == 1 || operand.strides[order.back()] <= 1;
     views.push_back(runs_along ? operand : as_dense(builder, operand, order));
   }
   const auto count = static_cast<double>(leader.numel());
-  builder.add_step("elementwise", count, views,
-                   [walk = Walk(views), formula = arithmetic->formula, used = views.size() - 1,
+  const bool has_bytes = !std::ranges::all_of(views, &View::is_float);
+  builder.add_step(has_bytes ? "int8 elementwise" : "elementwise", count, views,
+                   [=, walk = Walk(views), formula = arithmetic->formula, used = views.size() - 1,
                     tasks = builder.tasks_for(count / 2)](Frame& frame) {
                      walk.run(frame, tasks, [&](const Walk::Piece& piece) {
-                       std::array<kernels::Operand, 3> operands;
-                       for (size_t i = 0; i < used; ++i)
-                         operands.at(i) = {piece.views.at(i + 1), walk.column_stride(i + 1) == 0};
-                       kernels::apply(formula, operands, piece.views[0], piece.rows, piece.columns);
+                       std::array<kernels::CellOperand, 3> cells;
+                       std::array<kernels::Operand, 3> floats;
+                       for (size_t i = 0; i < used; ++i) {
+                         cells.at(i) = {piece.views.at(i + 1), walk.column_stride(i + 1) == 0};
+                         floats.at(i) = {cells.at(i).cells.floats(), cells.at(i).broadcast};
+                       }
+                       if (has_bytes)
+                         return kernels::apply(formula, std::span(cells).first(used), piece.views[0], piece.rows,
+                                               piece.columns);
+                       kernels::apply(formula, floats, piece.views[0].floats(), piece.rows, piece.columns);
                      });
                    });
   return true;

@@ -45,14 +45,20 @@ bool is_static(const Builder& builder, const Value* value) {
                                                [&](const Value* element) { return builder.is_static(*element); });
 }
 
-Stack stand_ins(Builder& builder, const Values& inputs, std::optional<int> filler) {
+// An op that only selects or rearranges elements can do so on bytes.
+View operand_for(Builder& builder, const Expr& expr, const Value& input) {
+  const bool takes_bytes = has_trait(expr, Trait::View) && expr.op() != Op::Opaque && expr.op() != Op::Cast;
+  return takes_bytes && !builder.is_static(input) ? builder.held(input) : builder.view(input);
+}
+
+Stack stand_ins(Builder& builder, const Expr& expr, const Values& inputs, std::optional<int> filler) {
   Stack stack;
   for (const Value* input : inputs) {
     if (builder.is_static(*input)) {
       stack.push_back(builder.static_value(*input));
       continue;
     }
-    const View view = builder.view(*input);
+    const View view = operand_for(builder, expr, *input);
     const at::Tensor memory = at::empty({view.extent()}, view.dtype);
     stack.emplace_back((filler ? memory.fill_(*filler) : memory).as_strided(view.sizes, view.strides));
   }
@@ -62,38 +68,38 @@ Stack stand_ins(Builder& builder, const Values& inputs, std::optional<int> fille
 // Zeros are valid as indices, and ones as divisors.
 std::pair<Stack, Stack> probe(Builder& builder, const Expr& expr, const Call& call) {
   const bool reads_elements = !has_trait(expr, Trait::View) && !reads_only_metadata(expr);
-  Stack arguments = stand_ins(builder, call.inputs(), reads_elements ? std::optional(0) : std::nullopt);
+  Stack arguments = stand_ins(builder, expr, call.inputs(), reads_elements ? std::optional(0) : std::nullopt);
   try {
     return {arguments, call(arguments)};
   } catch (const c10::Error&) {
-    arguments = stand_ins(builder, call.inputs(), 1);
+    arguments = stand_ins(builder, expr, call.inputs(), 1);
     return {arguments, call(arguments)};
   }
 }
 
-std::optional<View> as_view_of_argument(Builder& builder, const Call& call, const Stack& arguments,
-                                        const at::Tensor& result) {
+std::optional<View> as_view_of_argument(Builder& builder, const Expr& expr, const Call& call,
+                                        const Stack& arguments, const at::Tensor& result) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (builder.is_static(*call.inputs()[i]) || !is_addressable(result) ||
         !result.is_alias_of(arguments[i].toTensor()))
       continue;
-    const View source = builder.view(*call.inputs()[i]);
+    View source = operand_for(builder, expr, *call.inputs()[i]);
     if (result.scalar_type() != source.dtype) fail("a plan cannot view memory as another dtype");
-    return View{source.buffer, source.offset + result.storage_offset(), result.sizes().vec(),
-                result.strides().vec(), source.dtype};
+    source.offset += result.storage_offset();
+    return source.with_layout(result.sizes().vec(), result.strides().vec());
   }
   return std::nullopt;
 }
 
 // A reshape that must copy keeps channels innermost if they were, as in a channel shuffle.
 void lower_copying_reshape(Builder& builder, const Expr& expr, const Ints& sizes) {
-  const View from = builder.view(*expr.operand(0));
+  const View from = operand_for(builder, expr, *expr.operand(0));
   const int64_t rank = std::ssize(sizes);
   const bool keeps_pixels = rank > 3 && from.rank() > 3 &&
                             std::equal(sizes.end() - 2, sizes.end(), from.sizes.end() - 2) &&
                             from.order().back() < from.rank() - 2;
   for (const Ints& order : {keeps_pixels ? channels_last(rank) : row_major(rank), row_major(rank)}) {
-    const View to = builder.allocate(sizes, order, from.dtype);
+    const View to = builder.allocate_like(from, sizes, order);
     if (const auto same_shape = to.reshaped(from.sizes)) {
       builder.bind(*expr.result(), to);
       return add_copy(builder, from, *same_shape);
@@ -133,7 +139,7 @@ void add_call(Builder& builder, const Expr& expr, const Call& call,
 
 bool lower_static(Builder& builder, Expr& expr) {
   if (expr.op() == Op::Size && !builder.is_static(*expr.operand(0))) {
-    const Ints sizes = builder.view(*expr.operand(0)).sizes;
+    const Ints sizes = builder.held(*expr.operand(0)).sizes;
     builder.bind_static(*expr.result(), sizes.at(c10::maybe_wrap_dim(expr.attrs<AxisAttrs>().axis,
                                                                      std::ssize(sizes), /*wrap_scalar=*/false)));
     return true;
@@ -142,7 +148,7 @@ bool lower_static(Builder& builder, Expr& expr) {
       !std::ranges::all_of(expr.operands(), [&](const Value* operand) { return is_static(builder, operand); }))
     return false;
   const Call call(expr);
-  const Stack results = call(stand_ins(builder, call.inputs(), std::nullopt));
+  const Stack results = call(stand_ins(builder, expr, call.inputs(), std::nullopt));
   for (size_t i = 0; i < results.size(); ++i) builder.bind_static(*expr.results()[i], results[i]);
   return true;
 }
@@ -157,7 +163,7 @@ void lower_with_aten(Builder& builder, Expr& expr) {
     if (!results[i].isTensor()) {
       if (!reads_only_metadata(expr)) fail("{} depends on data", describe(expr));
       builder.bind_static(value, results[i]);
-    } else if (const auto view = as_view_of_argument(builder, call, arguments, results[i].toTensor())) {
+    } else if (const auto view = as_view_of_argument(builder, expr, call, arguments, results[i].toTensor())) {
       builder.bind(value, *view);
     } else if (has_trait(expr, Trait::Reshapes)) {
       lower_copying_reshape(builder, expr, results[i].toTensor().sizes().vec());

@@ -38,13 +38,8 @@ class Bands {
   }
 
   void run(const Frame& frame, int64_t task, int64_t tasks, float* scratch) const {
-    const Extent& out = links_.back().stage.out;
-    const Range rows = Range{0, out.images * out.height}.part(task, tasks);
-    for (int64_t image = rows.begin / out.height; image * out.height < rows.end; ++image) {
-      const int64_t top = image * out.height;
-      run_image(frame, image, {std::max<int64_t>(rows.begin - top, 0), std::min(rows.end - top, out.height)},
-                scratch);
-    }
+    links_.back().stage.out.for_rows_of(task, tasks,
+                                        [&](int64_t image, Range rows) { run_image(frame, image, rows, scratch); });
   }
 
  private:

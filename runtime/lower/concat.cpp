@@ -13,7 +13,7 @@ bool lies_at(const View& part, const View& place) {
 bool lower_concat(Builder& builder, const Expr& expr) {
   std::vector<View> parts;
   for (const Value* operand : expr.operands()) {
-    const auto part = builder.float_view(*operand);
+    const auto part = operand_view(builder, *operand, Operands::MayBeBytes);
     if (!part || part->rank() == 0 || (!parts.empty() && part->rank() != parts.front().rank())) return false;
     parts.push_back(*part);
   }
@@ -36,7 +36,8 @@ bool lower_concat(Builder& builder, const Expr& expr) {
                                    return part.sizes[1] > 1 && part.strides[1] == 1;
                                  });
   whole = builder.allocate_result(*expr.result(), whole.sizes,
-                                  has_channels_last ? channels_last(whole.rank()) : row_major(whole.rank()));
+                                  has_channels_last ? channels_last(whole.rank()) : row_major(whole.rank()),
+                                  grid_wanted_for(*expr.result()));
   int64_t start = 0;
   for (const View& part : parts) {
     const View place = whole.narrowed(axis, std::exchange(start, start + part.sizes[axis]), part.sizes[axis]);

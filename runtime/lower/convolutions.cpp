@@ -3,32 +3,8 @@
 #include <tracefold/runtime/lower/rules.h>
 #include <tracefold/runtime/lower/stage.h>
 
-#include <ATen/ops/zeros.h>
-
 namespace tracefold::runtime {
 namespace {
-
-// Adding axes of size 1 never takes a copy.
-View as_batch(const View& view, const Extent& extent) { return view.reshaped(extent.sizes()).value_or(view); }
-
-// The first stage's input as a matrix of pixels, padded if that stage cannot do so itself.
-View load_input(Builder& builder, const Stage& stage, const View& x) {
-  if (stage.kind != Stage::Kind::Dense || !stage.is_padded()) return as_pixels(builder, x);
-  const View padded = builder.allocate(stage.padded_input().sizes(), channels_last(4));
-  const auto& [down, across] = stage.window;
-  const View rows = padded.narrowed(2, down.pad_begin, stage.in.height);
-  const View zero = builder.constant(
-      at::zeros({stage.padded_input().width, 1, stage.in.channels}, at::kFloat).permute({2, 1, 0}));
-  for (const View& border :
-       {padded.narrowed(2, 0, down.pad_begin), padded.narrowed(2, down.pad_begin + stage.in.height, down.pad_end),
-        rows.narrowed(3, 0, across.pad_begin),
-        rows.narrowed(3, across.pad_begin + stage.in.width, across.pad_end)}) {
-    if (border.numel() > 0)
-      add_copy(builder, zero.narrowed(2, 0, border.sizes[3]).broadcast_to(border.sizes), border);
-  }
-  add_copy(builder, x, rows.narrowed(3, across.pad_begin, stage.in.width));
-  return as_pixels(builder, padded);
-}
 
 // Arithmetic can run as a pointwise convolution loads its input if its other operands are the same for all pixels.
 std::optional<Stage> take_with_prologue(Builder& builder, Parts& parts) {
@@ -42,7 +18,9 @@ std::optional<Stage> take_with_prologue(Builder& builder, Parts& parts) {
   };
   if (arithmetic->formula.kind == kernels::Formula::Kind::Product && !is_per_image(operands[1]))
     std::swap(operands[0], operands[1]);
-  if (!std::all_of(operands.begin() + 1, operands.end(), is_per_image)) return std::nullopt;
+  if (!std::all_of(operands.begin() + 1, operands.end(), is_per_image) ||
+      !std::ranges::all_of(operands, &View::is_float))
+    return std::nullopt;
   std::optional<Stage> stage = Stage::take(builder, ahead, operands.front().sizes);
   if (!stage || !stage->is_pointwise()) return std::nullopt;
   for (View& operand : std::span(operands).subspan(1)) {
@@ -87,19 +65,11 @@ bool lower_convolutions(Builder& builder, Parts& parts) {
     if (!next || !continues_band(stages, *next)) break;
     stages.push_back(*next);
   }
-  for (Stage& stage : stages) {
-    if (auto& addend = stage.epilogue.addend) addend = as_pixels(builder, as_batch(*addend, stage.out));
-  }
-
-  const Stage& last = stages.back();
-  const View result = last.sizes == last.out.sizes()
-                          ? builder.allocate_result(parts.result(), last.sizes, channels_last(4))
-                          : builder.allocate(last.out.sizes(), channels_last(4));
-  builder.bind(parts.result(), result.reshaped(last.sizes).value_or(result));
-  const View out = as_pixels(builder, result);
+  for (Stage& stage : stages) stage.arrange_addend(builder);
+  const View out = stages.back().allocate_result(builder, parts.result());
   const Stage& head = stages.front();
-  if (stages.size() == 1 && add_winograd_step(builder, head, as_batch(*x, head.in), out)) return true;
-  const View in = load_input(builder, head, as_batch(*x, head.in));
+  if (stages.size() == 1 && add_winograd_step(builder, head, head.in.as_batch(*x), out)) return true;
+  const View in = head.load_input(builder, *x);
   if (stages.size() == 1 && head.kind == Stage::Kind::Dense) {
     head.product(builder, in.strides.front()).add_step(builder, head.name(), in, head.epilogue, out);
   } else {

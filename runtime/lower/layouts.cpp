@@ -6,26 +6,66 @@
 
 namespace tracefold::runtime {
 
+namespace {
+
+void copy_bytes(kernels::Rows<const uint8_t> from, int64_t column_stride, kernels::Rows<uint8_t> to, int64_t rows,
+                int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    if (column_stride == 1) {
+      std::copy_n(from[row], columns, to[row]);
+    } else {
+      for (int64_t column = 0; column < columns; ++column) to[row][column] = from[row][column * column_stride];
+    }
+  }
+}
+
+// Kernels convert contiguous rows, so a change of layout is a step of its own.
+void add_conversion(Builder& builder, View from, const View& to) {
+  if (Walk({to, from}).column_stride(1) != 1) from = as_dense(builder, from, to.order());
+  builder.add_step(
+      to.grid.has_bytes() ? "quantize" : "dequantize", 0, {from, to},
+      [walk = Walk({to, from}), tasks = builder.tasks_for(static_cast<double>(from.numel()) / 2)](Frame& frame) {
+        walk.run(frame, tasks, [](const Walk::Piece& piece) {
+          kernels::apply({}, std::array{kernels::CellOperand{piece.views[1]}}, piece.views[0], piece.rows,
+                         piece.columns);
+        });
+      });
+}
+
+}  // namespace
+
 void add_copy(Builder& builder, const View& from, const View& to) {
-  if (!from.is_float()) {
+  if (from.grid != to.grid && from.numel() > 0) return add_conversion(builder, from, to);
+  if (from.numel() == 0 || (!from.is_float() && !from.grid.has_bytes())) {
     return builder.add_step("aten::copy_", 0, {from, to},
                             [=](Frame& frame) { frame.tensor(to).copy_(frame.tensor(from)); });
   }
   Walk walk({to, from});
   walk.take_rows_from(1);
-  builder.add_step("copy", 0, {from, to},
-                   [walk, tasks = builder.tasks_for(static_cast<double>(from.numel()) / 2)](Frame& frame) {
-                     walk.run(frame, tasks, [&](const Walk::Piece& piece) {
-                       kernels::copy(piece.views[1], walk.column_stride(1), piece.views[0], piece.rows,
-                                     piece.columns);
-                     });
-                   });
+  builder.add_step(
+      "copy", 0, {from, to},
+      [walk, tasks = builder.tasks_for(static_cast<double>(from.numel() * c10::elementSize(from.dtype)) / 8)](
+          Frame& frame) {
+        walk.run(frame, tasks, [&](const Walk::Piece& piece) {
+          const kernels::Cells& target = piece.views[0];
+          const kernels::Cells& source = piece.views[1];
+          if (source.grid.has_bytes())
+            return copy_bytes(source.bytes(), walk.column_stride(1), target.bytes(), piece.rows, piece.columns);
+          kernels::copy(source.floats(), walk.column_stride(1), target.floats(), piece.rows, piece.columns);
+        });
+      });
+}
+
+View widened(Builder& builder, const View& bytes) {
+  View floats = builder.allocate(bytes.sizes, bytes.order());
+  add_copy(builder, bytes, floats);
+  return floats;
 }
 
 View as_dense(Builder& builder, const View& view, const Ints& order) {
   if (const Ints strides = dense_strides(view.sizes, order); view.has_strides(strides))
-    return {view.buffer, view.offset, view.sizes, strides, view.dtype};
-  View copy = builder.allocate(view.sizes, order, view.dtype);
+    return view.with_layout(view.sizes, strides);
+  View copy = builder.allocate_like(view, view.sizes, order);
   add_copy(builder, view, copy);
   return copy;
 }
@@ -34,8 +74,7 @@ View as_matrix(Builder& builder, const View& view) {
   const int64_t columns = view.sizes.back();
   const Ints shape{view.numel() / columns, columns};
   if (auto matrix = view.reshaped(shape); matrix && (columns == 1 || matrix->strides.back() == 1)) return *matrix;
-  const View dense = as_dense(builder, view, row_major(view.rank()));
-  return {dense.buffer, dense.offset, shape, {columns, 1}};
+  return as_dense(builder, view, row_major(view.rank())).with_layout(shape, {columns, 1});
 }
 
 View as_pixels(Builder& builder, const View& view) {
@@ -92,10 +131,11 @@ void Walk::run(const Frame& frame, int64_t tasks, c10::function_ref<void(const P
                   .columns = columns.size()};
       for (size_t i = 0; i < views_.size(); ++i) {
         const Ints& strides = views_[i].strides;
-        float* start = frame[views_[i]] + (columns.begin * strides.back());
+        int64_t start = columns.begin * strides.back();
         for (int64_t axis = row_axis, rest = row; rest > 0; rest /= sizes[axis--])
           start += rest % sizes[axis] * strides[axis];
-        piece.views.at(i) = {start, strides[row_axis]};
+        piece.views.at(i) =
+            kernels::Cells{frame.start(views_[i]), strides[row_axis], views_[i].grid}.from(0, start);
       }
       kernel(piece);
       row += piece.rows;

@@ -6,8 +6,11 @@
 
 namespace tracefold::runtime {
 
-/// Both have the same sizes and dtype.
+/// Both have the same sizes. They have the same dtype too, unless one or both are bytes on a grid.
 void add_copy(Builder& builder, const View& from, const View& to);
+
+/// Floats for bytes on a grid, in the same layout.
+View widened(Builder& builder, const View& bytes);
 /// A dense copy with its axes in this order, unless it already lies so.
 View as_dense(Builder& builder, const View& view, const Ints& order);
 
@@ -18,6 +21,10 @@ View as_pixels(Builder& builder, const View& view);
 
 inline kernels::Rows<float> rows_of(const Frame& frame, const View& matrix) {
   return {frame[matrix], matrix.strides.front()};
+}
+
+inline kernels::Cells cells_of(const Frame& frame, const View& matrix) {
+  return {frame.start(matrix), matrix.strides.front(), matrix.grid};
 }
 
 /// Views of equal sizes, walked together with their axes merged as far as all allow. Kernels get the last two axes.
@@ -33,7 +40,7 @@ class Walk {
 
   /// A piece of the walk: a matrix of each view.
   struct Piece {
-    std::array<kernels::Rows<float>, 4> views;
+    std::array<kernels::Cells, 4> views;
     int64_t rows = 0;
     int64_t columns = 0;
   };

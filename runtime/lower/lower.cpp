@@ -38,8 +38,9 @@ void lower_parts(Builder& builder, Parts parts) {
   while (Expr* expr = parts.next()) {
     if (lower_static(builder, *expr)) {
       parts.advance();
-    } else if (!lower_convolutions(builder, parts) && !lower_linear(builder, parts) &&
-               !lower_attention(builder, parts) && !lower_elementwise(builder, parts)) {
+    } else if (!lower_on_bytes(builder, parts) && !lower_convolutions(builder, parts) &&
+               !lower_linear(builder, parts) && !lower_attention(builder, parts) &&
+               !lower_elementwise(builder, parts)) {
       if (!lower_alone(builder, *expr)) lower_with_aten(builder, *expr);
       parts.advance();
     }
@@ -72,7 +73,7 @@ void lower_output(Builder& builder, const Value& output) {
 std::shared_ptr<const Plan> make_plan(const Graph& graph, const Weights& weights, const RuntimeConfig& config,
                                       const Stack& inputs) {
   try {
-    Builder builder(graph, weights, config, inputs);
+    Builder builder(graph, weights, config, inputs, widened);
     for (Expr* expr : graph.body().exprs()) lower(builder, expr);
     builder.set_origin("output");
     for (const Value* output : graph.outputs()) lower_output(builder, *output);

@@ -1,8 +1,11 @@
 // The convolutions that our kernels leave: grouped, transposed and three-dimensional ones. They get no epilogue
 // from oneDNN, whose relu and clip drop NaN.
+#include <tracefold/runtime/lower/integer_rules.h>
 #include <tracefold/runtime/lower/layouts.h>
 #include <tracefold/runtime/lower/rules.h>
+#include <tracefold/runtime/parallel.h>
 
+#include <ATen/ops/constant_pad_nd.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
 namespace tracefold::runtime {
@@ -10,15 +13,15 @@ namespace {
 
 using Desc = dnnl::memory::desc;
 
-constexpr auto kFloat = dnnl::memory::data_type::f32;
+using Type = dnnl::memory::data_type;
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
   return cpu;
 }
 
-Desc channels_last_desc(const Ints& sizes) {
-  return {sizes, kFloat, dense_strides(sizes, channels_last(std::ssize(sizes)))};
+Desc channels_last_desc(const Ints& sizes, Type type) {
+  return {sizes, type, dense_strides(sizes, channels_last(std::ssize(sizes)))};
 }
 
 // [groups, outputs, inputs, taps...], without the first axis if there is one group.
@@ -46,6 +49,7 @@ Ints result_sizes(const View& x, const at::Tensor& weight, const ConvAttrs& attr
 dnnl::primitive_desc describe_convolution(const ConvAttrs& attrs, const Desc& in, const Desc& weight,
                                           const Desc& bias, const Desc& out) {
   dnnl::primitive_attr options;
+  if (in.get_data_type() == Type::u8) options.set_zero_points_mask(DNNL_ARG_SRC, 0);
   options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   Ints gaps = attrs.dilation;
   Ints pad_end = attrs.pad_end;
@@ -69,8 +73,9 @@ dnnl::memory reordered_weight(const Builder& builder, const Value& constant, con
   const std::vector<uint8_t> layout = wanted.get_blob();
   const std::string form = fmt::format("onednn {} {}", weight.strides(), std::string(layout.begin(), layout.end()));
   const float* data =
-      builder.weights().derived(constant, form, wanted.get_size() / sizeof(float), [&](float* memory) {
-        dnnl::memory from({weight.sizes().vec(), kFloat, weight.strides().vec()}, engine(), weight.data_ptr());
+      builder.weights().derived(constant, form, (wanted.get_size() / sizeof(float)) + 1, [&](float* memory) {
+        dnnl::memory from({weight.sizes().vec(), wanted.get_data_type(), weight.strides().vec()}, engine(),
+                          weight.data_ptr());
         dnnl::memory to(wanted, engine(), memory);
         dnnl::stream stream(engine());
         dnnl::reorder(from, to).execute(stream, from, to);
@@ -80,50 +85,107 @@ dnnl::memory reordered_weight(const Builder& builder, const Value& constant, con
           const_cast<float*>(data)};  // NOLINT(cppcoreguidelines-pro-type-const-cast): it is only read.
 }
 
+// Adds a step, if oneDNN has a fast implementation, and returns its result: floats, or 32-bit sums for bytes.
+std::optional<View> add_convolution(Builder& builder, const Expr& expr, const View& x, const at::Tensor& weight,
+                                    const std::optional<View>& bias) {
+  const auto& attrs = expr.attrs<ConvAttrs>();
+  const at::Tensor& original = expr.operand(1)->tensor();
+  const int64_t rank = std::ssize(attrs.stride) + 2;
+  const Ints sizes = result_sizes(x, original, attrs);
+  const bool has_bytes = x.grid.has_bytes();
+  const Desc in_desc = channels_last_desc(x.sizes, has_bytes ? Type::u8 : Type::f32);
+  const Desc out_desc = channels_last_desc(sizes, has_bytes ? Type::s32 : Type::f32);
+  const Desc bias_desc = bias ? Desc({sizes[1]}, Type::f32, Ints{1}) : Desc();
+  const Desc weight_desc(weight.sizes().vec(), has_bytes ? Type::s8 : Type::f32, dnnl::memory::format_tag::any);
+  const dnnl::primitive_desc choice = describe_convolution(attrs, in_desc, weight_desc, bias_desc, out_desc);
+  if (!choice || std::string_view(choice.impl_info_str()).starts_with("ref")) return std::nullopt;
+
+  const View in = as_dense(builder, x, channels_last(rank));
+  const View out = builder.allocate(sizes, channels_last(rank), has_bytes ? at::kInt : at::kFloat);
+  const Desc scratch_desc = choice.scratchpad_desc();
+  const View scratch = builder.allocate({static_cast<int64_t>(scratch_desc.get_size())}, {0}, at::kByte);
+  const int64_t pixels = (attrs.transposed ? in : out).numel() / original.size(0);
+  builder.add_step(
+      fmt::format("{}oneDNN {}", has_bytes ? "int8 " : "", choice.impl_info_str()),
+      2.0 * static_cast<double>(pixels * weight.numel()), {in, out, scratch, bias.value_or(in)},
+      [=, primitive = dnnl::primitive(choice),
+       packed = reordered_weight(builder, *expr.operand(1), weight, choice.weights_desc())](Frame& frame) {
+        dnnl::stream stream(engine());
+        int32_t zero_point = in.grid.zero_point;
+        primitive.execute(
+            stream, {{DNNL_ARG_SRC, {in_desc, engine(), frame.start(in)}},
+                     {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, {{{1}, Type::s32, Ints{1}}, engine(), &zero_point}},
+                     {DNNL_ARG_WEIGHTS, packed},
+                     {DNNL_ARG_BIAS, {bias_desc, engine(), bias ? frame.start(*bias) : nullptr}},
+                     {DNNL_ARG_SCRATCHPAD, {scratch_desc, engine(), frame.start(scratch)}},
+                     {DNNL_ARG_DST, {out_desc, engine(), frame.start(out)}}});
+        stream.wait();
+      });
+  return out;
+}
+
+// Whether the convolution has constant parameters that fit this input.
+bool fits(Builder& builder, const Expr& expr, const View& x) {
+  const auto& attrs = expr.attrs<ConvAttrs>();
+  const Value& weight = *expr.operand(1);
+  const int64_t rank = std::ssize(attrs.stride) + 2;
+  if (!weight.is_constant() || !builder.float_view(weight) || x.rank() != rank || weight.tensor().dim() != rank)
+    return false;
+  const Ints sizes = result_sizes(x, weight.tensor(), attrs);
+  const auto bias = builder.float_view(*expr.operand(2));
+  return std::ranges::min(sizes) > 0 &&
+         (bias ? bias->sizes == Ints{sizes[1]} && bias->has_strides({1}) : expr.operand(2)->is_none());
+}
+
 }  // namespace
 
 bool lower_with_onednn(Builder& builder, const Expr& expr) {
-  const auto& attrs = expr.attrs<ConvAttrs>();
-  const Value& constant = *expr.operand(1);
-  const int64_t rank = std::ssize(attrs.stride) + 2;
   const auto x = builder.float_view(*expr.operand(0));
-  const auto bias = builder.float_view(*expr.operand(2));
-  if (packing_of(expr) || !constant.is_constant() || !builder.float_view(constant) || !x || x->rank() != rank ||
-      constant.tensor().dim() != rank)
-    return false;
-  const Ints sizes = result_sizes(*x, constant.tensor(), attrs);
-  if (std::ranges::min(sizes) <= 0 ||
-      (bias ? bias->sizes != Ints{sizes[1]} || !bias->has_strides({1}) : !expr.operand(2)->is_none()))
-    return false;
+  if (packing_of(expr) || !x || !fits(builder, expr, *x)) return false;
+  const auto out = add_convolution(builder, expr, *x, by_group(expr.operand(1)->tensor(), expr.attrs<ConvAttrs>()),
+                                   builder.float_view(*expr.operand(2)));
+  if (out) builder.bind(*expr.result(), *out);
+  return out.has_value();
+}
 
-  const at::Tensor weight = by_group(constant.tensor(), attrs);
-  const Desc in_desc = channels_last_desc(x->sizes);
-  const Desc out_desc = channels_last_desc(sizes);
-  const Desc bias_desc = bias ? Desc({sizes[1]}, kFloat, Ints{1}) : Desc();
-  const dnnl::primitive_desc choice = describe_convolution(
-      attrs, in_desc, {weight.sizes().vec(), kFloat, dnnl::memory::format_tag::any}, bias_desc, out_desc);
-  if (!choice || std::string_view(choice.impl_info_str()).starts_with("ref")) return false;
+bool lower_integer_with_onednn(Builder& builder, Parts& parts, const View& x) {
+  const Expr& expr = *parts.next();
+  if (!fits(builder, expr, x) || !expr.operand(2)->is_constant()) return false;
+  const at::Tensor weight = by_group(builder.weights().integers(expr)->values, expr.attrs<ConvAttrs>());
+  at::Tensor scales = builder.weights().integers(expr)->scales;
+  const int64_t outputs = scales.numel();
+  at::Tensor matrix = weight.reshape({outputs, -1});
+  avoid_saturation(matrix, scales, /*by_neighbours=*/false);
+  const std::optional<View> sums = add_convolution(builder, expr, x, matrix.view(weight.sizes()), std::nullopt);
+  if (!sums) return false;
 
-  const View in = as_dense(builder, *x, channels_last(rank));
-  const View out = builder.allocate(sizes, channels_last(rank));
-  const Desc scratch_desc = choice.scratchpad_desc();
-  const View scratch = builder.allocate({static_cast<int64_t>(scratch_desc.get_size())}, {0}, at::kByte);
-  builder.bind(*expr.result(), out);
-  const int64_t pixels = (attrs.transposed ? in : out).numel() / constant.tensor().size(0);
-  builder.add_step(fmt::format("oneDNN {}", choice.impl_info_str()),
-                   2.0 * static_cast<double>(pixels * weight.numel()), {in, out, scratch, bias.value_or(in)},
-                   [=, primitive = dnnl::primitive(choice),
-                    packed = reordered_weight(builder, constant, weight, choice.weights_desc())](Frame& frame) {
-                     dnnl::stream stream(engine());
-                     primitive.execute(stream,
-                                       {{DNNL_ARG_SRC, {in_desc, engine(), frame[in]}},
-                                        {DNNL_ARG_WEIGHTS, packed},
-                                        {DNNL_ARG_BIAS, {bias_desc, engine(), bias ? frame[*bias] : nullptr}},
-                                        {DNNL_ARG_SCRATCHPAD, {scratch_desc, engine(), frame[scratch]}},
-                                        {DNNL_ARG_DST, {out_desc, engine(), frame[out]}}});
-                     stream.wait();
+  parts.advance();
+  Epilogue epilogue = Epilogue::take(builder, parts, sums->sizes, Operands::MayBeBytes);
+  if (epilogue.addend) epilogue.addend = as_pixels(builder, *epilogue.addend);
+  const View out = as_pixels(builder, builder.allocate_result(parts.result(), sums->sizes, channels_last(x.rank()),
+                                                              grid_wanted_for(parts.result())));
+  const auto padded = [&](const at::Tensor& vector) { return at::constant_pad_nd(vector, {0, kernels::lanes()}); };
+  const at::Tensor bias =
+      padded(expr.operand(2)->is_none() ? scales.new_zeros({outputs}) : expr.operand(2)->tensor());
+  const std::vector<int32_t> no_sums(bias.numel());  // oneDNN has taken off the zero point.
+  const Requantizer requantizer(x.grid, padded(scales).const_data_ptr<float>(), no_sums.data(),
+                                bias.const_data_ptr<float>(), epilogue, out);
+  builder.add_step("requantize", 0, requantizer.with({*sums}),
+                   [=, tasks = builder.tasks_for(static_cast<double>(out.numel()) / 2)](Frame& frame) {
+                     const kernels::Rows<const int32_t> totals{static_cast<const int32_t*>(frame.start(*sums)),
+                                                               outputs};
+                     parallel(tasks, [&](int64_t task) {
+                       const kernels::Range rows = kernels::Range{0, out.sizes[0]}.part(task, tasks);
+                       kernels::requantize(totals.from(rows.begin), requantizer.at(frame).from(rows.begin),
+                                           rows.size(), outputs);
+                     });
                    });
   return true;
+}
+
+bool has_matrix_units() {
+  const auto amx = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & amx) == amx && kernels::sums_exactly();
 }
 
 }  // namespace tracefold::runtime

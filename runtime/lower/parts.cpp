@@ -47,11 +47,16 @@ std::optional<kernels::Activation> as_activation(const Expr& expr) {
   }
 }
 
-Epilogue Epilogue::take(Builder& builder, Parts& parts, const Ints& sizes) {
+std::optional<View> operand_view(Builder& builder, const Value& operand, Operands kind) {
+  return kind == Operands::MayBeBytes && !builder.is_static(operand) ? builder.stored_view(operand)
+                                                                     : builder.float_view(operand);
+}
+
+Epilogue Epilogue::take(Builder& builder, Parts& parts, const Ints& sizes, Operands kind) {
   const kernels::Activation activation = parts.take_activation();
   if (const Expr* add = parts.reader(); add != nullptr && add->op() == Op::Add) {
     const Value& other = *add->operand(add->operand(0) == &parts.result() ? 1 : 0);
-    if (auto addend = builder.float_view(other); addend && addend->sizes == sizes) {
+    if (auto addend = operand_view(builder, other, kind); addend && addend->sizes == sizes) {
       parts.advance();
       return {activation, std::move(addend), parts.take_activation()};
     }

@@ -31,6 +31,11 @@ class Parts {
 
 std::optional<kernels::Activation> as_activation(const Expr& expr);
 
+enum class Operands : std::uint8_t { Floats, MayBeBytes };
+
+/// A tensor that kernels can work on, or nothing.
+std::optional<View> operand_view(Builder& builder, const Value& operand, Operands kind);
+
 /// What follows a layer in its own step.
 struct Epilogue {
   kernels::Activation first;
@@ -38,7 +43,7 @@ struct Epilogue {
   kernels::Activation last;
 
   /// Takes an activation, an add and another activation, as far as they are there and do not broadcast.
-  static Epilogue take(Builder& builder, Parts& parts, const Ints& sizes);
+  static Epilogue take(Builder& builder, Parts& parts, const Ints& sizes, Operands kind = Operands::Floats);
   /// The addend must have been made a matrix by now.
   kernels::Epilogue at(const Frame& frame) const;
   /// Adds the addend, if there is one, to a step's views.

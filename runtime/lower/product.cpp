@@ -22,8 +22,9 @@ int64_t choose_block_rows(int64_t depth, int64_t columns) {
   return std::clamp(rows / kTileRows * kTileRows, (is_small ? 4 : 11) * kTileRows, kernels::kMostGemmRows);
 }
 
-// Into how many parts the tasks cut the rows; the rest of the cuts go through the columns. Each task pays for its
-// multiply-adds, and for bringing its share of both operands into its cache.
+}  // namespace
+
+// Each task pays for its multiply-adds, and for bringing its share of both operands into its cache.
 int64_t choose_row_parts(int64_t rows, int64_t columns, int64_t tasks) {
   constexpr int64_t kCostOfLoad = 16;
   const int64_t panel = kernels::panel_width();
@@ -38,8 +39,6 @@ int64_t choose_row_parts(int64_t rows, int64_t columns, int64_t tasks) {
   }
   return best;
 }
-
-}  // namespace
 
 const float* padded_bias(const Builder& builder, const Expr& layer) {
   const Value& bias = *layer.operand(2);

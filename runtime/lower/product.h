@@ -9,6 +9,9 @@ const float* padded_bias(const Builder& builder, const Expr& layer);
 /// Zeros for a layer to read in place of padding.
 const float* padded_zeros(const Builder& builder, const Expr& layer, int64_t count);
 
+/// Into how many parts the tasks of a product cut its rows. The rest of the cuts go through the columns.
+int64_t choose_row_parts(int64_t rows, int64_t columns, int64_t tasks);
+
 /// A matrix times a layer's packed weight: a linear, or a convolution whose input needs no padding.
 class Product {
  public:

@@ -7,6 +7,7 @@
 namespace tracefold::runtime {
 
 // These take as many parts as they can.
+bool lower_on_bytes(Builder& builder, Parts& parts);
 bool lower_convolutions(Builder& builder, Parts& parts);
 bool lower_linear(Builder& builder, Parts& parts);
 bool lower_attention(Builder& builder, Parts& parts);

@@ -1,5 +1,9 @@
 #include <tracefold/runtime/lower/stage.h>
 
+#include <tracefold/runtime/lower/layouts.h>
+
+#include <ATen/ops/full.h>
+
 namespace tracefold::runtime {
 namespace {
 
@@ -38,7 +42,16 @@ std::vector<Sweep> sweeps_of(const Expr& expr) {
 
 }  // namespace
 
-std::optional<Stage> Stage::take(Builder& builder, Parts& parts, const Ints& input_sizes) {
+void Extent::for_rows_of(int64_t task, int64_t tasks,
+                         c10::function_ref<void(int64_t, kernels::Range)> visit) const {
+  const kernels::Range rows = kernels::Range{0, images * height}.part(task, tasks);
+  for (int64_t index = rows.begin / height; index * height < rows.end; ++index) {
+    visit(index,
+          {std::max<int64_t>(rows.begin - (index * height), 0), std::min(rows.end - (index * height), height)});
+  }
+}
+
+std::optional<Stage> Stage::take(Builder& builder, Parts& parts, const Ints& input_sizes, Operands kind) {
   const Expr& expr = *parts.next();
   const std::vector<Sweep> sweeps = sweeps_of(expr);
   const bool is_conv = expr.op() == Op::Conv;
@@ -65,7 +78,7 @@ std::optional<Stage> Stage::take(Builder& builder, Parts& parts, const Ints& inp
   if (is_flat) stage.sizes.erase(stage.sizes.begin() + 2);
   if (batch_axes == 0) stage.sizes.erase(stage.sizes.begin());
   parts.advance();
-  if (is_conv) stage.epilogue = Epilogue::take(builder, parts, stage.sizes);
+  if (is_conv) stage.epilogue = Epilogue::take(builder, parts, stage.sizes, kind);
   return stage;
 }
 
@@ -84,14 +97,9 @@ Extent Stage::padded_input() const {
           in.width + window.x.pad_begin + window.x.pad_end};
 }
 
-Product Stage::product(const Builder& builder, int64_t pixel_stride) const {
-  if (is_pointwise()) {
-    Product product(builder, *expr, {nullptr, pixel_stride, in.channels});
-    if (prologue)
-      product.set_prologue(prologue->formula, {prologue->operands.begin() + 1, prologue->operands.end()},
-                           in.height * in.width);
-    return product;
-  }
+template <class T>
+std::pair<kernels::PatchesOf<T>, Ints> Stage::patches(int64_t pixel_stride) const {
+  if (is_pointwise()) return {{nullptr, pixel_stride, in.channels}, {0}};
   const Extent padded = padded_input();
   const int64_t row_stride = padded.width * pixel_stride;
   // Neighbouring taps of a row are one segment if nothing lies between their pixels.
@@ -101,15 +109,52 @@ Product Stage::product(const Builder& builder, int64_t pixel_stride) const {
     for (int64_t x = 0; x < window.x.taps; x += joined)
       offsets.push_back((y * window.y.dilation * row_stride) + (x * window.x.dilation * pixel_stride));
   }
-  return {builder,
-          *expr,
-          {.pixel_step = window.x.stride * pixel_stride,
+  return {{.pixel_step = window.x.stride * pixel_stride,
            .segment_length = joined * in.channels,
            .width = out.width,
            .row_step = window.y.stride * row_stride,
            .height = out.height,
            .image_step = padded.height * row_stride},
           std::move(offsets)};
+}
+template std::pair<kernels::PatchesOf<uint8_t>, Ints> Stage::patches(int64_t) const;
+
+Product Stage::product(const Builder& builder, int64_t pixel_stride) const {
+  const auto [walk, offsets] = patches<float>(pixel_stride);
+  Product product(builder, *expr, walk, offsets);
+  if (prologue)
+    product.set_prologue(prologue->formula, {prologue->operands.begin() + 1, prologue->operands.end()},
+                         in.height * in.width);
+  return product;
+}
+
+View Stage::load_input(Builder& builder, const View& x) const {
+  if (kind != Kind::Dense || !is_padded()) return as_pixels(builder, in.as_batch(x));
+  const View padded = builder.allocate_like(x, padded_input().sizes(), channels_last(4));
+  const auto& [down, across] = window;
+  const View rows = padded.narrowed(2, down.pad_begin, in.height);
+  View zero = builder.constant(
+      at::full({padded_input().width, 1, in.channels}, x.grid.zero_point, x.dtype).permute({2, 1, 0}));
+  zero.grid = x.grid;
+  for (const View& border :
+       {padded.narrowed(2, 0, down.pad_begin), padded.narrowed(2, down.pad_begin + in.height, down.pad_end),
+        rows.narrowed(3, 0, across.pad_begin), rows.narrowed(3, across.pad_begin + in.width, across.pad_end)}) {
+    if (border.numel() > 0)
+      add_copy(builder, zero.narrowed(2, 0, border.sizes[3]).broadcast_to(border.sizes), border);
+  }
+  add_copy(builder, in.as_batch(x), rows.narrowed(3, across.pad_begin, in.width));
+  return as_pixels(builder, padded);
+}
+
+void Stage::arrange_addend(Builder& builder) {
+  if (epilogue.addend) epilogue.addend = as_pixels(builder, out.as_batch(*epilogue.addend));
+}
+
+View Stage::allocate_result(Builder& builder, const Value& value, kernels::Grid grid) const {
+  const View result = sizes == out.sizes() ? builder.allocate_result(value, sizes, channels_last(4), grid)
+                                           : builder.allocate(out.sizes(), channels_last(4), grid);
+  builder.bind(value, result.reshaped(sizes).value_or(result));
+  return as_pixels(builder, result);
 }
 
 }  // namespace tracefold::runtime

@@ -55,10 +55,10 @@ class Winograd {
         direct_(stage.product(builder, stage.in.channels)),
         tasks_(builder.tasks_for(cycles_with(stage, size))) {
     const int64_t floats = tiling_.positions() * stage.in.channels * round_up(stage.out.channels, kernels::lanes());
+    const float* panels = builder.weights().packed(*stage.expr);
     weights_ = builder.weights().derived(
         *stage.expr->operand(1), fmt::format("winograd {}", size), floats, [&](float* transformed) {
-          kernels::winograd_weights(size, builder.weights().packed(*stage.expr), stage.in.channels,
-                                    stage.out.channels, transformed);
+          kernels::winograd_weights(size, panels, stage.in.channels, stage.out.channels, transformed);
         });
     // A block should fit the second-level cache, but have enough tiles to make up for reading all the weights.
     constexpr int64_t kBlockFloats = 80 << 10;
@@ -122,7 +122,7 @@ class Winograd {
     std::vector<float> copy(padded.pixels() * padded.channels);
     for (int64_t image = 0; image < padded.images; ++image) {
       const kernels::Image from = stage_.in.image(in, image);
-      const kernels::Image to = padded.image({copy.data(), padded.channels}, image);
+      const kernels::Image to = padded.image<float>({copy.data(), padded.channels}, image);
       for (int64_t y = 0; y < from.height; ++y) {
         kernels::copy(from.row(y), 1, to.row(y + stage_.window.y.pad_begin).from(stage_.window.x.pad_begin),
                       from.width, from.channels);

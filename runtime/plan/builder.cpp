@@ -9,9 +9,11 @@
 
 namespace tracefold::runtime {
 
-Builder::Builder(const Graph& graph, const Weights& weights, const RuntimeConfig& config, const Stack& inputs)
+Builder::Builder(const Graph& graph, const Weights& weights, const RuntimeConfig& config, const Stack& inputs,
+                 Widen widen)
     : weights_(&weights),
       config_(&config),
+      widen_(widen),
       threads_(at::get_num_threads()),
       placements_(find_placements(graph)),
       bindings_(graph.value_count()) {
@@ -35,7 +37,18 @@ const c10::IValue& Builder::static_value(const Value& value) const {
 }
 
 View Builder::view(const Value& value) {
-  return is_static(value) ? constant(static_value(value).toTensor()) : std::get<View>(bindings_[value.id()]);
+  if (is_static(value)) return constant(static_value(value).toTensor());
+  const View& stored = held(value);
+  if (!stored.grid.has_bytes()) return stored;
+  const auto known = std::ranges::find(widened_, stored, &std::pair<View, View>::first);
+  return known != widened_.end() ? known->second : widened_.emplace_back(stored, widen_(*this, stored)).second;
+}
+
+std::optional<View> Builder::stored_view(const Value& value) const {
+  const View* stored = value.is_constant() ? nullptr : std::get_if<View>(&bindings_[value.id()]);
+  const bool is_usable =
+      stored != nullptr && (stored->is_float() || (stored->grid.has_bytes() && stored->numel() > 0));
+  return is_usable ? std::optional(*stored) : std::nullopt;
 }
 
 std::optional<View> Builder::float_view(const Value& value) {
@@ -68,16 +81,27 @@ View Builder::allocate(const Ints& sizes, const Ints& order, c10::ScalarType dty
   return {plan_.buffers.size() - 1, 0, sizes, dense_strides(sizes, order), dtype};
 }
 
-View Builder::allocate_result(const Value& value, const Ints& sizes, const Ints& order) {
-  View result = allocate(sizes, order);
+View Builder::allocate(const Ints& sizes, const Ints& order, kernels::Grid grid) {
+  View view = allocate(sizes, order, grid.has_bytes() ? at::kByte : at::kFloat);
+  view.grid = grid;
+  return view;
+}
+
+View Builder::allocate_like(const View& like, const Ints& sizes, const Ints& order) {
+  return like.grid.has_bytes() ? allocate(sizes, order, like.grid) : allocate(sizes, order, like.dtype);
+}
+
+View Builder::allocate_result(const Value& value, const Ints& sizes, const Ints& order, kernels::Grid grid) {
+  View result = allocate(sizes, order, grid);
   const auto placement = placements_.find(&value);
   if (placement != placements_.end() && result.rank() > 2 && sizes[1] == value.shape().at(1) &&
       result.has_strides(dense_strides(sizes, channels_last(result.rank())))) {
     const auto [whole, first_channel] = placement->second;
     Ints home_sizes = sizes;
     home_sizes[1] = whole->shape().at(1);
-    if (!homes_.contains(whole)) homes_[whole] = allocate(home_sizes, channels_last(result.rank()));
-    if (homes_[whole].sizes == home_sizes) result = homes_[whole].narrowed(1, first_channel, sizes[1]);
+    if (!homes_.contains(whole)) homes_[whole] = allocate(home_sizes, channels_last(result.rank()), grid);
+    if (homes_[whole].sizes == home_sizes && homes_[whole].grid == grid)
+      result = homes_[whole].narrowed(1, first_channel, sizes[1]);
   }
   bind(value, result);
   return result;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tracefold/core/pass/config.h>
+#include <tracefold/runtime/plan/grids.h>
 #include <tracefold/runtime/plan/placement.h>
 #include <tracefold/runtime/plan/plan.h>
 #include <tracefold/runtime/weights.h>
@@ -11,7 +12,11 @@ namespace tracefold::runtime {
 /// the shapes of the inputs alone. Such a value is called static.
 class Builder {
  public:
-  Builder(const Graph& graph, const Weights& weights, const RuntimeConfig& config, const Stack& inputs);
+  /// Adds the step that turns bytes on a grid into floats.
+  using Widen = View (*)(Builder&, const View&);
+
+  Builder(const Graph& graph, const Weights& weights, const RuntimeConfig& config, const Stack& inputs,
+          Widen widen);
 
   const Weights& weights() const { return *weights_; }
   const RuntimeConfig& config() const { return *config_; }
@@ -23,8 +28,12 @@ class Builder {
   }
   bool is_bound(const Value& value) const { return value.is_constant() || bindings_[value.id()].index() != 0; }
   const c10::IValue& static_value(const Value& value) const;
-  /// Of a tensor, static or not.
+  /// Of a tensor, static or not. One that is held in bytes is turned into floats, once.
   View view(const Value& value);
+  /// Of a tensor that is not static, as it is held.
+  const View& held(const Value& value) const { return std::get<View>(bindings_[value.id()]); }
+  /// Nothing unless it is a tensor that is not static, with at least one float, or byte on a grid.
+  std::optional<View> stored_view(const Value& value) const;
   /// Nothing unless it is a tensor that kernels can work on.
   std::optional<View> float_view(const Value& value);
 
@@ -35,8 +44,11 @@ class Builder {
   View constant(const at::Tensor& tensor);
   /// In the arena.
   View allocate(const Ints& sizes, const Ints& order, c10::ScalarType dtype = at::kFloat);
-  /// Floats for a value, which is bound to them. They lie inside a concat's result if that spares a copy.
-  View allocate_result(const Value& value, const Ints& sizes, const Ints& order);
+  /// Floats, or bytes on a grid.
+  View allocate(const Ints& sizes, const Ints& order, kernels::Grid grid);
+  View allocate_like(const View& like, const Ints& sizes, const Ints& order);
+  /// The same for a value, which is bound to them. They lie inside a concat's result if that spares a copy.
+  View allocate_result(const Value& value, const Ints& sizes, const Ints& order, kernels::Grid grid = {});
   /// A buffer that a step gets from ATen, laid out like this tensor.
   View expect_allocation(const at::Tensor& like);
 
@@ -55,7 +67,9 @@ class Builder {
 
   const Weights* weights_;
   const RuntimeConfig* config_;
+  Widen widen_;
   int64_t threads_;
+  std::vector<std::pair<View, View>> widened_;
   std::unordered_map<const Value*, Placement> placements_;
   std::unordered_map<const Value*, View> homes_;
   std::vector<std::variant<std::monostate, View, c10::IValue>> bindings_;

@@ -1,8 +1,27 @@
 #include <tracefold/runtime/plan/placement.h>
 
+#include <tracefold/runtime/plan/grids.h>
+
 #include <ranges>
 
 namespace tracefold::runtime {
+
+namespace {
+
+// A step may write the result of a fused expression, or of the quantize that alone reads its own.
+void place(const Value& value, const Placement& placement,
+           std::unordered_map<const Value*, Placement>& placements) {
+  if (!placements.try_emplace(&value, placement).second) return;
+  if (const Expr* fused = value.produced_by(Op::Fused))
+    place(*fused->blocks().front()->outputs().front(), placement, placements);
+  const Expr* quantize = value.produced_by(Op::Quantize);
+  if (quantize != nullptr && grid_wanted_for(*quantize->operand(0)).has_bytes() &&
+      quantize->operand(0)->produced_by(Op::MaxPool) == nullptr) {
+    place(*quantize->operand(0), placement, placements);
+  }
+}
+
+}  // namespace
 
 // The last concat chooses first. In a dense block it holds the operands of all earlier ones, which become views of
 // it.
@@ -17,9 +36,7 @@ std::unordered_map<const Value*, Placement> find_placements(const Graph& graph) 
       continue;
     Placement next = placements.try_emplace(concat->result(), concat->result(), 0).first->second;
     for (const Value* operand : concat->operands()) {
-      placements.try_emplace(operand, next);
-      if (const Expr* fused = operand->produced_by(Op::Fused))
-        placements.try_emplace(fused->blocks().front()->outputs().front(), next);
+      place(*operand, next, placements);
       next.first_channel += operand->shape().at(1);
     }
   }

@@ -26,8 +26,7 @@ at::Tensor Frame::tensor(const View& view) const {
   const at::Tensor& owner = owners_[view.buffer];
   // A Python number that the tracer wrapped promotes like a number only as long as it is this very tensor.
   if (view.rank() == 0 && owner.defined() && owner.dim() == 0 && owner.scalar_type() == view.dtype) return owner;
-  void* start = static_cast<std::byte*>(starts_[view.buffer]) + (view.offset * c10::elementSize(view.dtype));
-  return at::from_blob(start, view.sizes, view.strides, at::TensorOptions(view.dtype));
+  return at::from_blob(start(view), view.sizes, view.strides, at::TensorOptions(view.dtype));
 }
 
 void Frame::hold(size_t buffer, at::Tensor tensor) {

@@ -16,6 +16,9 @@ class Frame {
   explicit Frame(size_t buffers) : starts_(buffers), owners_(buffers) {}
 
   float* operator[](const View& view) const { return static_cast<float*>(starts_[view.buffer]) + view.offset; }
+  void* start(const View& view) const {
+    return static_cast<std::byte*>(starts_[view.buffer]) + (view.offset * c10::elementSize(view.dtype));
+  }
   /// It does not own the memory.
   at::Tensor tensor(const View& view) const;
   const at::Tensor& owner(size_t buffer) const { return owners_[buffer]; }

@@ -48,11 +48,11 @@ View View::permuted(const Ints& axes) const {
 
 std::optional<View> View::reshaped(const Ints& shape) const {
   const auto found = at::detail::computeStride(sizes, strides, c10::IntArrayRef(shape));
-  return found ? std::optional(View{buffer, offset, shape, *found, dtype}) : std::nullopt;
+  return found ? std::optional(with_layout(shape, *found)) : std::nullopt;
 }
 
 View View::broadcast_to(const Ints& shape) const {
-  return {buffer, offset, shape, std::get<1>(at::inferExpandGeometry(sizes, strides, shape)), dtype};
+  return with_layout(shape, std::get<1>(at::inferExpandGeometry(sizes, strides, shape)));
 }
 
 Ints row_major(int64_t rank) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tracefold/core/ir/attrs.h>
+#include <tracefold/runtime/kernels/integer_kernels.h>
 
 #include <ATen/core/Tensor.h>
 
@@ -15,6 +16,8 @@ struct View {
   Ints sizes;
   Ints strides;
   c10::ScalarType dtype = at::kFloat;
+  kernels::Grid grid;           ///< Set if its bytes stand for floats.
+  bool may_round_rows = false;  ///< Its floats may be quantized, each row with a scale of its own.
 
   int64_t rank() const { return std::ssize(sizes); }
   int64_t numel() const { return c10::multiply_integers(sizes); }
@@ -22,6 +25,10 @@ struct View {
   int64_t extent() const;
   /// Whether kernels can work on it: it holds floats, and at least one.
   bool is_float() const { return dtype == at::kFloat && numel() > 0; }
+  /// The same memory in another shape.
+  View with_layout(Ints new_sizes, Ints new_strides) const {
+    return {buffer, offset, std::move(new_sizes), std::move(new_strides), dtype, grid};
+  }
 
   /// The axes from the slowest to the fastest.
   Ints order() const;

@@ -16,7 +16,7 @@ Accuracy accuracy_of(std::string_view original, std::string_view optimized) {
 }
 
 std::string failure_of(std::string_view original, std::string_view optimized) {
-  return accuracy_of(original, optimized).failure(1e-3).value_or("");
+  return accuracy_of(original, optimized).failure({}).value_or("");
 }
 
 TEST(Accuracy, IsRelativeToTheLargestMagnitude) {

@@ -91,9 +91,10 @@ class Generator {
     const std::string prefix = fmt::format("%v{}", known_.size());
     Known result{prefix + "r"};
     try {
-      const Interpreter piece(parse(fmt::format("graph(%x, %y) {{ {} return %r }}", text)));
+      const Interpreter piece(parse(fmt::format("graph(%x, %y, %input1) {{ {} return %r }}", text)));
       for (size_t call = 0; call < 2; ++call) {
-        const at::Tensor tensor = piece.run({x.tensors.at(call), y.tensors.at(call)}).front().toTensor();
+        const at::Tensor tensor =
+            piece.run({x.tensors.at(call), y.tensors.at(call), known_.front().tensors.at(call)}).front().toTensor();
         if (tensor.dim() < 2 || tensor.numel() == 0 || tensor.numel() > kMostElements) return;
         result.tensors.at(call) = tensor;
       }
@@ -101,6 +102,7 @@ class Generator {
       return;
     }
     fill(text, "%", [] { return "@"; });
+    fill(text, "@input", [] { return "%input"; });
     fill(text, "@x", [&] { return x.name; });
     fill(text, "@y", [&] { return y.name; });
     fill(text, "@", [&] { return std::string(prefix); });

@@ -70,6 +70,12 @@ std::span<const std::string_view> motifs() {
     "%a, %b = split(%x, axis=<1|-1>, chunks=2)  %r = <%b|concat(%b, %a, axis=1)>",
     "%r = <aten::dropout(%x, 0.5, false)|cast(%x, dtype=f32)|cast(cast(%x, dtype=f64), dtype=f32)|aten::cumsum(%x, 1)>",
     "%r = aten::upsample_nearest2d.vec(%x, none, [2.0, 2.0])",
+    // Fake quantizes, which get values that no rewrite may round differently
+    "%r = fake_quantize(<relu(%input1)|clamp(%input1, max=2.0)|mul(%input1, $CONST)>, <0.005|0.25>, <0|0|3>)",
+    "%r = threshold(relu(%input1), $CONST, -1.0, 1.0)",
+    "%r = conv(%x, fake_quantize(random[$O, $C, $K], 0.01, <0|5>, min=-128, max=<127|127|100000>))",
+    "%r = conv(%x, threshold(random[$C, $C, $K], 0.0, -0.25, <0.25|0.25|0.5>), <none|random[$C]>)",
+    "%w = random[$C, $C, $ONE]  %b = random[$C]  %r = conv(tanh(conv(%x, %w, %b)), %w, %b)",
     // Repeats, constants and writes
     "%r = add(tanh(%x), <tanh(%x)|tanh(%y)>)",
     "%r = mul(%x, <add(random[$C, $ONE], 1.0)|sum(mul(random[600, 1], random[600]{0.0, 0.01}))|tanh(random[1])>)",

@@ -14,6 +14,7 @@ namespace tracefold::random {
 namespace {
 
 constexpr double kTolerance = 1e-3;
+constexpr double kInt8Tolerance = 0.1;  // A near tie may round the other way, and later layers amplify the step.
 
 // The outputs of both calls, and the inputs as the calls left them.
 using Observed = std::vector<at::Tensor>;
@@ -54,7 +55,8 @@ std::optional<std::string> difference(const Observed& actual, const Observed& ex
 }
 
 std::vector<PassEntry> random_passes(Dice& dice) {
-  const std::vector<const PassInfo*> all = registered_passes();
+  std::vector<const PassInfo*> all = registered_passes();
+  std::erase_if(all, [](const PassInfo* pass) { return pass->numerics == Numerics::Lossy; });
   std::vector<PassEntry> passes;
   for (int64_t count = dice.between(1, std::ssize(all)); count > 0; --count)
     passes.emplace_back(dice.pick(all)->name);
@@ -80,6 +82,7 @@ std::vector<Graph> without(const Graph& graph, size_t index) {
 Trial Trial::draw(const Sample& sample, Dice& dice) {
   Trial trial{.inputs = sample.inputs, .has_examples = !dice.one_in(5)};
   if (dice.one_in(2)) trial.config.passes = random_passes(dice);
+  if (trial.has_examples && dice.one_in(5)) trial.config.precision = Precision::Int8;
   if (dice.one_in(10))
     trial.config.keep = {std::string(dice.pick(std::array{"relu", "mul", "conv*", "batch_norm"}))};
   return trial;
@@ -94,26 +97,30 @@ bool Trial::can_judge(const Graph& graph) const try {
 
 std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const try {
   const torch::jit::Module module = module_from(graph);
-  std::array<torch::jit::Module, 2> optimized;
+  const bool is_int8 = config.precision == Precision::Int8;
   Report report;
   RunOptions options{.report = &report, .verify = false};
-  if (has_examples) options.examples = {inputs.front()};
+  if (has_examples) options.examples = {inputs.begin(), inputs.begin() + (is_int8 ? 2 : 1)};
   Config settings = config;
-  for (const Target target : {Target::Portable, Target::Cpu}) {
-    settings.target = target;
-    optimized.at(target == Target::Cpu ? 1 : 0) = PassManager(settings).run(module, options);
-  }
+  settings.target = Target::Portable;
+  const torch::jit::Module portable = PassManager(settings).run(module, options);
+  std::optional<Graph> rewritten;
+  if (is_int8)
+    options.hooks.after_pass = [&](const std::string& /*pass*/, const Graph& now) { rewritten = clone(now); };
+  const torch::jit::Module cpu = PassManager(config).run(module, options);
   for (const PassReport& pass : report.passes) {
     if (pass.hit_bound) return pass.name + " never settles";
     tally.passes[pass.name][0] += std::ssize(pass.rewritten);
     tally.passes[pass.name][1] += std::ssize(pass.declined);
   }
 
-  const Observed expected = observe(module, inputs);
+  // With int8 the kernels must match the simulation. How far that is from float depends on the graph.
+  const Observed expected = observe(rewritten ? module_from(*rewritten) : module, inputs);
   const runtime::Recorder recorder;
-  if (const auto wrong = difference(observe(optimized[0], inputs), expected, kTolerance))
+  if (const auto wrong = difference(observe(portable, inputs), expected, is_int8 ? kInfinity : kTolerance))
     return "portable: " + *wrong;
-  if (const auto wrong = difference(observe(optimized[1], inputs), expected, kTolerance)) return "cpu: " + *wrong;
+  if (const auto wrong = difference(observe(cpu, inputs), expected, is_int8 ? kInt8Tolerance : kTolerance))
+    return "cpu: " + *wrong;
   for (const runtime::StepRecord& step : recorder.steps) {
     if (!step.kernel.starts_with("aten"))
       ++tally.kernels[step.kernel.find('+') != std::string::npos ? "bands" : step.kernel];

@@ -74,7 +74,7 @@ TEST(Program, GivesConcurrentCallersTheBitsOfASingleOne) {
 
 TEST(Program, UnpacksItsWeightsExactly) {
   const GraphText original = print(parse(kNetwork));
-  const GraphText unpacked = print(Program(parse(kNetwork), {}).unpacked_graph());
+  const GraphText unpacked = Program(parse(kNetwork), {}).printed();
   ASSERT_EQ(unpacked.text, original.text);
   for (size_t i = 0; i < original.tensors.size(); ++i) expect_close(unpacked.tensors[i], original.tensors[i], 0);
 }

@@ -33,8 +33,9 @@ void expect_same_answers(const std::string& source) {
       SCOPED_TRACE(fmt::format("cpu: {}, example: {}", target == Target::Cpu, has_example));
       const RunOptions options{.examples = {calls.begin(), calls.begin() + (has_example ? 1 : 0)}, .verify = false};
       const torch::jit::Module optimized = PassManager({.target = target}).run(script(source), options);
-      EXPECT_EQ(compare(script(source), optimized, calls).failure(1e-5), std::nullopt);
-      EXPECT_EQ(compare(script(source), saved_and_loaded(optimized), calls).failure(1e-5), std::nullopt);
+      EXPECT_EQ(compare(script(source), optimized, calls).failure({.tolerance = 1e-5}), std::nullopt);
+      EXPECT_EQ(compare(script(source), saved_and_loaded(optimized), calls).failure({.tolerance = 1e-5}),
+                std::nullopt);
     }
   }
 }

@@ -17,9 +17,13 @@ namespace {
 
 std::string tested_pass() { return testing::UnitTest::GetInstance()->current_test_suite()->name(); }
 
+bool is_lossy() { return find_pass(tested_pass()).numerics == Numerics::Lossy; }
+
 PassReport run(const Config& config, Graph& graph) {
   Report report;
-  Pipeline(config, report).run(graph);
+  Calibration calibration;
+  if (is_lossy()) calibration.examples = {inputs_for(graph, 3), inputs_for(graph, 6)};
+  Pipeline(config, report).run(graph, &calibration);
   const PassReport* own = report.find(tested_pass());
   return own != nullptr ? *own : PassReport();
 }
@@ -37,7 +41,8 @@ Graph rewrite(const Config& config, std::string_view text) {
   EXPECT_FALSE(report.rewritten.empty()) << (report.declined.empty() ? "" : report.declined.front().reason);
   for (const int64_t size : {3, 6}) {
     expect_close(c10::ivalue::Tuple::create(Interpreter(graph).run(inputs_for(original, size))),
-                 c10::ivalue::Tuple::create(Interpreter(original).run(inputs_for(original, size))));
+                 c10::ivalue::Tuple::create(Interpreter(original).run(inputs_for(original, size))),
+                 is_lossy() ? 0.08 : 1e-4);
   }
   EXPECT_TRUE(run(config, graph).rewritten.empty()) << "a second run rewrote more";
   return graph;

@@ -3,6 +3,7 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/pass/pipeline.h>
 #include <tracefold/core/text/text.h>
+#define TRACEFOLD_WITH_VNNI
 #include <tracefold/runtime/kernels/targets.h>
 #include <tracefold/runtime/program.h>
 
@@ -14,13 +15,50 @@
 
 namespace tracefold {
 
+namespace {
+
+// Returns the names of the kernels that ran.
+std::string run_and_compare(const runtime::Program& program, const Stack& inputs, const Stack& expected,
+                            double tolerance) {
+  const runtime::Recorder recorder;
+  const int threads = at::get_num_threads();
+  for (const int count : {1, 3}) {
+    at::set_num_threads(count);
+    expect_close(c10::ivalue::Tuple::create(program.run(inputs)), c10::ivalue::Tuple::create(expected), tolerance);
+  }
+  at::set_num_threads(threads);
+  std::string kernels;
+  for (const runtime::StepRecord& step : recorder.steps) kernels += step.kernel + "\n";
+  return kernels;
+}
+
+}  // namespace
+
+void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_view text) {
+  SCOPED_TRACE(text);
+  Graph graph = parse(text);
+  const Stack inputs = inputs_for(graph, 5);
+  const Config config{.precision = Precision::Int8, .disable = {"ConvToLinear"}};
+  Calibration calibration{.examples = {inputs}};
+  Report report;
+  Pipeline(config, report).run(graph, &calibration);
+  const Stack simulated = Interpreter(graph).run(inputs);
+
+  // A near tie may round the other way. Without exact sums, the weights are rounded again too.
+  const double tolerance = kernels::sums_exactly() ? 0.01 : 0.03;
+  const std::string kernels = run_and_compare(runtime::Program(std::move(graph), {}), inputs, simulated, tolerance);
+  expect_contains(kernels, kernel);
+  EXPECT_EQ(kernels.find("dequantize"), std::string::npos) << kernels;
+}
+
 std::vector<int64_t> ProgramFixture::instruction_sets() { return hwy::SupportedAndGeneratedTargets(); }
 
 std::string ProgramFixture::name_of(const testing::TestParamInfo<int64_t>& info) {
   return hwy::TargetName(info.param);
 }
 
-void ProgramFixture::SetUp() { hwy::SetSupportedTargetsForTest(GetParam()); }
+// Better instruction sets have lower bits.
+void ProgramFixture::SetUp() { hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(GetParam() - 1)); }
 
 void ProgramFixture::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
@@ -34,17 +72,7 @@ void ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view te
   const runtime::Program program(std::move(graph), config.runtime);
 
   const Stack inputs = inputs_for(original, 5);
-  const int threads = at::get_num_threads();
-  for (const int count : {1, 3}) {
-    at::set_num_threads(count);
-    const runtime::Recorder recorder;
-    expect_close(c10::ivalue::Tuple::create(program.run(inputs)),
-                 c10::ivalue::Tuple::create(Interpreter(original).run(inputs)), 2e-5);
-    std::string kernels;
-    for (const runtime::StepRecord& step : recorder.steps) kernels += step.kernel + "\n";
-    expect_contains(kernels, kernel);
-  }
-  at::set_num_threads(threads);
+  expect_contains(run_and_compare(program, inputs, Interpreter(original).run(inputs), 2e-5), kernel);
 
   inputs.front().toTensor().view(-1)[0] = NAN;
   expect_close(c10::ivalue::Tuple::create(program.run(inputs)),

@@ -1,0 +1,137 @@
+#include <tracefold/core/import/fake_quantizes.h>
+
+#include <tracefold/core/aten/callee.h>
+#include <tracefold/core/aten/spell_out.h>
+#include <tracefold/core/import/pins.h>
+#include <tracefold/core/ops/op_info.h>
+
+#include <ATen/ops/zeros.h>
+
+namespace tracefold {
+namespace {
+
+// The arguments after x, scale and zero point.
+FakeQuantizeAttrs read_grid(Call& call) {
+  const bool per_channel = call.expr().callee()->name().find("per_channel") != std::string::npos;
+  const size_t first = per_channel ? 4 : 3;
+  const FakeQuantizeAttrs attrs{call.integer(first), call.integer(first + 1), per_channel,
+                                per_channel ? call.integer(3) : 0};
+  call.require(attrs.min < attrs.max && attrs.min >= INT32_MIN && attrs.max <= INT32_MAX);
+  return attrs;
+}
+
+// Whether nothing can write between the two.
+bool follows_closely(const Expr& later, const Expr& earlier) {
+  constexpr int kMostSteps = 16;
+  const Expr* expr = &earlier;
+  for (int step = 0; step < kMostSteps && expr != &later && !has_effect(*expr); ++step) expr = expr->next();
+  return expr == &later;
+}
+
+// The slots of fused_moving_avg_obs_fake_quant.
+enum Slot : std::uint8_t {
+  X,
+  Observes,
+  Quantizes,
+  RunningMin,
+  RunningMax,
+  Scale,
+  ZeroPoint,
+  Momentum,
+  Min,
+  Max,
+  Axis,
+  PerChannel
+};
+
+const Value& first_value(const Value& operand) {
+  const Expr* read = operand.produced_by(Op::Attribute);
+  return read != nullptr && !read->attrs<AttributeAttrs>().is_state ? *read->operand(0) : operand;
+}
+
+bool is_idle_observer(const Expr& expr) {
+  if (expr.callee() == nullptr || !expr.callee()->is_aten("fused_moving_avg_obs_fake_quant")) return false;
+  const auto is_known = [](const Value* operand) { return first_value(*operand).is_constant(); };
+  return std::all_of(expr.operands().begin() + 1, expr.operands().end(), is_known) &&
+         !first_value(*expr.operand(Observes)).tensor().any().item<bool>();
+}
+
+// Whether all that reads this buffer is an observer that is off.
+bool has_only_idle_readers(const Value& buffer) {
+  return std::ranges::all_of(buffer.uses(), [](const Use& use) {
+    return use.reader->op() == Op::Attribute ? has_only_idle_readers(*use.reader->result())
+                                             : is_idle_observer(*use.reader);
+  });
+}
+
+// The op derives its scale and zero point from the running range at every call. One call on copies shows them.
+void replace_observer(Graph& graph, Expr& expr) {
+  Stack arguments{c10::IValue()};
+  for (const Value* operand : std::span(expr.operands()).subspan(1))
+    arguments.push_back(first_value(*operand).constant().deepcopy());
+  const bool per_channel = arguments[PerChannel].toBool();
+  if (arguments[RunningMin].toTensor().numel() == 0 || arguments[Axis].toInt() < (per_channel ? 0 : -1)) return;
+  Ints sizes(per_channel ? arguments[Axis].toInt() + 1 : 1, 1);
+  sizes.back() = arguments[RunningMin].toTensor().numel();
+  arguments[X] = at::zeros(sizes, arguments[Scale].toTensor().options());
+  Stack stack = arguments;
+  expr.callee()->call(stack);
+
+  Values operands{expr.operand(X), graph.constant(arguments[Scale]), graph.constant(arguments[ZeroPoint])};
+  if (per_channel) operands.push_back(expr.operand(Axis));
+  operands.append({expr.operand(Min), expr.operand(Max)});
+  const char* name = per_channel ? "aten::fake_quantize_per_channel_affine"
+                                 : "aten::fake_quantize_per_tensor_affine.tensor_qparams";
+  ExprSpec spec = arguments[Quantizes].toTensor().any().item<bool>()
+                      ? call_of(graph, name, operands)
+                      : call_of(graph, "aten::clone", {expr.operand(X)});
+  spec.origin = expr.origin();
+  Graph::replace_uses(expr.result(), graph.insert(&expr, std::move(spec))->result());
+  graph.erase(&expr);
+}
+
+}  // namespace
+
+Value* fake_quantize(Call& call) {
+  return call.make(Op::FakeQuantize, {call[0], call[1], call[2], call.constant({})}, read_grid(call));
+}
+
+// Its zero point is a real number, which it rounds and clamps.
+Value* learnable_fake_quantize(Call& call) {
+  const FakeQuantizeAttrs attrs = read_grid(call);
+  call.require(call[1]->facts().dtype == at::kFloat && call[2]->facts().dtype == at::kFloat);
+  Value* rounded = call.make(Op::Opaque, {call[2]}, OpaqueAttrs{Callee::get("aten::round")});
+  Value* clamped =
+      call.make(Op::Clamp, {rounded}, ClampAttrs{static_cast<double>(attrs.min), static_cast<double>(attrs.max)});
+  return call.make(Op::FakeQuantize,
+                   {call[0], call[1], call.make(Op::Cast, {clamped}, CastAttrs{at::kInt}), call.constant({})},
+                   attrs);
+}
+
+Value* threshold(Call& call) {
+  const Expr* above = call[0]->produced_by(Op::Opaque);
+  if (above == nullptr || !above->callee()->is_aten("gt") || above->operands().size() != 2 ||
+      !follows_closely(call.expr(), *above)) {
+    return nullptr;
+  }
+  const auto is_level = [](const Value* level) { return level->is_immediate() || level->facts().is_tensor(); };
+  call.require(is_level(call[1]) && is_level(call[2]) && call[1] != above->operand(0) &&
+               call[2] != above->operand(0));
+  return call.make(Op::Threshold, {above->operand(0), above->operand(1), call[2], call[1], call.constant({})});
+}
+
+void drop_idle_observers(std::span<Graph* const> methods) {
+  std::optional<ChangingMemory> changing;
+  for (Graph* graph : methods) {
+    for (Expr* expr : graph->exprs()) {
+      if (!is_idle_observer(*expr)) continue;
+      const ChangingMemory& memory = changing ? *changing : changing.emplace(methods);
+      const auto is_fixed = [&](Slot flag) { return !memory.holds(first_value(*expr->operand(flag))); };
+      const auto is_own = [&](Slot buffer) { return has_only_idle_readers(first_value(*expr->operand(buffer))); };
+      if (is_fixed(Observes) && is_fixed(Quantizes) && is_own(RunningMin) && is_own(RunningMax))
+        replace_observer(*graph, *expr);
+    }
+  }
+}
+
+}  // namespace tracefold

@@ -1,0 +1,108 @@
+#include <tracefold/core/pass/calibration.h>
+#include <tracefold/matcher/pattern_pass.h>
+#include <tracefold/passes/common/layer.h>
+#include <tracefold/passes/int8/integer_region.h>
+
+#include <ATen/ops/tensor.h>
+
+#include <cmath>
+
+namespace tracefold {
+namespace {
+
+// Weights from quantization-aware training lie on a grid already, perhaps rescaled by a fold. They keep it.
+float choose_scale(std::span<const float> row) {
+  constexpr float kSlack = 1e-3F;
+  const float extreme = *std::ranges::max_element(row, {}, [](float weight) { return std::abs(weight); });
+  if (extreme == 0) return 0;
+  for (int level = 128; level > 0; --level) {
+    const float scale = level == 128 ? -extreme / 128 : std::abs(extreme) / static_cast<float>(level);
+    const auto is_on_grid = [&](float weight) {
+      return std::abs(std::remainder(weight / scale, 1.0F)) < kSlack && weight / scale < 127.5F;
+    };
+    if (std::ranges::all_of(row, is_on_grid)) return scale;
+  }
+  return std::abs(extreme) / 127;
+}
+
+// One for each row of the matrix. A row of zeros takes the finest, which suits its bias.
+at::Tensor choose_scales(const at::Tensor& matrix) {
+  constexpr float kLeastScale = 1e-12F;
+  std::vector<float> scales;
+  float finest = 1.0F / 1024;
+  for (int64_t row = 0; row < matrix.size(0); ++row) {
+    const float scale = scales.emplace_back(choose_scale(
+        {matrix.const_data_ptr<float>() + (row * matrix.size(1)), static_cast<size_t>(matrix.size(1))}));
+    if (std::abs(scale) >= kLeastScale) finest = std::min(finest, std::abs(scale));
+  }
+  std::ranges::replace_if(scales, [&](float scale) { return std::abs(scale) < kLeastScale; }, finest);
+  return at::tensor(scales);
+}
+
+class QuantizeInt8 final : public ForwardPass {
+  const Pattern input_ = is_op(Op::Quantize).shared();
+
+  void prepare(const PassContext& context) override {
+    per_channel_ = context.options.get<bool>("per_channel");
+    if (context.calibration != nullptr) float_layers_ = context.calibration->float_layers;
+  }
+
+  Pattern pattern() const override { return is_layer({input_, is_const()}); }
+
+  Outcome rewrite(const Match& match, Rewriter& rewriter) const override {
+    if (float_layers_.contains(describe(match.root_expr()))) return decline("it stays in float to meet the budget");
+    if (const Checked<> quantizable = check_quantizable(match.root_expr()); !quantizable) return quantizable.why();
+    const Layer layer = *Layer::of(match.root_expr());
+    if (!layer.weight().isfinite().all().item<bool>()) return decline("its weight is not finite");
+
+    // The groups of a transposed convolution share their scales, since one axis of its weight serves them all.
+    const int64_t axis = layer.attrs().transposed ? 1 : 0;
+    const int64_t count = per_channel_ ? layer.weight().size(axis) : 1;
+    at::Tensor scales = choose_scales(layer.weight().cpu().transpose(0, axis).reshape({count, -1}).contiguous());
+    Values operands = match.root_expr().operands();
+    const double input_scale = match.expr(input_).attrs<QuantizeAttrs>().scale;
+    if (!operands[2]->is_none() && input_scale != 0)
+      operands[2] = integer_bias(layer, input_scale, scales, rewriter);
+
+    Ints along_axis(layer.weight().dim() - axis, 1);
+    along_axis.front() = count;
+    const at::Tensor steps = scales.view(along_axis).to(layer.weight().device());
+    const Checked<Value*> integers = rewriter.derive(operands[1], scales.view({-1, 1, 1}), [&] {
+      return layer.weight().div(steps).round_().clamp_(-128, 127).to(at::kChar);
+    });
+    if (!integers) return integers.why();
+    operands[1] = rewriter.create(Op::Dequantize, {*integers, rewriter.constant(steps), rewriter.constant({})});
+    rewriter.rebuild(match.root_expr(), operands);
+    return rewriter.done();
+  }
+
+  // It first widens the scale of each channel whose bias would overflow.
+  static Value* integer_bias(const Layer& layer, double input_scale, at::Tensor& scales, Rewriter& rewriter) {
+    constexpr double kLargestBias = 1U << 30U;
+    const at::Tensor bias = layer.bias().vector(layer.outputs());
+    const at::Tensor least =
+        bias.abs().view({-1, scales.numel()}).amax(0).div(input_scale * kLargestBias).to(at::kFloat);
+    scales = scales.where(scales.abs().ge(least), least);
+    const at::Tensor steps = scales.repeat({layer.outputs() / scales.numel()}).mul(input_scale);
+    const at::Device device = layer.weight().device();
+    return rewriter.create(Op::Dequantize, {rewriter.constant(bias.div(steps).round().to(device, at::kInt),
+                                                              layer.expr().operand(2)->name()),
+                                            rewriter.constant(steps.to(device)), rewriter.constant({})});
+  }
+
+  bool per_channel_ = true;
+  std::set<std::string> float_layers_;
+};
+
+TRACEFOLD_REGISTER_PASS(
+    QuantizeInt8, {.summary = "Gives each layer with an 8-bit input 8-bit weights and a 32-bit bias",
+                   .example = "conv(quantize(x), w, b)  =>  conv(quantize(x), dequantize(i8), dequantize(i32))",
+                   .stage = Stage::Quantize,
+                   .numerics = Numerics::Lossy,
+                   .required = {"VersionConvBias", "Calibrate"},
+                   .before = {"FuseResidual", "FuseActivation", "FusePrologue", "FuseBands"},
+                   .run_once = true,
+                   .options = {{"per_channel", true, "Give each output channel a scale of its own"}}});
+
+}  // namespace
+}  // namespace tracefold

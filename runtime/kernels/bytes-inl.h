@@ -1,0 +1,107 @@
+// What the 8-bit kernels share. Highway includes this once for each instruction set, hence the guard that toggles.
+#if defined(TRACEFOLD_BYTES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TRACEFOLD_BYTES_INL_H
+#undef TRACEFOLD_BYTES_INL_H
+#else
+#define TRACEFOLD_BYTES_INL_H
+#endif
+
+#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/vectors-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+
+using SumTag = hn::RebindToSigned<Tag>;
+using Sums = hn::Vec<SumTag>;
+using ByteTag = hn::Rebind<uint8_t, Tag>;
+
+inline constexpr bool kSumsExactly = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3_DL;
+
+HWY_INLINE Sums load_sums(const int32_t* from) { return hn::LoadU(SumTag(), from); }
+HWY_INLINE void store_sums(Sums sums, int32_t* to) { hn::StoreU(sums, SumTag(), to); }
+HWY_INLINE Sums widen(const uint8_t* from) { return hn::PromoteTo(SumTag(), hn::LoadU(ByteTag(), from)); }
+HWY_INLINE Vec to_floats(Sums sums) { return hn::ConvertTo(Tag(), sums); }
+
+/// The numbers must lie from 0 to 255.
+HWY_INLINE auto narrow(Sums x) { return hn::TruncateTo(ByteTag(), hn::BitCast(hn::RebindToUnsigned<Tag>(), x)); }
+HWY_INLINE void put_bytes(Sums x, uint8_t* to, Whole /*access*/) { hn::StoreU(narrow(x), ByteTag(), to); }
+HWY_INLINE void put_bytes(Sums x, uint8_t* to, Part access) { hn::StoreN(narrow(x), ByteTag(), to, access.count); }
+
+/// Adds to each sum the four products of its unsigned and its signed bytes.
+HWY_INLINE Sums add_products(Sums sums, Sums unsigned_bytes, Sums signed_bytes) {
+  const auto x = hn::BitCast(hn::Repartition<uint8_t, Tag>(), unsigned_bytes);
+  const auto w = hn::BitCast(hn::Repartition<int8_t, Tag>(), signed_bytes);
+  if constexpr (kSumsExactly) {
+    return hn::SumOfMulQuadAccumulate(SumTag(), x, w, sums);
+  } else {
+    const hn::Repartition<int16_t, Tag> pairs;
+    return hn::Add(sums,
+                   hn::WidenMulPairwiseAdd(SumTag(), hn::SatWidenMulPairwiseAdd(pairs, x, w), hn::Set(pairs, 1)));
+  }
+}
+
+/// A requantization with bytes for a result and a clamp for an activation, which runs in registers.
+template <bool kHasAddend>
+HWY_INLINE void requantize_to_bytes(Rows<const int32_t> sums, const Requantization& how, int64_t first_row,
+                                    int64_t first_column, int64_t rows, int64_t columns) {
+  const float inverse = 1 / how.out.grid.scale;
+  const float addend_scale = kHasAddend ? how.addend.grid.scale * inverse : 0;
+  // With a half added, the conversion's truncation rounds.
+  const float origin = static_cast<float>(how.out.grid.zero_point) + 0.5F;
+  const auto bound = [&](float x) TRACEFOLD_INLINE {
+    return clamp(splat((x * inverse) + origin), splat(0), splat(static_cast<float>(how.out.grid.max)));
+  };
+  const Vec low = bound(how.last.min);
+  const Vec high = bound(how.last.max);
+  const Vec shift = splat(origin - (addend_scale * static_cast<float>(how.addend.grid.zero_point)));
+  const Rows<uint8_t> out = how.out.bytes().from(first_row, first_column);
+  const Rows<uint8_t> addend = how.addend.bytes().from(first_row, first_column);
+  for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+    const Sums offset = load_sums(how.offsets + first_column + i);
+    const Vec scale = hn::Mul(load(how.scales + first_column + i), splat(inverse));
+    const Vec bias = hn::MulAdd(load(how.bias + first_column + i), splat(inverse), shift);
+    for (int64_t row = 0; row < rows; ++row) {
+      Vec x = hn::MulAdd(to_floats(hn::Add(load_sums(sums[row] + i), offset)), scale, bias);
+      if constexpr (kHasAddend) x = hn::MulAdd(to_floats(widen(addend[row] + i)), splat(addend_scale), x);
+      put_bytes(hn::ConvertInRangeTo(SumTag(), hn::Min(hn::Max(x, low), high)), out[row] + i, access);
+    }
+  });
+}
+
+/// The most that `requantize_tile` takes.
+inline constexpr int64_t kMostTileRows = 8;
+inline constexpr int64_t kMostTileColumns = 256;
+
+/// Finishes sums, whose rows can be read in whole vectors, as the result's cells from this row and column on.
+HWY_INLINE void requantize_tile(Rows<const int32_t> sums, const Requantization& how, int64_t first_row,
+                                int64_t first_column, int64_t rows, int64_t columns) {
+  if (how.out.grid.has_bytes() && how.row_scales == nullptr && how.first == Activation() &&
+      how.last.kind == Activation::Kind::Clamp) {
+    if (how.addend.data == nullptr)
+      return requantize_to_bytes<false>(sums, how, first_row, first_column, rows, columns);
+    if (how.addend.grid.has_bytes())
+      return requantize_to_bytes<true>(sums, how, first_row, first_column, rows, columns);
+  }
+  const Requantization here = how.from(first_row, first_column);
+  HWY_ALIGN float results[kMostTileRows * kMostTileColumns];
+  HWY_ALIGN float addends[kMostTileRows * kMostTileColumns];
+  const Rows<float> values = here.out.grid.has_bytes() ? Rows<float>{results, columns} : here.out.floats();
+  for (int64_t row = 0; row < rows; ++row) {
+    const Vec row_scale = splat(here.row_scales != nullptr ? here.row_scales[row] : 1);
+    for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+      const Vec sum = to_floats(hn::Add(load_sums(sums[row] + i), load_sums(here.offsets + i)));
+      access.put(hn::MulAdd(sum, hn::Mul(load(here.scales + i), row_scale), load(here.bias + i)), values[row] + i);
+    });
+  }
+  if (here.addend.grid.has_bytes()) load_cells(here.addend, {addends, columns}, rows, columns);
+  const Rows<float> addend = here.addend.grid.has_bytes() ? Rows<float>{addends, columns} : here.addend.floats();
+  if (addend.data != nullptr || here.last != Activation())
+    finish({here.first, addend, here.last}, values, rows, columns);
+  if (here.out.grid.has_bytes()) store_cells(values, here.out, rows, columns);
+}
+
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

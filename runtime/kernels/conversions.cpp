@@ -1,0 +1,126 @@
+// Between floats, sums and bytes. Floats are rounded to a grid as ATen's fake quantize does it, ties included.
+#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/targets.h>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/conversions.cpp"
+#include <hwy/foreach_target.h>  // Must come before the rest of Highway.
+//
+#include <tracefold/runtime/kernels/bytes-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+namespace {
+
+void load_cells_for(const Cells& from, Rows<float> to, int64_t rows, int64_t columns) {
+  if (!from.grid.has_bytes()) return copy(from.floats(), 1, to, rows, columns);
+  if (from.stride == columns && to.stride == columns) columns *= std::exchange(rows, 1);
+  const Sums zero_point = hn::Set(SumTag(), from.grid.zero_point);
+  const Vec scale = splat(from.grid.scale);
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint8_t* bytes = from.bytes()[row];
+    for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+      access.put(hn::Mul(to_floats(hn::Sub(widen(bytes + i), zero_point)), scale), to[row] + i);
+    });
+  }
+}
+
+HWY_INLINE void quantize_row(const float* from, Grid grid, uint8_t* to, int64_t columns) {
+  const Vec inverse = splat(1 / grid.scale);
+  const Vec low = splat(static_cast<float>(-grid.zero_point));
+  const Vec high = splat(static_cast<float>(grid.max - grid.zero_point));
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+  const Vec magic = splat(0x1.8p23F);
+  const Sums zero_point = hn::Set(SumTag(), grid.zero_point);
+  for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+    const Vec steps = hn::Min(hn::Max(hn::Mul(access.get(from + i), inverse), low), high);
+    put_bytes(hn::Add(hn::BitCast(SumTag(), hn::Add(steps, magic)), zero_point), to + i, access);
+  });
+}
+
+void store_cells_for(Rows<const float> from, const Cells& to, int64_t rows, int64_t columns) {
+  if (!to.grid.has_bytes()) return copy(from, 1, to.floats(), rows, columns);
+  if (from.stride == columns && to.stride == columns) columns *= std::exchange(rows, 1);
+  for (int64_t row = 0; row < rows; ++row) quantize_row(from[row], to.grid, to.bytes()[row], columns);
+}
+
+// A row that is not finite gets a scale of NaN, which its results inherit.
+void quantize_rows_for(Rows<const float> from, Rows<uint8_t> to, float* scales, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Vec largest = splat(0);
+    Vec poison = splat(0);
+    for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+      const Vec x = access.get(from[row] + i);
+      largest = hn::Max(largest, hn::Abs(x));
+      poison = hn::Or(poison, hn::Sub(x, x));
+    });
+    const float scale = std::max(hn::ReduceMax(Tag(), largest) / 127, std::numeric_limits<float>::min());
+    scales[row] = scale + hn::ReduceSum(Tag(), poison);
+    quantize_row(from[row], {scale, 128}, to[row], columns);
+  }
+}
+
+void requantize_for(Rows<const int32_t> sums, const Requantization& how, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row += kMostTileRows) {
+    for (int64_t column = 0; column < columns; column += kMostTileColumns) {
+      requantize_tile(sums.from(row, column), how, row, column, std::min(kMostTileRows, rows - row),
+                      std::min(kMostTileColumns, columns - column));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tracefold::kernels {
+
+HWY_EXPORT(load_cells_for);
+HWY_EXPORT(store_cells_for);
+HWY_EXPORT(quantize_rows_for);
+HWY_EXPORT(requantize_for);
+
+void load_cells(const Cells& from, Rows<float> to, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(load_cells_for)(from, to, rows, columns);
+}
+
+void store_cells(Rows<const float> from, const Cells& to, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(store_cells_for)(from, to, rows, columns);
+}
+
+void quantize_rows(Rows<const float> from, Rows<uint8_t> to, float* scales, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(quantize_rows_for)(from, to, scales, rows, columns);
+}
+
+void requantize(Rows<const int32_t> sums, const Requantization& how, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(requantize_for)(sums, how, rows, columns);
+}
+
+void apply(const Formula& formula, std::span<const CellOperand> operands, const Cells& out, int64_t rows,
+           int64_t columns) {
+  constexpr int64_t kStretch = 1024;
+  alignas(64) float buffers[4][kStretch];
+  const int64_t width = std::min(columns, kStretch);
+  for (int64_t row = 0; row < rows; row += kStretch / width) {
+    const int64_t height = std::min(kStretch / width, rows - row);
+    for (int64_t column = 0; column < columns; column += width) {
+      const int64_t count = std::min(width, columns - column);
+      std::array<Operand, 3> floats;
+      for (size_t i = 0; i < operands.size(); ++i) {
+        const auto& [cells, broadcast] = operands[i];
+        const Cells part = cells.from(row, broadcast ? 0 : column);
+        floats[i] = {cells.grid.has_bytes() ? Rows<float>{buffers[i], count} : part.floats(), broadcast};
+        if (cells.grid.has_bytes()) load_cells(part, {buffers[i], count}, height, broadcast ? 1 : count);
+      }
+      const bool only_converts =
+          formula.kind == Formula::Kind::First && formula.activation == Activation() && !floats[0].broadcast;
+      if (!only_converts) apply(formula, floats, {buffers[3], count}, height, count);
+      store_cells(only_converts ? floats[0].rows : Rows<const float>{buffers[3], count}, out.from(row, column),
+                  height, count);
+    }
+  }
+}
+
+}  // namespace tracefold::kernels
+#endif

@@ -1,0 +1,152 @@
+// Depthwise convolution and pools on bytes, channels last. As with floats, a block is 7 neighbouring output pixels,
+// whose inputs are found through a table. Here padding is not zero, so rows outside the image are summed too.
+#define TRACEFOLD_WITH_VNNI
+#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/targets.h>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/integer_windows.cpp"
+#include <hwy/foreach_target.h>  // Must come before the rest of Highway.
+//
+#include <tracefold/runtime/kernels/bytes-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int kPixels = 7;
+
+// The upper bytes of x are zero, so the weight's do not matter.
+HWY_INLINE Sums add_product(Sums sums, Sums x, Sums weight) {
+  if constexpr (kSumsExactly) return add_products(sums, x, weight);
+  const hn::Repartition<int16_t, Tag> halves;
+  return hn::Add(sums, hn::WidenMulPairwiseAdd(SumTag(), hn::BitCast(halves, x), hn::BitCast(halves, weight)));
+}
+
+// The table has `rows` rows. Output pixel p meets entry `p * kStride + t` of a row with tap t.
+template <int kTaps, int kStride>
+HWY_NOINLINE void sum_block(const uint8_t* const* table, int64_t rows, const int32_t* taps, Range channels,
+                            Rows<int32_t> out) {
+  constexpr int kColumns = ((kPixels - 1) * kStride) + kTaps;
+  taps += channels.begin * rows * kTaps;
+  for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
+    Sums sums[kPixels];
+    TRACEFOLD_UNROLL for (Sums& sum : sums) sum = hn::Zero(SumTag());
+    for (int64_t row = 0; row < rows; ++row, taps += kTaps * kLanes) {
+      TRACEFOLD_UNROLL for (int column = 0; column < kColumns; ++column) {
+        const Sums x = widen(table[(row * kColumns) + column] + channel);
+        TRACEFOLD_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
+          const int tap = column - (pixel * kStride);
+          if (tap >= 0 && tap < kTaps) sums[pixel] = add_product(sums[pixel], x, load_sums(taps + (tap * kLanes)));
+        }
+      }
+    }
+    TRACEFOLD_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel)
+        store_sums(sums[pixel], out[pixel] + channel - channels.begin);
+  }
+}
+
+// With `kTaps` of 1 the window is any other, and each of its taps is a row of the table.
+template <int kTaps, int kStride>
+void convolve(const ImageOf<uint8_t>& in, const Window& window, const int32_t* taps, const uint8_t* padding,
+              const Requantization& how, int64_t out_width, Range rows) {
+  constexpr int kColumns = ((kPixels - 1) * kStride) + kTaps;
+  const int64_t runs = window.x.taps / kTaps;
+  const int64_t step = kTaps > 1 ? 1 : window.x.stride;
+  const uint8_t* table[kMostWindowTaps * kPixels];
+  HWY_ALIGN int32_t sums[kPixels * kMostTileColumns];
+  for (int64_t y = rows.begin; y < rows.end; ++y) {
+    for (int64_t x = 0; x < out_width; x += kPixels) {
+      const uint8_t** entry = table;
+      for (int64_t i = 0; i < window.y.taps; ++i) {
+        const int64_t source_y = window.y.first(y) + (i * window.y.dilation);
+        const uint64_t width = source_y >= 0 && source_y < in.height ? in.width : 0;
+        for (int64_t j = 0; j < runs; ++j) {
+          TRACEFOLD_UNROLL for (int column = 0; column < kColumns; ++column) {
+            const int64_t source_x = window.x.first(x) + (j * window.x.dilation) + (column * step);
+            *entry++ = static_cast<uint64_t>(source_x) < width
+                           ? in.data + (((source_y * in.width) + source_x) * in.pixel_stride)
+                           : padding;
+          }
+        }
+      }
+      for (int64_t channel = 0; channel < in.channels; channel += kMostTileColumns) {
+        const Range channels{channel, std::min(channel + kMostTileColumns, in.channels)};
+        const Rows<int32_t> tile{sums, round_up(channels.size(), kLanes)};
+        sum_block<kTaps, kStride>(table, window.y.taps * runs, taps, channels, tile);
+        requantize_tile(tile, how, (y * out_width) + x, channel, std::min<int64_t>(kPixels, out_width - x),
+                        channels.size());
+      }
+    }
+  }
+}
+
+void integer_depthwise_for(const ImageOf<uint8_t>& in, const Window& window, const int32_t* taps,
+                           const uint8_t* padding, const Requantization& how, int64_t out_width, Range rows) {
+  const auto is = [&](int64_t count, int64_t stride) {
+    return window.x.taps == count && window.x.stride == stride && window.x.dilation == 1;
+  };
+  auto* variant = convolve<1, 1>;
+  if (is(3, 1)) variant = convolve<3, 1>;
+  if (is(3, 2)) variant = convolve<3, 2>;
+  if (is(5, 1)) variant = convolve<5, 1>;
+  variant(in, window, taps, padding, how, out_width, rows);
+}
+
+void max_pool_for(const ImageOf<uint8_t>& in, const Window& window, const ImageOf<uint8_t>& out, Range rows) {
+  const hn::ScalableTag<uint8_t> bytes;
+  for (int64_t y = rows.begin; y < rows.end; ++y) {
+    const Range down = window.y.taps_inside(y, in.height);
+    for (int64_t x = 0; x < out.width; ++x) {
+      const Range across = window.x.taps_inside(x, in.width);
+      for (int64_t channel = 0; channel < in.channels; channel += 4 * kLanes) {
+        auto largest = hn::Zero(bytes);
+        for (int64_t i = down.begin; i < down.end; ++i) {
+          const int64_t first = ((window.y.first(y) + (i * window.y.dilation)) * in.width) + window.x.first(x);
+          for (int64_t j = across.begin; j < across.end; ++j) {
+            largest = hn::Max(
+                largest,
+                hn::LoadU(bytes, in.data + ((first + (j * window.x.dilation)) * in.pixel_stride) + channel));
+          }
+        }
+        hn::StoreN(largest, bytes, out.data + (((y * out.width) + x) * out.pixel_stride) + channel,
+                   in.channels - channel);
+      }
+    }
+  }
+}
+
+void column_sums_for(Rows<const uint8_t> x, int32_t* sums, int64_t rows, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    Sums sum = hn::Zero(SumTag());
+    for (int64_t row = 0; row < rows; ++row) sum = hn::Add(sum, widen(x[row] + column));
+    store_sums(sum, sums + column);
+  }
+}
+
+}  // namespace
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tracefold::kernels {
+
+HWY_EXPORT(integer_depthwise_for);
+HWY_EXPORT(max_pool_for);
+HWY_EXPORT(column_sums_for);
+
+void depthwise(const ImageOf<uint8_t>& in, const Window& window, const int32_t* taps, const uint8_t* padding,
+               const Requantization& how, int64_t out_width, Range rows) {
+  HWY_DYNAMIC_DISPATCH(integer_depthwise_for)(in, window, taps, padding, how, out_width, rows);
+}
+
+void max_pool(const ImageOf<uint8_t>& in, const Window& window, const ImageOf<uint8_t>& out, Range rows) {
+  HWY_DYNAMIC_DISPATCH(max_pool_for)(in, window, out, rows);
+}
+
+void column_sums(Rows<const uint8_t> x, int32_t* sums, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(column_sums_for)(x, sums, rows, columns);
+}
+
+}  // namespace tracefold::kernels
+#endif

@@ -1,0 +1,103 @@
+// Each 8-bit kernel against the simulation on ATen, on sizes that leave partial vectors, tiles and panels.
+
+#include "support/program_fixture.h"
+
+#include <fmt/format.h>
+
+namespace tracefold {
+namespace {
+
+using fmt::format;
+using IntegerKernels = ProgramFixture;
+
+// A layer between two others, so that it both reads and writes bytes.
+std::string between_layers(int inputs, std::string_view middle, int outputs) {
+  return format(R"(
+    graph(%input: f32[2, 5, 9, 17]) {{
+      %x = conv(%input, random[{}, 5, 1, 1], random[{}])
+      return conv({}, random[3, {}, 1, 1])
+    }})",
+                inputs, inputs, middle, outputs);
+}
+
+TEST_P(IntegerKernels, Gemm) {
+  for (const int rows : {1, 7, 401}) {
+    for (const int columns : {17, 48, 150}) {
+      expect_runs_in_int8("int8 gemm", format(R"(
+        graph(%x: f32[{0}, 37]) {{ return linear(relu(linear(%x, random[{1}, 37], random[{1}])), random[9, {1}]) }})",
+                                              rows, columns));
+    }
+  }
+}
+
+TEST_P(IntegerKernels, GemmWithScalesFoundAtRunTime) {
+  expect_runs_in_int8("quantize rows", R"(
+    graph(%x: f32[2, 13, 70]) { return add(linear(gelu(linear(%x, random[131, 70], random[131])), random[70, 131]), %x) })");
+}
+
+TEST_P(IntegerKernels, ProductsDoNotSaturate) {
+  expect_runs_in_int8("int8 gemm",
+                      "graph(%x: f32[5, 64]) { return linear(sigmoid(add(%x, 9.0)), random[20, 64]{0.9, 1.0}) }");
+  expect_runs_in_int8("int8 oneDNN", R"(
+    graph(%x: f32[1, 32, 4, 4]) { return conv(sigmoid(add(%x, 9.0)), random[32, 16, 1, 1]{0.9, 1.0}, groups=2) })");
+}
+
+TEST_P(IntegerKernels, Convolutions) {
+  expect_runs_in_int8(
+      "int8 conv 3x3",
+      between_layers(3, "relu(conv(%x, random[70, 3, 3, 3], stride=[2, 1], pad_begin=[1, 2]))", 70));
+  expect_runs_in_int8(
+      "int8 conv 2x3",
+      between_layers(18, "silu(conv(%x, random[21, 18, 2, 3], dilation=[3, 2], pad_end=[2, 1]))", 21));
+  expect_runs_in_int8("int8 conv 1x1", between_layers(19, "relu(add(conv(%x, random[19, 19, 1, 1]), %x))", 19));
+  expect_runs_in_int8("int8 conv 1x1",
+                      between_layers(19, "tanh(add(relu(conv(%x, random[19, 19, 1, 1]{-0.2, 0.2})), %x))", 19));
+}
+
+TEST_P(IntegerKernels, Depthwise) {
+  for (const int channels : {3, 300}) {
+    for (const int taps : {2, 3, 5}) {
+      for (const int stride : {1, 2}) {
+        const std::string conv = format(
+            "conv(%x, random[{0}, 1, {1}, {1}], random[{0}], groups={0}, stride=[{2}, {2}], pad_begin=[1, 2], "
+            "pad_end=[3, 1])",
+            channels, taps, stride);
+        expect_runs_in_int8("int8 depthwise", between_layers(channels, conv, channels));
+      }
+    }
+  }
+}
+
+TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
+  expect_runs_in_int8(
+      "int8 oneDNN",
+      between_layers(8, "relu(conv(%x, random[12, 4, 3, 3], random[12], groups=2, pad_begin=[1, 1]))", 12));
+  expect_runs_in_int8("int8 oneDNN", between_layers(16,
+                                                    "conv(%x, random[16, 20, 4, 4], random[20], transposed=true, "
+                                                    "stride=[2, 2], pad_begin=[1, 1], pad_end=[1, 1])",
+                                                    20));
+}
+
+TEST_P(IntegerKernels, Pools) {
+  expect_runs_in_int8(
+      "int8 pool",
+      between_layers(70, "max_pool(%x, kernel=[3, 3], stride=[2, 2], padding=[1, 1], ceil_mode=true)", 70));
+  expect_runs_in_int8("int8 pool", between_layers(21, "avg_pool(%x, kernel=[3, 2], padding=[1, 1])", 21));
+  expect_runs_in_int8("int8 global pool", between_layers(21, "global_pool(relu(%x))", 21));
+}
+
+TEST_P(IntegerKernels, ElementwiseAndMovement) {
+  expect_runs_in_int8("int8 elementwise",
+                      between_layers(21, "add(mul(%x, sigmoid(global_pool(%x))), hardswish(%x))", 21));
+  expect_runs_in_int8(
+      "int8 conv 1x1",
+      between_layers(6, "concat(%x, conv(%x, random[7, 6, 1, 1]), slice(%x, axis=1, end=2), axis=1)", 15));
+  expect_runs_in_int8(
+      "copy",
+      between_layers(6, "reshape(transpose(reshape(%x, 2, 2, 3, 9, 17), first=1, second=2), 2, 6, 9, 17)", 6));
+}
+
+TRACEFOLD_ON_EVERY_INSTRUCTION_SET(IntegerKernels);
+
+}  // namespace
+}  // namespace tracefold
