@@ -73,6 +73,7 @@ void replace_observer(Graph& graph, Expr& expr) {
   if (arguments[RunningMin].toTensor().numel() == 0 || arguments[Axis].toInt() < (per_channel ? 0 : -1)) return;
   Ints sizes(per_channel ? arguments[Axis].toInt() + 1 : 1, 1);
   sizes.back() = arguments[RunningMin].toTensor().numel();
+  sizes.push_back(1);
   arguments[X] = at::zeros(sizes, arguments[Scale].toTensor().options());
   Stack stack = arguments;
   expr.callee()->call(stack);

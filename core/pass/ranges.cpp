@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cfloat>
 
 namespace tracefold {
@@ -28,6 +29,12 @@ Ranges read_ranges(const std::string& text) {
       fail("the range of {} must be [min, max]", quote(name));
     ranges.values[name] = {pair[0].get<double>(), pair[1].get<double>()};
   }
+  const Json means = json.value("input_means", Json::object());
+  for (const auto& [name, list] : means.items()) {
+    if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number))
+      fail("the means of {} must be a list of numbers", quote(name));
+    ranges.input_means[name] = list.get<std::vector<double>>();
+  }
   return ranges;
 }
 
@@ -45,6 +52,7 @@ Ranges Ranges::from_file(const std::filesystem::path& path) {
 std::string Ranges::to_json() const {
   nlohmann::ordered_json json = {{"version", kRangesVersion}, {"ranges", Json::object()}};
   for (const auto& [name, range] : values) json["ranges"][name] = {range.min, range.max};
+  json["input_means"] = input_means;
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

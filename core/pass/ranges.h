@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace tracefold {
 
@@ -16,6 +17,7 @@ struct ValueRange {
 /// What calibration found for each value of a model, by a name made from its module path.
 struct Ranges {
   std::map<std::string, ValueRange> values;
+  std::map<std::string, std::vector<double>> input_means;  ///< For each layer, the mean of each input channel.
 
   /// Throws an Error that names the file and what is wrong with it.
   static Ranges from_file(const std::filesystem::path& path);

@@ -107,7 +107,7 @@ Checked<Value*> Layer::after(const Affine& map, Rewriter& rewriter) const {
   if (!map.shift.all([](double shift) { return std::abs(shift) <= kLargestMovableShift; })) {
     return decline("the shift is so large that moving it into {} would lose digits", describe(*expr_));
   }
-  return rebuild(map.scale, 1, bias_ + response_to(map.shift), rewriter);
+  return rebuild(map.scale, 1, bias_ + response_to(map.shift, weight()), rewriter);
 }
 
 Checked<Value*> Layer::reversed(bool of_inputs, bool of_outputs, Rewriter& rewriter) const {
@@ -166,12 +166,13 @@ bool Layer::sees_only_its_input() const {
                                 weight().numel() == weight().size(0) * weight().size(1));
 }
 
-PerAxis Layer::response_to(const PerAxis& constant_input) const {
+PerAxis Layer::response_to(const PerAxis& input, const at::Tensor& other_weight) const {
   const int64_t groups = attrs_.groups;
-  at::Tensor matrices =
-      weight().to(at::kCPU, at::kDouble).reshape({groups, weight().size(0) / groups, weight().size(1), -1}).sum(-1);
-  if (attrs_.transposed) matrices = matrices.transpose(1, 2);
-  return PerAxis::of(matrices.bmm(constant_input.vector(inputs()).view({groups, -1, 1})), channel_axis());
+  at::Tensor matrices = other_weight.to(at::kCPU, at::kDouble)
+                            .reshape({groups, weight().size(0) / groups, weight().size(1), -1})
+                            .sum(-1);
+  if (attrs_.transposed) matrices = matrices.transpose(1, 2).div(c10::multiply_integers(attrs_.stride));
+  return PerAxis::of(matrices.bmm(input.vector(inputs()).view({groups, -1, 1})), channel_axis());
 }
 
 Outcome fold_into_layer(const Expr& affine, Expr& layer, Rewriter& rewriter) {

@@ -32,6 +32,10 @@ class Layer {
   /// A layer whose input channels, output channels or both are in reverse order.
   Checked<Value*> reversed(bool of_inputs, bool of_outputs, Rewriter& rewriter) const;
 
+  /// The mean of each output channel, away from the borders, of this layer with another weight and no bias, for an
+  /// input whose channels have these means.
+  PerAxis response_to(const PerAxis& input, const at::Tensor& other_weight) const;
+
   /// A constant to use as this layer's bias.
   Checked<Value*> make_bias(const PerAxis& bias, Rewriter& rewriter) const;
 
@@ -42,7 +46,6 @@ class Layer {
                           Rewriter& rewriter) const;
   Checked<> check_fits(const Affine& map, int64_t channels) const;
   bool sees_only_its_input() const;
-  PerAxis response_to(const PerAxis& constant_input) const;
 
   Expr* expr_;
   ConvAttrs attrs_;

@@ -1,7 +1,11 @@
 #include <tracefold/passes/int8/grids.h>
 
 #include <tracefold/passes/common/constants.h>
+#include <tracefold/passes/int8/histogram.h>
 #include <tracefold/passes/int8/observe.h>
+#include <tracefold/passes/int8/value_names.h>
+
+#include <ATen/ops/zeros.h>
 
 #include <cmath>
 
@@ -21,18 +25,6 @@ Grids grids_in_model(const std::vector<Expr*>& exprs) {
   return grids;
 }
 
-// Such as "layer1.0.relu:relu#1", for the second relu of that path.
-std::unordered_map<const Value*, std::string> name_values(const Graph& graph) {
-  std::unordered_map<const Value*, std::string> names;
-  for (const Value* input : graph.inputs()) names[input] = fmt::format("input#{}", names.size());
-  std::map<std::string, int> counts;
-  for (const Expr* expr : graph.body().exprs()) {
-    const std::string stem = fmt::format("{}:{}", expr->origin().path(), op_name(*expr));
-    for (const Value* result : expr->results()) names[result] = fmt::format("{}#{}", stem, counts[stem]++);
-  }
-  return names;
-}
-
 std::function<ValueRange(const Histogram&)> method_of(const Options& options) {
   const auto& method = options.get<std::string>("method");
   const auto percent = options.get<double>("percentile");
@@ -43,8 +35,45 @@ std::function<ValueRange(const Histogram&)> method_of(const Options& options) {
   return [percent](const Histogram& histogram) { return histogram.percentile(percent); };
 }
 
+// The mean of each input channel of a layer.
+class ChannelMeans {
+ public:
+  void add(const Expr& layer, const at::Tensor& input) {
+    const int64_t axis = layer.op() == Op::Conv ? -std::ssize(layer.attrs<ConvAttrs>().stride) - 1 : -1;
+    const at::Tensor by_channel = input.movedim(axis, 0).unsqueeze(-1).flatten(1);
+    sums_ = by_channel.sum(1).to(at::kDouble).add(sums_);
+    count_ += by_channel.size(1);
+  }
+
+  std::vector<double> get() const {
+    const at::Tensor means = sums_.div(std::max<int64_t>(count_, 1));
+    return {means.const_data_ptr<double>(), means.const_data_ptr<double>() + means.numel()};
+  }
+
+ private:
+  at::Tensor sums_ = at::zeros({}, at::kDouble);
+  int64_t count_ = 0;
+};
+
+void measure(const PassContext& context, const Values& values) {
+  std::unordered_map<const Value*, Histogram> histograms;
+  std::unordered_map<const Expr*, ChannelMeans> means;
+  observe(context.graph, values, *context.calibration, [&](const Value& value, const at::Tensor& tensor) {
+    histograms[&value].add({tensor.const_data_ptr<float>(), static_cast<size_t>(tensor.numel())});
+    for (const auto [reader, slot] : value.uses()) {
+      if (has_trait(*reader, Trait::Layer) && slot == 0 && reader->parent() == value.block())
+        means[reader].add(*reader, tensor);
+    }
+  });
+  const auto names = name_values(context.graph);
+  Ranges& ranges = context.calibration->ranges;
+  for (const auto& [value, histogram] : histograms)
+    ranges.values[names.at(value)] = method_of(context.options)(histogram);
+  for (const auto& [layer, mean] : means) ranges.input_means[names.at(layer->result())] = mean.get();
+}
+
 std::unordered_map<const Value*, ValueRange> find_ranges(const PassContext& context, const Values& values) {
-  const auto method = method_of(context.options);
+  method_of(context.options);  // A wrong option is an error even where it is not needed.
   if (context.calibration == nullptr) return {};
   const auto names = name_values(context.graph);
   std::map<std::string, ValueRange>& known = context.calibration->ranges.values;
@@ -52,8 +81,7 @@ std::unordered_map<const Value*, ValueRange> find_ranges(const PassContext& cont
   std::ranges::copy_if(values, std::back_inserter(missing),
                        [&](const Value* value) { return !known.contains(names.at(value)); });
   if (!missing.empty() && !context.calibration->examples.empty()) {
-    const std::vector<Histogram> histograms = observe(context.graph, missing, *context.calibration);
-    for (size_t i = 0; i < missing.size(); ++i) known[names.at(missing[i])] = method(histograms[i]);
+    measure(context, missing);
   } else if (!missing.empty() && !known.empty()) {
     fail("the ranges have none for {}; calibrate this model with these settings again", names.at(missing.front()));
   }

@@ -40,9 +40,9 @@ Stack run(const Interpreter& probe, const Stack& example, size_t number) {
 
 }  // namespace
 
-std::vector<Histogram> observe(const Graph& graph, const Values& values, const Calibration& calibration) {
+void observe(const Graph& graph, const Values& values, const Calibration& calibration,
+             const std::function<void(const Value&, const at::Tensor&)>& see) {
   const Interpreter probe = make_probe(graph, values);
-  std::vector<Histogram> histograms(values.size());
   const size_t total = calibration.examples.size();
   for (size_t number = 1; number <= total; ++number) {
     const Stack seen = run(probe, calibration.examples[number - 1], number);
@@ -53,11 +53,10 @@ std::vector<Histogram> observe(const Graph& graph, const Values& values, const C
         fail("{} is NaN or infinite on example {}; calibrate on finite data, or keep the layers that read it",
              describe(*values[i]), number);
       }
-      histograms[i].add(elements);
+      see(*values[i], tensor);
     }
     if (calibration.progress) calibration.progress("calibrating", number, total);
   }
-  return histograms;
 }
 
 }  // namespace tracefold

@@ -2,6 +2,7 @@
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/layer.h>
 #include <tracefold/passes/int8/integer_region.h>
+#include <tracefold/passes/int8/value_names.h>
 
 #include <ATen/ops/tensor.h>
 
@@ -39,12 +40,32 @@ at::Tensor choose_scales(const at::Tensor& matrix) {
   return at::tensor(scales);
 }
 
+constexpr double kLargestBias = 1U << 30U;  // Half the range, which leaves room for the correction.
+
+at::Tensor widened_for_bias(const at::Tensor& scales, const Layer& layer, double input_scale) {
+  const at::Tensor largest = layer.bias().vector(layer.outputs()).abs().view({-1, scales.numel()}).amax(0);
+  const at::Tensor least = largest.div(input_scale * kLargestBias).to(at::kFloat);
+  return scales.where(scales.abs().ge(least), least);
+}
+
+Value* integer_bias(const PerAxis& bias, const at::Tensor& steps, const std::string& name, Rewriter& rewriter) {
+  const at::Tensor integers = bias.vector(steps.numel()).div(steps.cpu()).round().clamp(INT32_MIN, INT32_MAX);
+  return rewriter.create(Op::Dequantize, {rewriter.constant(integers.to(steps.device(), at::kInt), name),
+                                          rewriter.constant(steps), rewriter.constant({})});
+}
+
 class QuantizeInt8 final : public ForwardPass {
   const Pattern input_ = is_op(Op::Quantize).shared();
 
   void prepare(const PassContext& context) override {
     per_channel_ = context.options.get<bool>("per_channel");
-    if (context.calibration != nullptr) float_layers_ = context.calibration->float_layers;
+    if (context.calibration == nullptr) return;
+    float_layers_ = context.calibration->float_layers;
+    if (!context.options.get<bool>("correct_bias")) return;
+    const auto& known = context.calibration->ranges.input_means;
+    for (const auto& [value, name] : name_values(context.graph)) {
+      if (known.contains(name)) input_means_[value->producer()] = known.at(name);
+    }
   }
 
   Pattern pattern() const override { return is_layer({input_, is_const()}); }
@@ -59,10 +80,9 @@ class QuantizeInt8 final : public ForwardPass {
     const int64_t axis = layer.attrs().transposed ? 1 : 0;
     const int64_t count = per_channel_ ? layer.weight().size(axis) : 1;
     at::Tensor scales = choose_scales(layer.weight().cpu().transpose(0, axis).reshape({count, -1}).contiguous());
-    Values operands = match.root_expr().operands();
     const double input_scale = match.expr(input_).attrs<QuantizeAttrs>().scale;
-    if (!operands[2]->is_none() && input_scale != 0)
-      operands[2] = integer_bias(layer, input_scale, scales, rewriter);
+    if (input_scale != 0) scales = widened_for_bias(scales, layer, input_scale);
+    Values operands = match.root_expr().operands();
 
     Ints along_axis(layer.weight().dim() - axis, 1);
     along_axis.front() = count;
@@ -72,26 +92,27 @@ class QuantizeInt8 final : public ForwardPass {
     });
     if (!integers) return integers.why();
     operands[1] = rewriter.create(Op::Dequantize, {*integers, rewriter.constant(steps), rewriter.constant({})});
+    if (input_scale != 0) {
+      const PerAxis bias = corrected_bias(layer, (*integers)->tensor().mul(steps));
+      const at::Tensor bias_steps = scales.repeat({layer.outputs() / count}).mul(input_scale);
+      if (!bias.is(0))
+        operands[2] = integer_bias(bias, bias_steps.to(steps.device()), operands[2]->name(), rewriter);
+    }
     rewriter.rebuild(match.root_expr(), operands);
     return rewriter.done();
   }
 
-  // It first widens the scale of each channel whose bias would overflow.
-  static Value* integer_bias(const Layer& layer, double input_scale, at::Tensor& scales, Rewriter& rewriter) {
-    constexpr double kLargestBias = 1U << 30U;
-    const at::Tensor bias = layer.bias().vector(layer.outputs());
-    const at::Tensor least =
-        bias.abs().view({-1, scales.numel()}).amax(0).div(input_scale * kLargestBias).to(at::kFloat);
-    scales = scales.where(scales.abs().ge(least), least);
-    const at::Tensor steps = scales.repeat({layer.outputs() / scales.numel()}).mul(input_scale);
-    const at::Device device = layer.weight().device();
-    return rewriter.create(Op::Dequantize, {rewriter.constant(bias.div(steps).round().to(device, at::kInt),
-                                                              layer.expr().operand(2)->name()),
-                                            rewriter.constant(steps.to(device)), rewriter.constant({})});
+  // Inputs are mostly positive, so the errors of rounded weights add up to a shift. The bias takes it back.
+  PerAxis corrected_bias(const Layer& layer, const at::Tensor& rounded_weight) const {
+    const auto means = input_means_.find(&layer.expr());
+    if (means == input_means_.end() || std::ssize(means->second) != layer.inputs()) return layer.bias();
+    return layer.bias() +
+           layer.response_to({means->second, layer.channel_axis()}, layer.weight().sub(rounded_weight));
   }
 
   bool per_channel_ = true;
   std::set<std::string> float_layers_;
+  std::unordered_map<const Expr*, std::vector<double>> input_means_;
 };
 
 TRACEFOLD_REGISTER_PASS(
@@ -102,7 +123,8 @@ TRACEFOLD_REGISTER_PASS(
                    .required = {"VersionConvBias", "Calibrate"},
                    .before = {"FuseResidual", "FuseActivation", "FusePrologue", "FuseBands"},
                    .run_once = true,
-                   .options = {{"per_channel", true, "Give each output channel a scale of its own"}}});
+                   .options = {{"per_channel", true, "Give each output channel a scale of its own"},
+                               {"correct_bias", true, "Take the mean error of the rounded weights off the bias"}}});
 
 }  // namespace
 }  // namespace tracefold

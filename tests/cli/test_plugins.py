@@ -11,8 +11,9 @@ class SoftPlusOne(torch.nn.Module):
 
 
 def test_the_example_pass_joins_the_default_pipeline(tracefold, plugin, tmp_path):
-    torch.jit.trace(SoftPlusOne().eval(), (torch.randn(5), torch.arange(5))).save(tmp_path / "model.pt")
-    tracefold("optimize", "model.pt", "-o", "out.pt", "--plugin", plugin("use_log1p"), "--report", "report.json")
+    torch.jit.script(SoftPlusOne().eval()).save(tmp_path / "model.pt")
+    options = ["--input", 5, "--input", "5:int64", "--plugin", plugin("use_log1p")]
+    tracefold("optimize", "model.pt", "-o", "out.pt", *options, "--report", "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
     names = [entry["name"] for entry in report["passes"]]
     assert names.index("NormElemWise") < names.index("UseLog1p") < names.index("FoldBias")

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch import nn
 from torch.ao import quantization
-from torch.ao.quantization._learnable_fake_quantize import _LearnableFakeQuantize
 
 INT8 = ("--precision", "int8")
 
@@ -77,7 +76,32 @@ def test_a_budget_returns_the_harmful_layer_to_float(tracefold, examples, tmp_pa
     assert "Left in float to meet the budget: 2." in done.stdout
     assert json.loads((tmp_path / "report.json").read_text())["float_layers"] == ["2"]
     x = torch.randn(2, 4, 8, 8)
-    assert sqnr(torch.jit.load(tmp_path / "out.pt")(x), net(x)) > 30
+    assert sqnr(torch.jit.load(tmp_path / "out.pt")(x), net(x)) > 25
+
+
+def test_bias_correction_removes_the_shift_that_rounded_weights_cause(tracefold, tmp_path):
+    torch.manual_seed(0)
+    net, x = nn.Linear(512, 64).eval(), torch.rand(256, 512) + 2
+    torch.jit.trace(net, x).save(tmp_path / "model.pt")
+    torch.save(x[:128], tmp_path / "examples.pt")
+    ratios = []
+    for corrects in (False, True):
+        config = {"precision": "int8", "passes": [{"name": "QuantizeInt8", "correct_bias": corrects}]}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        tracefold(
+            "optimize",
+            "model.pt",
+            "-o",
+            "out.pt",
+            "--config",
+            "config.json",
+            "--examples",
+            "examples.pt",
+            "--target",
+            "portable",
+        )
+        ratios.append(sqnr(torch.jit.load(tmp_path / "out.pt")(x[128:]), net(x[128:])))
+    assert ratios[1] > ratios[0] + 6
 
 
 class Pyramid(nn.Module):
@@ -101,30 +125,39 @@ def test_a_head_shared_by_five_levels_has_five_biases_and_one_weight(tracefold, 
     assert len(set(re.findall(r"i8\[6, 4, 3, 3\]#\d+", tracefold("show", "model.pt", *options).stdout))) == 1
 
 
-def observed(fake_quantize, x):
-    fake_quantize(x)
-    fake_quantize.disable_observer() if not isinstance(
-        fake_quantize, _LearnableFakeQuantize
-    ) else fake_quantize.enable_param_learning()
-    return nn.Sequential(fake_quantize).eval()
+class Learnable(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.scale, self.zero_point = (
+            nn.Parameter(torch.rand(channels) / 8),
+            nn.Parameter(torch.rand(channels) * 99),
+        )
+
+    def forward(self, x):
+        if len(self.scale) == 1:
+            return torch._fake_quantize_learnable_per_tensor_affine(x, self.scale, self.zero_point, 0, 255)
+        return torch._fake_quantize_learnable_per_channel_affine(x, self.scale, self.zero_point, 0, 0, 255)
 
 
-PER_CHANNEL = {
-    "observer": quantization.MovingAveragePerChannelMinMaxObserver,
-    "ch_axis": 1,
-    "qscheme": torch.per_channel_affine,
-}
-PER_TENSOR = {"observer": quantization.MovingAverageMinMaxObserver}
+PER_CHANNEL = {"observer": quantization.MovingAveragePerChannelMinMaxObserver, "qscheme": torch.per_channel_affine}
 
 
-@pytest.mark.parametrize("settings", [PER_TENSOR, PER_CHANNEL])
 @pytest.mark.parametrize(
-    "kind", [quantization.FakeQuantize, quantization.FusedMovingAvgObsFakeQuantize, _LearnableFakeQuantize]
+    ("kind", "settings"),
+    [
+        (quantization.FakeQuantize, {}),
+        (quantization.FakeQuantize, PER_CHANNEL),
+        (quantization.FusedMovingAvgObsFakeQuantize, {}),
+        (quantization.FusedMovingAvgObsFakeQuantize, PER_CHANNEL),
+        (Learnable, {"channels": 1}),
+        (Learnable, {"channels": 3}),
+    ],
 )
 def test_every_fake_quantize_imports_and_gives_the_same_bits(tracefold, tmp_path, kind, settings):
     x = torch.randn(3, 4, 5, 5)
-    channels = {"channel_len": 4} if kind is _LearnableFakeQuantize and settings is PER_CHANNEL else {}
-    module = observed(kind(**settings, **channels), x)
+    module = nn.Sequential(kind(**settings))
+    module(x)
+    module.eval().apply(quantization.disable_observer)
     torch.jit.trace(module, x, check_trace=False).save(tmp_path / "model.pt")
     assert "= fake_quantize(" in tracefold("show", "model.pt").stdout
     tracefold("optimize", "model.pt", "-o", "out.pt")

@@ -13,7 +13,7 @@ TEST_F(QuantizeInt8, QuantizesEveryKindOfLayer) {
       return conv(%x, random[4, 3, 2, 2], random[6], groups=2, transposed=true)
     })",
              "quantize dequantize dequantize conv");
-  expect_ops("graph(%x: f32[?, 4]) { return linear(%x, random[6, 4]) }", "quantize dequantize linear");
+  expect_ops("graph(%x: f32[?, 4]) { return linear(%x, random[6, 4]) }", "quantize dequantize dequantize linear");
 }
 
 TEST_F(QuantizeInt8, TakesOneScaleForTheWholeWeight) {
