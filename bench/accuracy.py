@@ -77,9 +77,8 @@ def report_resnet(name: str, folder: Path) -> None:
         print(
             f"{name}, {engine}: top-1 agreement {agreement:.1%} on {len(scores)} crops, {sqnr:.1f} dB", flush=True
         )
-    print(
-        f"{name}: the int8 file is {(folder / 'out.pt').stat().st_size / source.stat().st_size:.3f} of the float one"
-    )
+    share = (folder / "out.pt").stat().st_size / source.stat().st_size
+    print(f"{name}: the int8 file is {share:.3f} of the float one")
 
 
 def report_minilm(folder: Path) -> None:

@@ -81,9 +81,7 @@ def main() -> int:
     warnings.simplefilter("ignore")
     torch.ops.load_library(str(LIBRARY))
     names = sys.argv[1:] or [*TORCHVISION.split(), *(f"timm/{name}" for name in TIMM.split())]
-    print(
-        "Errors of portable, then cpu: as traced, at batch 3, at another size. A dash: the trace rejects that input."
-    )
+    print("Errors of portable, then cpu: as traced, at batch 3, at another size. A dash: the trace rejects it.")
     with tempfile.TemporaryDirectory() as folder:
         failed = [name for name in names if not check(name, Path(folder))]
     print(f"{len(names) - len(failed)} of {len(names)} models pass")

@@ -37,7 +37,7 @@ Timed run_passes(std::string_view block, int expressions) {
 void add_growth(const std::string& name, std::string_view block) {
   add(name, [=](benchmark::State& state) {
     time_pair(state, run_passes(block, 2'000), run_passes(block, 20'000));
-  })->Iterations(8);
+  })->Iterations(20);
 }
 
 }  // namespace

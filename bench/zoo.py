@@ -43,7 +43,7 @@ class FirstOutput(nn.Module):
 
 
 def inputs_for(name: str, batch: int = 1, size: int | None = None) -> Inputs:
-    """Seeded inputs. `size` is the side of an image, or the number of tokens, of which the last eighth are padding."""
+    """Seeded inputs. `size` is the side of an image, or the number of tokens; their last eighth is padding."""
     generator = torch.Generator().manual_seed(1)
     if name != "minilm":
         side = size or IMAGE_SIZES.get(name, 224)

@@ -1,5 +1,7 @@
 #include "job.h"
 
+#include <tracefold/core/pass/schedule.h>
+
 #include "inputs.h"
 
 #include <unistd.h>

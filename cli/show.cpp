@@ -1,3 +1,4 @@
+#include <tracefold/core/pass/registry.h>
 #include <tracefold/core/text/text.h>
 
 #include "job.h"

@@ -31,7 +31,7 @@ void write_reproducer(const torch::jit::Module& module, const Config& config, co
 
 VerificationError blame(const torch::jit::Module& module, const Config& config,
                         const std::vector<Example>& examples, Calibration& calibration,
-                        const std::vector<Pipeline::Rewrite>& rewrites, const std::string& failure) {
+                        const std::vector<Rewrite>& rewrites, const std::string& failure) {
   // The portable target keeps the runtime's kernels out of the question.
   const auto agrees_after = [&](size_t count) {
     Report report;
@@ -42,7 +42,7 @@ VerificationError blame(const torch::jit::Module& module, const Config& config,
     return !compare(module, finish_model(std::move(model), module, Target::Portable, {}), examples).failure(config);
   };
 
-  Pipeline::Rewrite culprit;
+  Rewrite culprit;
   std::string cause;
   if (!agrees_after(0)) {
     cause = "It differs with no rewrite at all, so the module may not be deterministic";

@@ -1,6 +1,7 @@
 // Which layers must stay in float for an int8 module to meet its budget.
 #pragma once
 
+#include <tracefold/core/pass/calibration.h>
 #include <tracefold/pass_manager.h>
 
 namespace tracefold {

@@ -31,7 +31,9 @@ std::shared_ptr<const Callee> resolve(const std::string& name, const std::string
 std::shared_ptr<const Callee> callee_of(torch::jit::Node& node) {
   const std::string name = node.kind().toQualString();
   const c10::FunctionSchema* schema = node.maybeSchema();
-  if (schema != nullptr && is_fixed(*schema) && schema->arguments().size() == node.inputs().size()) {
+  // The schemas of these say less than their nodes do.
+  const bool needs_node = is_among(name, kPureNodes);
+  if (!needs_node && schema != nullptr && is_fixed(*schema) && schema->arguments().size() == node.inputs().size()) {
     auto callee = Callee::find(schema->overload_name().empty() ? name : name + "." + schema->overload_name());
     const auto same_type = [](const c10::Argument& a, const c10::Argument& b) { return *a.type() == *b.type(); };
     if (callee != nullptr && std::ranges::equal(callee->schema()->arguments(), schema->arguments(), same_type) &&
@@ -39,9 +41,8 @@ std::shared_ptr<const Callee> callee_of(torch::jit::Node& node) {
       return callee;
     }
   }
-  const bool is_pure =
-      is_among(name, kPureNodes) || (schema != nullptr && node.kind().is_aten() && !schema->is_mutable() &&
-                                     !node.hasSideEffects() && !node.isNondeterministic());
+  const bool is_pure = needs_node || (schema != nullptr && node.kind().is_aten() && !schema->is_mutable() &&
+                                      !node.hasSideEffects() && !node.isNondeterministic());
   return std::make_shared<const Callee>(name, NodePrototype{node.owningGraph()->shared_from_this(), &node},
                                         !is_pure);
 }

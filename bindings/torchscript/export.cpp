@@ -26,6 +26,13 @@ std::string identifier(std::string_view text, std::string_view fallback) {
   return std::isdigit(static_cast<unsigned char>(name.front())) != 0 ? "_" + name : name;
 }
 
+// Saved as source, a large real may lose its decimal point and come back as an integer.
+bool is_misprinted(const c10::IValue& constant) {
+  constexpr double kLeastMisprinted = 1e10;
+  return constant.isDouble() && std::isfinite(constant.toDouble()) &&
+         std::abs(constant.toDouble()) >= kLeastMisprinted;
+}
+
 // The attributes of the new module.
 class Attributes {
  public:
@@ -87,7 +94,7 @@ class MethodExporter {
   jit::Value* value_of(const Value* value) {
     if (!value->is_constant()) return values_.at(value);
     const c10::IValue& constant = value->constant();
-    if (!constant.isTensor() && !constant.isObject()) {
+    if (!constant.isTensor() && !constant.isObject() && !is_misprinted(constant)) {
       if (const auto inserted = jit::tryInsertConstant(*target_, constant)) return *inserted;
     }
     // A Python number that the tracer wrapped promotes like a number only as long as it is this very tensor.

@@ -41,6 +41,7 @@ Graph::Graph() : body_(&new_block(nullptr)) {}
 
 std::vector<Expr*> Graph::exprs(Nesting nesting) const {
   std::vector<Expr*> exprs;
+  exprs.reserve(exprs_.size());
   collect(*body_, nesting, exprs);
   return exprs;
 }

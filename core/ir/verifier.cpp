@@ -11,24 +11,29 @@ namespace {
 
 class Verifier {
  public:
-  explicit Verifier(const Graph& graph) : in_scope_(graph.value_count()), reads_(graph.value_count()) {}
+  explicit Verifier(const Graph& graph) : in_scope_(graph.value_count()), unseen_uses_(graph.value_count()) {}
 
   void check(const Block& block) {
-    Values defined = block.inputs();
-    for (const Value* input : block.inputs()) in_scope_[input->id()] = true;
+    std::vector<std::pair<uint32_t, const Value*>> defined;
+    const auto define = [&](const Values& values) {
+      for (const Value* value : values) {
+        in_scope_[defined.emplace_back(value->id(), value).first] = true;
+        unseen_uses_[value->id()] = value->uses().size();
+      }
+    };
+    define(block.inputs());
     const std::vector<Expr*> exprs = block.exprs();
     for (size_t i = 0; i < exprs.size(); ++i) {
-      const Expr* expr = &prefetching(exprs, i);
-      check_operands(*expr);
-      check_signature(*expr);
-      check_blocks(*expr);
-      for (Value* result : expr->results()) in_scope_[defined.emplace_back(result)->id()] = true;
+      const Expr& expr = prefetching(exprs, i);
+      check_operands(expr);
+      check_signature(expr);
+      check_blocks(expr);
+      define(expr.results());
     }
     check_operands(*block.terminator());
-    for (const Value* value : defined) {
-      in_scope_[value->id()] = false;
-      if (reads_[value->id()] != value->uses().size())
-        fail("{} lists a reader outside its scope", describe(*value));
+    for (const auto& [id, value] : defined) {
+      in_scope_[id] = false;
+      if (unseen_uses_[id] != 0) fail("{} lists a reader outside its scope", describe(*value));
     }
   }
 
@@ -38,7 +43,7 @@ class Verifier {
       if (!operand->is_constant() && !in_scope_[operand->id()]) {
         fail("{} reads {}, which is not defined before it", describe(expr), describe(*operand));
       }
-      ++reads_[operand->id()];
+      --unseen_uses_[operand->id()];
     }
   }
 
@@ -67,7 +72,7 @@ class Verifier {
   }
 
   std::vector<bool> in_scope_;
-  std::vector<size_t> reads_;
+  std::vector<uint32_t> unseen_uses_;
 };
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ir/graph.h>
-#include <tracefold/core/ir/prefetch.h>
 #include <tracefold/core/ops/shape_rules.h>
 #include <tracefold/core/support/error.h>
 
@@ -124,8 +123,7 @@ void infer_facts(const Expr& expr) {
 }
 
 void infer_facts(const Graph& graph) {
-  const std::vector<Expr*> exprs = graph.exprs(Nesting::ControlFlow);
-  for (size_t i = 0; i < exprs.size(); ++i) infer_facts(prefetching(exprs, i));
+  for (const Expr* expr : graph.exprs(Nesting::ControlFlow)) infer_facts(*expr);
 }
 
 std::string op_name(const Expr& expr) {

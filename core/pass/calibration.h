@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tracefold/core/pass/hooks.h>
 #include <tracefold/core/pass/ranges.h>
 
 #include <ATen/core/ivalue.h>
@@ -8,8 +9,6 @@
 #include <set>
 
 namespace tracefold {
-
-using Progress = std::function<void(std::string_view task, size_t done, size_t total)>;
 
 /// What the int8 passes know about `forward` beyond its graph.
 struct Calibration {

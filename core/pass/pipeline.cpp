@@ -51,9 +51,8 @@ class Pipeline::Run {
   bool is_stopped() const { return version() >= pipeline_->limit_; }
 
   void refresh() {
-    graph_->release_unread_constants();
-    infer_facts(*graph_);
     exprs_ = graph_->exprs(Nesting::ControlFlow);
+    for (size_t i = 0; i < exprs_.size(); ++i) infer_facts(prefetching(exprs_, i));
     sensitivity_.reset();
   }
 
@@ -98,6 +97,7 @@ class Pipeline::Run {
     for (int round = 1;; ++round) {
       const size_t before = version();
       for (const ScheduledPass& pass : passes) run_pass(pass);
+      if (version() != before && passes.front().info->stage != Stage::Fuse) graph_->release_unread_constants();
       if (version() == before || passes.front().group == 0) return;
       if (round < kMostRepeats) continue;
       for (size_t i = before; i < version(); ++i)
@@ -143,12 +143,13 @@ class Pipeline::Run {
 
     const size_t before = version();
     declined_[&info].clear();
-    std::vector<Expr*> order = exprs_;
-    if (pass.direction() == Direction::ConsumersFirst) std::ranges::reverse(order);
-    for (size_t i = 0; i < order.size() && !is_stopped(); ++i) {
-      Expr& expr = prefetching(order, i);
+    const bool is_backward = pass.direction() == Direction::ConsumersFirst;
+    if (is_backward) std::ranges::reverse(exprs_);
+    for (size_t i = 0; i < exprs_.size() && !is_stopped(); ++i) {
+      Expr& expr = prefetching(exprs_, i);
       if (expr.parent() != nullptr) visit(info, pass, context, expr);
     }
+    if (is_backward) std::ranges::reverse(exprs_);
     if (version() == before) return false;
     verify(*graph_);
     refresh();

@@ -14,23 +14,9 @@
 
 namespace tracefold {
 
-/// Called around each run of a pass, for each method of the module.
-struct Hooks {
-  using Hook = std::function<void(const std::string& pass, const Graph& graph)>;
-
-  Hook before_pass;
-  Hook after_pass;
-  Progress progress;  ///< Called during calibration, and while looking for the layers that break a budget.
-};
-
 /// Runs a config's passes over graphs, and adds what they did to a report.
 class Pipeline {
  public:
-  struct Rewrite {
-    std::string pass;
-    Remark place;
-  };
-
   /// `config` and `report` must outlive it.
   Pipeline(const Config& config, Report& report, Hooks hooks = {});
 

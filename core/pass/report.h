@@ -15,6 +15,11 @@ struct Remark {
   std::string reason;  ///< Empty for a rewrite.
 };
 
+struct Rewrite {
+  std::string pass;
+  Remark place;
+};
+
 /// All runs of one pass.
 struct PassReport {
   std::string name;

@@ -2,7 +2,8 @@
 
 #include <tracefold/accuracy.h>
 #include <tracefold/core/pass/config.h>
-#include <tracefold/core/pass/pipeline.h>
+#include <tracefold/core/pass/hooks.h>
+#include <tracefold/core/pass/ranges.h>
 #include <tracefold/core/pass/report.h>
 #include <tracefold/core/support/error.h>
 
@@ -34,11 +35,11 @@ class VerificationError : public Error {
  public:
   using Writer = std::function<void(const std::filesystem::path&)>;
 
-  VerificationError(const std::string& message, Pipeline::Rewrite culprit, Writer writer)
+  VerificationError(const std::string& message, Rewrite culprit, Writer writer)
       : Error(message), details_(std::make_shared<const Details>(std::move(culprit), std::move(writer))) {}
 
   /// The first rewrite that broke the tolerance. Its pass is empty if no rewrite is to blame.
-  const Pipeline::Rewrite& culprit() const { return details_->culprit; }
+  const Rewrite& culprit() const { return details_->culprit; }
   /// Fills a folder with `model.graph`, `model.tensors`, `config.json` and `examples.pt`, which fail the same way.
   void write_reproducer(const std::filesystem::path& folder) const { details_->writer(folder); }
   /// False for a budget that cannot be met, where nothing is at fault.
@@ -46,7 +47,7 @@ class VerificationError : public Error {
 
  private:
   struct Details {
-    Pipeline::Rewrite culprit;
+    Rewrite culprit;
     Writer writer;
   };
 

@@ -2,4 +2,5 @@
 #pragma once
 
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/core/text/text.h>
 #include <tracefold/matcher/pattern_pass.h>

@@ -19,6 +19,8 @@ bool same_operand(const Value* a, const Value* b) {
   return a->constant().tagKind() == b->constant().tagKind() && a->constant() == b->constant();
 }
 
+bool same_type(const Value* a, const Value* b) { return *a->facts().type == *b->facts().type; }
+
 size_t hash_of(const Expr& expr) {
   size_t hash = c10::get_hash(static_cast<int>(expr.op()), expr.parent(), expr.callee());
   for (const Value* operand : expr.operands())
@@ -38,24 +40,35 @@ bool is_mergeable(const Expr& expr) {
          std::ranges::none_of(expr.results(), is_container);
 }
 
+bool are_equal(const Expr& a, const Expr& b) {
+  return a.parent() == b.parent() && a.op() == b.op() && a.attrs() == b.attrs() &&
+         std::ranges::equal(a.results(), b.results(), same_type) &&
+         std::ranges::equal(a.operands(), b.operands(), same_operand);
+}
+
 class EliminateCommonSubexpr final : public Pass {
+  struct Slot {
+    size_t hash = 0;
+    const Expr* expr = nullptr;
+  };
+
+  void prepare(const PassContext& context) override { seen_.resize((2 * context.graph.value_count()) + 1); }
+
   Outcome visit(Expr& expr, Rewriter& rewriter) override {
     if (!is_mergeable(expr)) return Outcome::ignored();
-    std::vector<const Expr*>& candidates = seen_[hash_of(expr)];
-    for (const Expr* first : candidates) {
-      if (first->parent() != expr.parent() || first->op() != expr.op() || first->attrs() != expr.attrs() ||
-          first->results().size() != expr.results().size() ||
-          !std::ranges::equal(first->operands(), expr.operands(), same_operand)) {
-        continue;
-      }
-      for (size_t i = 0; i < expr.results().size(); ++i) rewriter.redirect(expr.results()[i], first->results()[i]);
+    const size_t hash = c10::twang_mix64(hash_of(expr));
+    size_t place = hash % seen_.size();
+    for (; seen_[place].expr != nullptr; place = (place + 1) % seen_.size()) {
+      const Expr& first = *seen_[place].expr;
+      if (seen_[place].hash != hash || !are_equal(first, expr)) continue;
+      for (size_t i = 0; i < expr.results().size(); ++i) rewriter.redirect(expr.results()[i], first.results()[i]);
       return rewriter.done();
     }
-    candidates.push_back(&expr);
+    seen_[place] = {hash, &expr};
     return Outcome::ignored();
   }
 
-  std::unordered_map<size_t, std::vector<const Expr*>> seen_;
+  std::vector<Slot> seen_;  // Open addressing: a map's nodes would miss the cache in a large graph.
 };
 
 TRACEFOLD_REGISTER_PASS(EliminateCommonSubexpr,

@@ -240,8 +240,8 @@ class Region {
       if (!is_backward() && !map.scale.all([](double scale) { return scale != 0; })) {
         return decline("a factor that is zero somewhere cannot cross the constant of {}", describe(*expr));
       }
-      const at::Tensor doubles =
-          is_backward() ? old->mul(map.scale.tensor()) : old->sub(map.shift.tensor()).div(map.scale.tensor());
+      const at::Tensor doubles = is_backward() ? old->mul(map.scale.tensor()).add(map.shift.tensor())
+                                               : old->sub(map.shift.tensor()).div(map.scale.tensor());
       const at::TensorOptions options = options_for(map.is_uniform() ? *expr : *root_, *root_->result());
       const Checked<Value*> rescaled = make_operand(doubles, options, *rewriter_);
       if (!rescaled) return rescaled.why();

@@ -3,6 +3,7 @@
 // A block is 7 neighbouring output pixels of one vector of channels: with a row of up to 7 taps, that fills 16
 // registers. Each input pixel of a row is loaded once, and feeds every output that it reaches. Pixels are found
 // through a table of pointers that serves all channels, in which padding points to zeros, so borders need no code.
+// Away from the borders, one table serves a whole row.
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
 
@@ -21,6 +22,7 @@ constexpr int kPixels = 7;
 // Where one block reads and writes.
 struct Block {
   const float* const* inputs;  // [row of taps][column]
+  int64_t shift;               // To add to each.
   int64_t rows;
   int64_t taps_across;
   const float* taps;  // Those of the first row that lies in the image.
@@ -45,6 +47,7 @@ HWY_NOINLINE void convolve_block(const Block block, const QuickEpilogue& epilogu
     Vec sums[kPixels];
     TRACEFOLD_UNROLL for (Vec& sum : sums) sum = load(block.bias + channel);
     const float* const* inputs = block.inputs;
+    const int64_t place = block.shift + channel;
     const float* taps = std::exchange(taps_of_vector, taps_of_vector + block.taps_stride);
     if constexpr (kTaps > 0) {
       constexpr int kColumns = table_columns<kTaps, kStride>(kTaps);
@@ -52,17 +55,17 @@ HWY_NOINLINE void convolve_block(const Block block, const QuickEpilogue& epilogu
         Vec weights[kTaps];
         TRACEFOLD_UNROLL for (int tap = 0; tap < kTaps; ++tap) weights[tap] = load(taps + (tap * kLanes));
         TRACEFOLD_UNROLL for (int column = 0; column < kColumns; ++column) {
-          const Vec x = in_register(access.get(inputs[column] + channel));
+          const Vec x = in_register(access.get(inputs[column] + place));
           TRACEFOLD_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
             const int tap = column - (pixel * kStride);
-            if (tap >= 0 && tap < kTaps) sums[pixel] = hn::MulAdd(x, weights[tap], sums[pixel]);
+            if (tap >= 0 && tap < kTaps) accumulate(sums[pixel], x, weights[tap]);
           }
         }
       }
     } else {
       for (int64_t tap = 0; tap < block.rows * block.taps_across; ++tap, inputs += kPixels, taps += kLanes) {
         TRACEFOLD_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) sums[pixel] =
-            hn::MulAdd(access.get(inputs[pixel] + channel), load(taps), sums[pixel]);
+            hn::MulAdd(access.get(inputs[pixel] + place), load(taps), sums[pixel]);
       }
     }
     const Bounds bounds = epilogue.bounds();
@@ -87,8 +90,11 @@ void convolve(const Image& in, const Window& window, const DepthwiseWeights& wei
     for (int64_t i = 0; i < taps.size(); ++i)
       in_rows[i] = in.row(window.y.first(y) + ((taps.begin + i) * window.y.dilation));
     const Rows<float> out_row = out.row(y);
+    int64_t shift = 0;
     for (int64_t x = 0; x < out.width; x += kPixels) {
-      for (int64_t column = 0; column < columns; ++column) {
+      const bool moves_table = window.x.stays_inside({x - kPixels, x + kPixels}, in.width);
+      shift = moves_table ? shift + (kPixels * window.x.stride * in.pixel_stride) : 0;
+      for (int64_t column = 0; column < columns && !moves_table; ++column) {
         const int64_t source =
             kTaps > 0 ? window.x.first(x) + column
                       : window.x.first(x + (column % kPixels)) + (column / kPixels * window.x.dilation);
@@ -99,7 +105,7 @@ void convolve(const Image& in, const Window& window, const DepthwiseWeights& wei
       const int64_t pixels = std::min<int64_t>(kPixels, out.width - x);
       const int64_t place = (y * out.width) + x;
       convolve_block<kTaps, kStride>(
-          {table, taps.size(), window.x.taps, weights.taps + (taps.begin * window.x.taps * kLanes),
+          {table, shift, taps.size(), window.x.taps, weights.taps + (taps.begin * window.x.taps * kLanes),
            window.y.taps * window.x.taps * kLanes, weights.bias, out.channels, quick.addend().from(place),
            out_row.from(x), pixels},
           quick);

@@ -77,7 +77,7 @@ HWY_NOINLINE void multiply_tile(Slice& slice, const float* const* starts, Rows<c
     TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(weights + (v * kLanes));
     TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
       const Vec left = splat(rows[r][k]);
-      TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+      TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], left, right[v]);
     }
     weights += kVectors * kLanes;
   };

@@ -194,6 +194,10 @@ struct Sweep {
 
   int64_t first(int64_t output) const { return (output * stride) - pad_begin; }
   int64_t reach() const { return (dilation * (taps - 1)) + 1; }
+  /// Whether these outputs exist, and meet no padding of an input of this size.
+  bool stays_inside(Range outputs, int64_t size) const {
+    return first(outputs.begin) >= 0 && first(outputs.end - 1) + reach() <= size;
+  }
   /// The taps of an output that meet an input of this size.
   Range taps_inside(int64_t output, int64_t size) const {
     const auto before = [&](int64_t place) {

@@ -113,6 +113,15 @@ HWY_INLINE Vec in_register(Vec x) {
   return x;
 }
 
+/// `sum += a * b`, in place. Left to itself, GCC moves the sums of an unrolled loop from register to register.
+HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 /// The part of an epilogue that is cheap enough to run in registers. If it is not all, nothing runs there.
 class QuickEpilogue {
  public:

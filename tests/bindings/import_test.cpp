@@ -62,11 +62,44 @@ def forward(self, x):
 )");
 }
 
+TEST(Import, EarlyReturnsOfDifferentTypes) {
+  expect_same_answers(R"(
+def forward(self, x):
+    if x.size(0) > 1:
+        if x.size(1) > 9:
+            raise ValueError("too wide")
+        return torch.conv2d(x, self.w), True
+    if x.size(2) > 9:
+        raise ValueError("too high")
+    return x * 2, False
+)");
+}
+
+TEST(Import, ATestOfAProvenRankDoesNotStandInTheWayOfAFold) {
+  Report report;
+  PassManager().run(script(R"(
+def forward(self, x):
+    y = torch.convolution(x, self.w, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
+    if y.dim() != 4:
+        raise ValueError("expected an image")
+    return torch.batch_norm(y, None, None, self.mean, self.variance, False, 0.1, 1e-5, False)
+)"),
+                    {.report = &report});
+  EXPECT_EQ(report.ops_after, (std::map<std::string, int64_t>{{"conv", 1}}));
+}
+
 TEST(Import, StridesThatAreObserved) {
   expect_same_answers(R"(
 def forward(self, x):
     y = torch.conv2d(x, self.w) * 2
     return y.as_strided([3, 3], [1, 5]), torch.conv2d(x, self.w, self.mean).view(-1)
+)");
+}
+
+TEST(Import, ALargeRealThatFoldingMakes) {
+  expect_same_answers(R"(
+def forward(self, x):
+    return torch.fake_quantize_per_tensor_affine(x * 1e11, float(self.count.abs().sign().sum() * 2e10), 3, 0, 255)
 )");
 }
 

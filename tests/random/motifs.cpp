@@ -37,6 +37,8 @@ std::span<const std::string_view> motifs() {
     "%r = concat(%x, %y<|, %x>, axis=<0|1|1|1|-1>)",
     "%r = <relu|$ACT>(concat($LAYER, <$LAYER|$LAYER|%y>, axis=1))",
     "%r = mul(concat($LAYER, relu($LAYER), axis=<1|-1>), <2.0|-1.0|random[8, $ONE]>)",
+    "%r = batch_norm(<concat($LAYER, <$LAYER|relu($LAYER)|%y>, axis=<0|-1>)|flatten($LAYER, first=2)|transpose($LAYER, first=1)>, $NORM)",
+    "%a = conv(%x, random[1, $C, $ONE])  %r = batch_norm(concat(%a, <%a|max_pool(%a, kernel=[$ONE])|max(%a, 0.5)>, axis=1), none, none, random[2], random[2]{0.5, 2.0})",
     // Activations, whole and spelled out
     "%r = $ACT(%x)",
     "%r = prelu(%x, <random[1]|random[$C]>)",

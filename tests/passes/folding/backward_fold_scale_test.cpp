@@ -27,6 +27,15 @@ TEST_F(BackwardFoldScale, SplitsAFactorAmongTheOperandsOfAConcat) {
              "conv conv concat avg_pool");
 }
 
+TEST_F(BackwardFoldScale, TakesABatchNormThroughAConcat) {
+  expect_ops(R"(
+    graph(%x: f32[2, 4]) {
+      %y = concat(linear(%x, random[2, 4]), random[2, 1], linear(%x, random[3, 4]), axis=1)
+      return batch_norm(%y, random[6], random[6], random[6], random[6]{0.5, 2.0})
+    })",
+             "linear linear concat");
+}
+
 TEST_F(BackwardFoldScale, FollowsItsAxisThroughAPermute) {
   expect_ops(R"(
     graph(%x: f32[?, 4, ?, ?]) {

@@ -1,0 +1,28 @@
+import zipfile
+
+import torch
+
+
+def test_a_cpu_module_of_version_1_still_opens(tracefold, root):
+    fixtures = root / "tests/fixtures"
+    files = fixtures / "cpu_module.graph", fixtures / "cpu_module_v1.pt"
+    tracefold("check", *files, "--input", "3x2x5x4", "--min-sqnr", 100)
+
+
+def test_a_cpu_module_of_a_newer_version_says_so(tracefold, root, tmp_path):
+    with (
+        zipfile.ZipFile(root / "tests/fixtures/cpu_module_v1.pt") as old,
+        zipfile.ZipFile(tmp_path / "new.pt", "w") as new,
+    ):
+        for name in old.namelist():
+            # In the pickle, the version is the one-byte integer that opens the program's tuple.
+            new.writestr(name, old.read(name).replace(b"(K\x01X", b"(K\x02X"))
+    assert "has format version 2" in tracefold("show", "new.pt", status=2).stderr
+
+
+def test_extra_files_are_carried_over(tracefold, network, tmp_path):
+    torch.jit.save(torch.jit.script(network), tmp_path / "model.pt", _extra_files={"labels.txt": "cat, dog"})
+    tracefold("optimize", "model.pt", "-o", "out.pt")
+    extra = {"labels.txt": ""}
+    torch.jit.load(tmp_path / "out.pt", _extra_files=extra)
+    assert extra == {"labels.txt": b"cat, dog"}
