@@ -65,10 +65,14 @@ void unpack(const float* packed, const Layout& layout, float* weight) {
 
 at::Tensor placeholder(c10::IntArrayRef sizes) { return at::zeros({}, at::kFloat).expand(sizes); }
 
-bool is_only_packed(const Value& weight, std::optional<Packing> packing) {
-  return packing && std::ranges::all_of(weight.uses(), [&](const Use& use) {
-           return use.reader->op() == Op::Fused || (use.slot == 1 && packing_of(*use.reader) == packing);
-         });
+// Whether all that reads its elements is a layer that takes it packed, and in one way.
+bool is_only_packed(const Value& weight) {
+  std::optional<Packing> agreed;
+  return std::ranges::all_of(weight.uses(), [&](const Use& use) {
+    if (use.reader->op() == Op::Fused) return use.reader->blocks().front()->inputs()[use.slot]->uses().empty();
+    const auto packing = use.slot == 1 ? packing_of(*use.reader) : std::nullopt;
+    return packing && std::exchange(agreed, packing).value_or(*packing) == packing;
+  });
 }
 
 at::Tensor dequantized(const std::array<at::Tensor, 3>& parts) {
@@ -129,7 +133,7 @@ bool is_stored_weight(const Expr& expr) {
 }
 
 void Weights::expand_integers(Graph& graph) {
-  std::map<std::pair<const Value*, std::vector<float>>, Value*>
+  std::map<std::tuple<const Value*, Ints, std::vector<float>>, Value*>
       known;  // Layers that share integers share a constant.
   for (Expr* expr : graph.body().exprs()) {
     if (!is_stored_weight(*expr)) continue;
@@ -139,21 +143,21 @@ void Weights::expand_integers(Graph& graph) {
     const std::array parts{part(0), part(1), part(2)};
     const std::span scales(parts[1].const_data_ptr<float>(), parts[1].numel());
     Value* own = nullptr;
-    Value*& constant = parts[2].defined() ? own : known[{expr->operand(0), {scales.begin(), scales.end()}}];
+    Value*& constant = parts[2].defined()
+                           ? own
+                           : known[{expr->operand(0), parts[1].sizes().vec(), {scales.begin(), scales.end()}}];
     if (constant == nullptr) constant = graph.constant(placeholder(parts[0].sizes()), expr->operand(0)->name());
     quantized_[constant] = parts;
     replace_by_constant(expr->result(), constant);
     graph.erase(expr);
   }
-  for (const Expr* expr : graph.exprs()) {
-    for (Value* operand : expr->operands()) {
-      const auto parts = quantized_.find(operand);
-      if (parts == quantized_.end() || expr->op() == Op::Fused) continue;
-      const bool is_weight = has_trait(*expr, Trait::Layer) && operand == expr->operand(1);
-      if (const auto weight = is_weight ? as_integer_weight(*expr, parts->second) : std::nullopt)
-        integers_.emplace(operand, *weight);
-      if (!is_only_packed(*operand, packing_of(*expr))) graph.swap_tensor(operand, dequantized(parts->second));
+  for (const auto& [constant, parts] : quantized_) {
+    for (const auto [reader, slot] : constant->uses()) {
+      const bool is_weight = has_trait(*reader, Trait::Layer) && slot == 1;
+      if (const auto weight = is_weight ? as_integer_weight(*reader, parts) : std::nullopt)
+        integers_.emplace(reader, *weight);
     }
+    if (!is_only_packed(*constant)) graph.swap_tensor(constant, dequantized(parts));
   }
 }
 
@@ -168,7 +172,7 @@ Weights::Weights(Graph& graph) {
     const Layout layout(weight->tensor(), *packing);
     packed = slab_.take(layout.floats());
     pack(weight->tensor(), layout, packed);
-    if (is_only_packed(*weight, packing)) {
+    if (is_only_packed(*weight)) {
       given_up_[weight] = *packing;
       graph.swap_tensor(weight, placeholder(weight->tensor().sizes()));
     }
@@ -185,7 +189,7 @@ const float* Weights::packed(const Expr& layer) const {
 }
 
 const IntegerWeight* Weights::integers(const Expr& layer) const {
-  const auto found = integers_.find(layer.operand(1));
+  const auto found = integers_.find(&layer);
   return found != integers_.end() ? &found->second : nullptr;
 }
 

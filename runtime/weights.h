@@ -52,8 +52,8 @@ class Weights {
  private:
   void expand_integers(Graph& graph);
 
-  std::map<const Value*, std::array<at::Tensor, 3>> quantized_;  // The operands of the dequantize.
-  std::map<const Value*, IntegerWeight> integers_;
+  std::map<Value*, std::array<at::Tensor, 3>, std::less<>> quantized_;  // The operands of the dequantize.
+  std::map<const Expr*, IntegerWeight> integers_;
   std::map<std::pair<const Value*, Packing>, float*> packed_;
   std::map<const Value*, Packing> given_up_;
 

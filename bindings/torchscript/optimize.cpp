@@ -69,8 +69,11 @@ bool is_on_cpu(const Graph& graph) {
 bool has_quantization_steps(const Method& method) {
   return std::ranges::any_of(method.graph.exprs(), [](const Expr* expr) {
     const std::string name = op_name(*expr);
-    return expr->op() == Op::FakeQuantize || expr->op() == Op::Threshold || expr->op() == Op::Quantize ||
-           name.find("fake_quant") != std::string::npos || name.starts_with("aten::quantize_per");
+    // A threshold of a mask or of an input is exact, and no reason to be lenient.
+    if (expr->op() == Op::Threshold)
+      return expr->operand(0)->facts().is_floating() && expr->operand(0)->producer() != nullptr;
+    return expr->op() == Op::Quantize || name.find("fake_quant") != std::string::npos ||
+           name.starts_with("aten::quantize_per");
   });
 }
 

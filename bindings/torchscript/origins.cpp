@@ -55,7 +55,8 @@ Origin origin_of(const torch::jit::Node& node, const std::string& path, bool is_
 torch::jit::SourceRange range_of(const Origin& origin) {
   if (origin.empty()) return {};
   const std::string text = fmt::format("{}{}{}{}", kMarker, origin.path(), kSeparator, origin.line());
-  return {std::make_shared<torch::jit::Source>(text), 0, text.size()};
+  // Without a file name, TorchScript's interpreter misreads the arguments of a warning.
+  return {std::make_shared<torch::jit::Source>(text, "optimized", 1), 0, text.size()};
 }
 
 }  // namespace tracefold

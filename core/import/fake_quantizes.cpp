@@ -28,6 +28,17 @@ bool follows_closely(const Expr& later, const Expr& earlier) {
   return expr == &later;
 }
 
+// A number, or a tensor made from the module's own in a few steps. A choice between activations is no fake
+// quantize.
+bool is_parameter(const Value* level, int steps = 6) {
+  if (level->is_constant()) return level->is_immediate() || level->is_constant_tensor();
+  const Expr* source = level->producer();
+  return steps > 0 && source != nullptr && level->facts().is_tensor() && source->blocks().empty() &&
+         std::ranges::all_of(source->operands(), [&](const Value* operand) {
+           return operand->is_constant() || is_parameter(operand, steps - 1);
+         });
+}
+
 // The slots of fused_moving_avg_obs_fake_quant.
 enum Slot : std::uint8_t {
   X,
@@ -115,9 +126,7 @@ Value* threshold(Call& call) {
       !follows_closely(call.expr(), *above)) {
     return nullptr;
   }
-  const auto is_level = [](const Value* level) { return level->is_immediate() || level->facts().is_tensor(); };
-  call.require(is_level(call[1]) && is_level(call[2]) && call[1] != above->operand(0) &&
-               call[2] != above->operand(0));
+  call.require(is_parameter(call[1]) && is_parameter(call[2]));
   return call.make(Op::Threshold, {above->operand(0), above->operand(1), call[2], call[1], call.constant({})});
 }
 

@@ -66,11 +66,9 @@ TEST(Import, EarlyReturnsOfDifferentTypes) {
   expect_same_answers(R"(
 def forward(self, x):
     if x.size(0) > 1:
-        if x.size(1) > 9:
-            raise ValueError("too wide")
+        assert x.size(1) < 9, "too wide"
         return torch.conv2d(x, self.w), True
-    if x.size(2) > 9:
-        raise ValueError("too high")
+    assert x.size(2) < 9, "too high"
     return x * 2, False
 )");
 }
@@ -80,8 +78,7 @@ TEST(Import, ATestOfAProvenRankDoesNotStandInTheWayOfAFold) {
   PassManager().run(script(R"(
 def forward(self, x):
     y = torch.convolution(x, self.w, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
-    if y.dim() != 4:
-        raise ValueError("expected an image")
+    assert y.dim() == 4, "expected an image"
     return torch.batch_norm(y, None, None, self.mean, self.variance, False, 0.1, 1e-5, False)
 )"),
                     {.report = &report});

@@ -72,6 +72,19 @@ TEST(PassManager, TakesItsOwnOutput) {
   expect_error([&] { PassManager({.target = Target::Portable}).run(once); }, "already compiled");
 }
 
+TEST(PassManager, IsLenientOnlyWhereTheModelQuantizes) {
+  const auto is_quantized = [](std::string_view result) {
+    Accuracy accuracy;
+    PassManager().run(
+        script(fmt::format("def forward(self, x):\n  y = torch.conv2d(x, self.w)\n  return {}\n", result)),
+        {.examples = {{noise({1, 4, 5, 5})}}, .accuracy = &accuracy});
+    return accuracy.is_quantized;
+  };
+  EXPECT_TRUE(is_quantized("torch.where(y > 0, 1.0, -1.0)"));
+  EXPECT_FALSE(is_quantized("torch.where(y > 0, y * 2, y.exp())"));
+  EXPECT_FALSE(is_quantized("y, torch.where(x > 0, 0.0, -1e9)"));
+}
+
 TEST(Profile, TimesEachStep) {
   torch::jit::Module optimized = PassManager().run(script(kConvBn));
   const Profile measured = profile(optimized, {noise({1, 4, 5, 5})}, 1);

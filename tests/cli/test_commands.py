@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -30,6 +31,17 @@ def test_optimize_without_shapes_says_that_it_could_not_verify(tracefold, networ
     torch.jit.script(network).save(tmp_path / "scripted.pt")
     assert "could not verify" in tracefold("optimize", "scripted.pt", "-o", "out.pt").stderr
     tracefold("check", "scripted.pt", "out.pt", "--input", "2x4x5x5")
+
+
+class Wary(torch.nn.Module):
+    def forward(self, x):
+        warnings.warn("mind the gap", stacklevel=2)
+        return x * 2
+
+
+def test_a_scripted_module_may_warn(tracefold, tmp_path):
+    torch.jit.script(Wary().eval()).save(tmp_path / "wary.pt")
+    assert "mind the gap" in tracefold("optimize", "wary.pt", "-o", "out.pt", "--input", 3).stderr
 
 
 def test_flags_override_the_config(tracefold, model, tmp_path):

@@ -1,4 +1,5 @@
 #include <tracefold/core/aten/interpreter.h>
+#include <tracefold/core/ir/copy.h>
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/program.h>
 
@@ -77,6 +78,18 @@ TEST(Program, UnpacksItsWeightsExactly) {
   const GraphText unpacked = Program(parse(kNetwork), {}).printed();
   ASSERT_EQ(unpacked.text, original.text);
   for (size_t i = 0; i < original.tensors.size(); ++i) expect_close(unpacked.tensors[i], original.tensors[i], 0);
+}
+
+TEST(Program, KeepsAWeightThatMoreThanALayerReads) {
+  const Graph graph = parse(R"(
+    graph(%x: f32[3, 2]) {
+      %stored = dequantize(i8[2, 2]{1, -2, 3, 4}, f32[]{0.5})
+      %plain = random[2, 2]
+      %inside = fused(%x, %plain) (%a, %b) { return matmul(%a, %b) }
+      return linear(%x, %stored), %stored, linear(%x, %plain), %inside
+    })");
+  expect_close(c10::ivalue::Tuple::create(Program(clone(graph), {}).run(inputs_for(graph, 1))),
+               c10::ivalue::Tuple::create(Interpreter(graph).run(inputs_for(graph, 1))));
 }
 
 TEST(Program, UsesWinogradOnlyIfAllowed) {
