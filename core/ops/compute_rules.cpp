@@ -184,7 +184,7 @@ Facts pool(const Expr& expr) {
 
 Facts global_pool(const Expr& expr) {
   const auto [spatial_rank, flat] = expr.attrs<GlobalPoolAttrs>();
-  Shape shape = with_min_rank(input(expr).shape, spatial_rank + 1);
+  Shape shape = with_min_rank(input(expr).shape, spatial_rank);  // ATen does not insist on channels.
   shape.dims.resize(shape.dims.size() - spatial_rank);
   if (!flat) shape.dims.append(spatial_rank, 1);
   return {.dtype = input(expr).dtype, .shape = shape};

@@ -6,6 +6,7 @@
 #include <tracefold/runtime/parallel.h>
 
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/full.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
 namespace tracefold::runtime {
@@ -85,6 +86,39 @@ dnnl::memory reordered_weight(const Builder& builder, const Value& constant, con
           const_cast<float*>(data)};  // NOLINT(cppcoreguidelines-pro-type-const-cast): it is only read.
 }
 
+// A primitive with its weights, ready to run.
+struct Convolution {
+  dnnl::primitive_desc choice;
+  dnnl::primitive primitive;
+  dnnl::memory weight;
+  int32_t zero_point = 0;
+
+  void run(void* in, void* bias, void* scratch, void* out) const {
+    dnnl::stream stream(engine());
+    int32_t zero = zero_point;
+    primitive.execute(stream,
+                      {{DNNL_ARG_SRC, {choice.src_desc(), engine(), in}},
+                       {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, {{{1}, Type::s32, Ints{1}}, engine(), &zero}},
+                       {DNNL_ARG_WEIGHTS, weight},
+                       {DNNL_ARG_BIAS, {choice.weights_desc(1), engine(), bias}},
+                       {DNNL_ARG_SCRATCHPAD, {choice.scratchpad_desc(), engine(), scratch}},
+                       {DNNL_ARG_DST, {choice.dst_desc(), engine(), out}}});
+    stream.wait();
+  }
+
+  // oneDNN takes the zero point off wrongly for some small, padded inputs. An input of zeros shows it.
+  bool handles_zero_point() const {
+    if (zero_point == 0) return true;
+    const auto bytes = [](const Desc& desc, int value) {
+      return at::full({static_cast<int64_t>(desc.get_size())}, value, at::kByte);
+    };
+    const at::Tensor out = bytes(choice.dst_desc(), 1);
+    run(bytes(choice.src_desc(), zero_point).data_ptr(), nullptr, bytes(choice.scratchpad_desc(), 0).data_ptr(),
+        out.data_ptr());
+    return out.max().item<int>() == 0;
+  }
+};
+
 // Adds a step, if oneDNN has a fast implementation, and returns its result: floats, or 32-bit sums for bytes.
 std::optional<View> add_convolution(Builder& builder, const Expr& expr, const View& x, const at::Tensor& weight,
                                     const std::optional<View>& bias) {
@@ -99,28 +133,22 @@ std::optional<View> add_convolution(Builder& builder, const Expr& expr, const Vi
   const Desc weight_desc(weight.sizes().vec(), has_bytes ? Type::s8 : Type::f32, dnnl::memory::format_tag::any);
   const dnnl::primitive_desc choice = describe_convolution(attrs, in_desc, weight_desc, bias_desc, out_desc);
   if (!choice || std::string_view(choice.impl_info_str()).starts_with("ref")) return std::nullopt;
+  const Convolution convolution{choice, dnnl::primitive(choice),
+                                reordered_weight(builder, *expr.operand(1), weight, choice.weights_desc()),
+                                x.grid.zero_point};
+  if (!convolution.handles_zero_point()) return std::nullopt;
 
   const View in = as_dense(builder, x, channels_last(rank));
   const View out = builder.allocate(sizes, channels_last(rank), has_bytes ? at::kInt : at::kFloat);
-  const Desc scratch_desc = choice.scratchpad_desc();
-  const View scratch = builder.allocate({static_cast<int64_t>(scratch_desc.get_size())}, {0}, at::kByte);
+  const View scratch =
+      builder.allocate({static_cast<int64_t>(choice.scratchpad_desc().get_size())}, {0}, at::kByte);
   const int64_t pixels = (attrs.transposed ? in : out).numel() / original.size(0);
-  builder.add_step(
-      fmt::format("{}oneDNN {}", has_bytes ? "int8 " : "", choice.impl_info_str()),
-      2.0 * static_cast<double>(pixels * weight.numel()), {in, out, scratch, bias.value_or(in)},
-      [=, primitive = dnnl::primitive(choice),
-       packed = reordered_weight(builder, *expr.operand(1), weight, choice.weights_desc())](Frame& frame) {
-        dnnl::stream stream(engine());
-        int32_t zero_point = in.grid.zero_point;
-        primitive.execute(
-            stream, {{DNNL_ARG_SRC, {in_desc, engine(), frame.start(in)}},
-                     {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, {{{1}, Type::s32, Ints{1}}, engine(), &zero_point}},
-                     {DNNL_ARG_WEIGHTS, packed},
-                     {DNNL_ARG_BIAS, {bias_desc, engine(), bias ? frame.start(*bias) : nullptr}},
-                     {DNNL_ARG_SCRATCHPAD, {scratch_desc, engine(), frame.start(scratch)}},
-                     {DNNL_ARG_DST, {out_desc, engine(), frame.start(out)}}});
-        stream.wait();
-      });
+  builder.add_step(fmt::format("{}oneDNN {}", has_bytes ? "int8 " : "", choice.impl_info_str()),
+                   2.0 * static_cast<double>(pixels * weight.numel()), {in, out, scratch, bias.value_or(in)},
+                   [=](Frame& frame) {
+                     convolution.run(frame.start(in), bias ? frame.start(*bias) : nullptr, frame.start(scratch),
+                                     frame.start(out));
+                   });
   return out;
 }
 

@@ -24,6 +24,8 @@ TEST(Facts, ArithmeticBroadcastsAndPromotes) {
   EXPECT_EQ(facts_of("i64[?]", "div(%x, 2)"), "tensor[?]");
 }
 
+TEST(Facts, AGlobalPoolTakesAPlainMatrix) { EXPECT_EQ(facts_of("f32[?, ?]", "global_pool(%x)"), "f32[1, 1]"); }
+
 TEST(Facts, AReshapeCancelsSymbols) {
   EXPECT_EQ(facts_of("f32[?, 4, 3]", "reshape(%x, size(%x, axis=0), -1)"), "f32[?, 12]");
   EXPECT_EQ(facts_of("f32[?, 4, ?]", "reshape(%x, size(%x, axis=0), -1)"), "f32[?, ?]");

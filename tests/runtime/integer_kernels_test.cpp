@@ -78,6 +78,12 @@ TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
                                                     20));
 }
 
+TEST_P(IntegerKernels, PaddingOnAVolumeThinnerThanTheKernel) {
+  expect_runs_in_int8("oneDNN", R"(
+    graph(%x: f32[1, 1, 1, 9, 4]) { return conv(%x, random[20, 1, 3, 3, 3], pad_begin=[1, 1, 1], pad_end=[1, 1, 1]) })",
+                      /*may_use_floats=*/true);
+}
+
 TEST_P(IntegerKernels, Pools) {
   expect_runs_in_int8(
       "int8 pool",

@@ -34,7 +34,7 @@ std::string run_and_compare(const runtime::Program& program, const Stack& inputs
 
 }  // namespace
 
-void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_view text) {
+void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats) {
   SCOPED_TRACE(text);
   Graph graph = parse(text);
   const Stack inputs = inputs_for(graph, 5);
@@ -48,7 +48,7 @@ void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_vi
   const double tolerance = kernels::sums_exactly() ? 0.01 : 0.03;
   const std::string kernels = run_and_compare(runtime::Program(std::move(graph), {}), inputs, simulated, tolerance);
   expect_contains(kernels, kernel);
-  EXPECT_EQ(kernels.find("dequantize"), std::string::npos) << kernels;
+  EXPECT_TRUE(may_use_floats || kernels.find("dequantize") == std::string::npos) << kernels;
 }
 
 std::vector<int64_t> ProgramFixture::instruction_sets() { return hwy::SupportedAndGeneratedTargets(); }

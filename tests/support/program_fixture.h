@@ -21,8 +21,8 @@ class ProgramFixture : public testing::TestWithParam<int64_t> {
   /// Optimizes and compiles the graph, and compares it with the reference interpreter, at one thread and at three,
   /// and with a NaN among the inputs. Some step's kernel must have `kernel` in its name.
   static void expect_runs_on(std::string_view kernel, std::string_view text);
-  /// Quantizes and compiles the graph, and compares it with its simulation. No step may turn bytes into floats.
-  static void expect_runs_in_int8(std::string_view kernel, std::string_view text);
+  /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes.
+  static void expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats = false);
 };
 
 }  // namespace tracefold
