@@ -40,31 +40,28 @@ bool is_parameter(const Value* level, int steps = 6) {
 }
 
 // The slots of fused_moving_avg_obs_fake_quant.
-enum Slot : std::uint8_t {
-  X,
-  Observes,
-  Quantizes,
-  RunningMin,
-  RunningMax,
-  Scale,
-  ZeroPoint,
-  Momentum,
-  Min,
-  Max,
-  Axis,
-  PerChannel
-};
+constexpr size_t kX = 0;
+constexpr size_t kObserves = 1;
+constexpr size_t kQuantizes = 2;
+constexpr size_t kRunningMin = 3;
+constexpr size_t kRunningMax = 4;
+constexpr size_t kScale = 5;
+constexpr size_t kZeroPoint = 6;
+constexpr size_t kMin = 8;
+constexpr size_t kMax = 9;
+constexpr size_t kAxis = 10;
+constexpr size_t kPerChannel = 11;
 
-const Value& first_value(const Value& operand) {
-  const Expr* read = operand.produced_by(Op::Attribute);
-  return read != nullptr && !read->attrs<AttributeAttrs>().is_state ? *read->operand(0) : operand;
+const Value& first_value(const Value* operand) {
+  const Expr* read = operand->produced_by(Op::Attribute);
+  return *(read != nullptr && !read->attrs<AttributeAttrs>().is_state ? read->operand(0) : operand);
 }
 
 bool is_idle_observer(const Expr& expr) {
   if (expr.callee() == nullptr || !expr.callee()->is_aten("fused_moving_avg_obs_fake_quant")) return false;
-  const auto is_known = [](const Value* operand) { return first_value(*operand).is_constant(); };
+  const auto is_known = [](const Value* operand) { return first_value(operand).is_constant(); };
   return std::all_of(expr.operands().begin() + 1, expr.operands().end(), is_known) &&
-         !first_value(*expr.operand(Observes)).tensor().any().item<bool>();
+         !first_value(expr.operand(kObserves)).tensor().any().item<bool>();
 }
 
 // Whether all that reads this buffer is an observer that is off.
@@ -79,24 +76,24 @@ bool has_only_idle_readers(const Value& buffer) {
 void replace_observer(Graph& graph, Expr& expr) {
   Stack arguments{c10::IValue()};
   for (const Value* operand : std::span(expr.operands()).subspan(1))
-    arguments.push_back(first_value(*operand).constant().deepcopy());
-  const bool per_channel = arguments[PerChannel].toBool();
-  if (arguments[RunningMin].toTensor().numel() == 0 || arguments[Axis].toInt() < (per_channel ? 0 : -1)) return;
-  Ints sizes(per_channel ? arguments[Axis].toInt() + 1 : 1, 1);
-  sizes.back() = arguments[RunningMin].toTensor().numel();
+    arguments.push_back(first_value(operand).constant().deepcopy());
+  const bool per_channel = arguments[kPerChannel].toBool();
+  if (arguments[kRunningMin].toTensor().numel() == 0 || arguments[kAxis].toInt() < (per_channel ? 0 : -1)) return;
+  Ints sizes(per_channel ? arguments[kAxis].toInt() + 1 : 1, 1);
+  sizes.back() = arguments[kRunningMin].toTensor().numel();
   sizes.push_back(1);
-  arguments[X] = at::zeros(sizes, arguments[Scale].toTensor().options());
+  arguments[kX] = at::zeros(sizes, arguments[kScale].toTensor().options());
   Stack stack = arguments;
   expr.callee()->call(stack);
 
-  Values operands{expr.operand(X), graph.constant(arguments[Scale]), graph.constant(arguments[ZeroPoint])};
-  if (per_channel) operands.push_back(expr.operand(Axis));
-  operands.append({expr.operand(Min), expr.operand(Max)});
+  Values operands{expr.operand(kX), graph.constant(arguments[kScale]), graph.constant(arguments[kZeroPoint])};
+  if (per_channel) operands.push_back(expr.operand(kAxis));
+  operands.append({expr.operand(kMin), expr.operand(kMax)});
   const char* name = per_channel ? "aten::fake_quantize_per_channel_affine"
                                  : "aten::fake_quantize_per_tensor_affine.tensor_qparams";
-  ExprSpec spec = arguments[Quantizes].toTensor().any().item<bool>()
+  ExprSpec spec = arguments[kQuantizes].toTensor().any().item<bool>()
                       ? call_of(graph, name, operands)
-                      : call_of(graph, "aten::clone", {expr.operand(X)});
+                      : call_of(graph, "aten::clone", {expr.operand(kX)});
   spec.origin = expr.origin();
   Graph::replace_uses(expr.result(), graph.insert(&expr, std::move(spec))->result());
   graph.erase(&expr);
@@ -136,9 +133,9 @@ void drop_idle_observers(std::span<Graph* const> methods) {
     for (Expr* expr : graph->exprs()) {
       if (!is_idle_observer(*expr)) continue;
       const ChangingMemory& memory = changing ? *changing : changing.emplace(methods);
-      const auto is_fixed = [&](Slot flag) { return !memory.holds(first_value(*expr->operand(flag))); };
-      const auto is_own = [&](Slot buffer) { return has_only_idle_readers(first_value(*expr->operand(buffer))); };
-      if (is_fixed(Observes) && is_fixed(Quantizes) && is_own(RunningMin) && is_own(RunningMax))
+      const auto is_fixed = [&](size_t flag) { return !memory.holds(first_value(expr->operand(flag))); };
+      const auto is_own = [&](size_t buffer) { return has_only_idle_readers(first_value(expr->operand(buffer))); };
+      if (is_fixed(kObserves) && is_fixed(kQuantizes) && is_own(kRunningMin) && is_own(kRunningMax))
         replace_observer(*graph, *expr);
     }
   }

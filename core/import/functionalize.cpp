@@ -61,6 +61,7 @@ class Functionalizer {
 
   // Whether this reader of an alias of the written value could tell a write from a pure op.
   bool observes(const Use& use, const Expr& write) const {
+    if (use.reader->op() == Op::Size) return false;
     if (use.reader->parent() != write.parent()) return true;
     if (use.reader == &write || is_after(*use.reader, write))
       return use.reader->operand(use.slot) != write.operand(0);
@@ -88,7 +89,6 @@ class Functionalizer {
         add(producer->results());
       }
       for (const Use& use : member->uses()) {
-        if (use.reader->op() == Op::Size) continue;
         if (observes(use, write)) return false;
         if (use.reader != &write && !is_after(*use.reader, write) && aliases(use)) add(use.reader->results());
       }

@@ -86,7 +86,7 @@ Value* Graph::constant(const c10::IValue& constant, const std::string& name) {
 Expr* Graph::insert(Expr* before, ExprSpec spec) {
   Expr* expr = &exprs_.emplace_back();
   expr->op_ = spec.op;
-  expr->attrs_ = std::holds_alternative<NoAttrs>(spec.attrs) ? info(spec.op).attrs : std::move(spec.attrs);
+  expr->attrs_ = std::holds_alternative<NoAttrs>(spec.attrs) ? info(spec.op).attrs : spec.attrs;
   expr->origin_ = std::move(spec.origin);
   expr->parent_ = before->parent_;
   expr->next_ = before;

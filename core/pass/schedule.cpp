@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 
 namespace tracefold {
@@ -90,7 +91,8 @@ class Scheduler {
     for (const PassInfo* pass : registered_passes()) {
       if (pass->stage != Stage::Quantize || !runs_by_default(*pass) || first_index(pass) < listed_.size()) continue;
       const auto is_earlier = [](const ScheduledPass& other) { return other.info->stage != Stage::Fuse; };
-      listed_.insert(std::find_if(listed_.rbegin(), listed_.rend(), is_earlier).base(), configure(pass->name, 0));
+      listed_.insert(std::ranges::find_if(listed_ | std::views::reverse, is_earlier).base(),
+                     configure(pass->name, 0));
     }
   }
 

@@ -71,7 +71,7 @@ bool is_binary_weight(const Expr& expr) {
   return std::ranges::all_of(expr.result()->uses(), [&](const Use& use) {
     const Expr& layer = *use.reader;
     if (!has_trait(layer, Trait::Layer) || use.slot != 1 || expr.operand(0)->tensor().dim() < 2) return false;
-    return high->numel() == 1 || (is_by_row && !(layer.op() == Op::Conv && layer.attrs<ConvAttrs>().transposed));
+    return high->numel() == 1 || (is_by_row && (layer.op() != Op::Conv || !layer.attrs<ConvAttrs>().transposed));
   });
 }
 

@@ -56,20 +56,19 @@ class ChannelMeans {
 };
 
 void measure(const PassContext& context, const Values& values) {
-  std::unordered_map<const Value*, Histogram> histograms;
-  std::unordered_map<const Expr*, ChannelMeans> means;
+  const auto names = name_values(context.graph);
+  std::map<std::string, Histogram> histograms;
+  std::map<std::string, ChannelMeans> means;
   observe(context.graph, values, *context.calibration, [&](const Value& value, const at::Tensor& tensor) {
-    histograms[&value].add({tensor.const_data_ptr<float>(), static_cast<size_t>(tensor.numel())});
+    histograms[names.at(&value)].add({tensor.const_data_ptr<float>(), static_cast<size_t>(tensor.numel())});
     for (const auto [reader, slot] : value.uses()) {
       if (has_trait(*reader, Trait::Layer) && slot == 0 && reader->parent() == value.block())
-        means[reader].add(*reader, tensor);
+        means[names.at(reader->result())].add(*reader, tensor);
     }
   });
-  const auto names = name_values(context.graph);
   Ranges& ranges = context.calibration->ranges;
-  for (const auto& [value, histogram] : histograms)
-    ranges.values[names.at(value)] = method_of(context.options)(histogram);
-  for (const auto& [layer, mean] : means) ranges.input_means[names.at(layer->result())] = mean.get();
+  for (const auto& [name, histogram] : histograms) ranges.values[name] = method_of(context.options)(histogram);
+  for (const auto& [name, mean] : means) ranges.input_means[name] = mean.get();
 }
 
 std::unordered_map<const Value*, ValueRange> find_ranges(const PassContext& context, const Values& values) {

@@ -97,27 +97,39 @@ void requantize(Rows<const int32_t> sums, const Requantization& how, int64_t row
   HWY_DYNAMIC_DISPATCH(requantize_for)(sums, how, rows, columns);
 }
 
+namespace {
+
+constexpr int64_t kStretch = 1024;
+
+// For at most a stretch of cells, from this row and column on.
+void apply_to_stretch(const Formula& formula, std::span<const CellOperand> operands, const Cells& out, Range rows,
+                      Range columns) {
+  alignas(64) float buffers[4][kStretch];
+  const int64_t width = columns.size();
+  std::array<Operand, 3> floats;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const auto& [cells, broadcast] = operands[i];
+    const Cells part = cells.from(rows.begin, broadcast ? 0 : columns.begin);
+    floats[i] = {cells.grid.has_bytes() ? Rows<float>{buffers[i], width} : part.floats(), broadcast};
+    if (cells.grid.has_bytes()) load_cells(part, {buffers[i], width}, rows.size(), broadcast ? 1 : width);
+  }
+  const bool only_converts =
+      formula.kind == Formula::Kind::First && formula.activation == Activation() && !floats[0].broadcast;
+  if (!only_converts) apply(formula, floats, {buffers[3], width}, rows.size(), width);
+  store_cells(only_converts ? floats[0].rows : Rows<const float>{buffers[3], width},
+              out.from(rows.begin, columns.begin), rows.size(), width);
+}
+
+}  // namespace
+
 void apply(const Formula& formula, std::span<const CellOperand> operands, const Cells& out, int64_t rows,
            int64_t columns) {
-  constexpr int64_t kStretch = 1024;
-  alignas(64) float buffers[4][kStretch];
   const int64_t width = std::min(columns, kStretch);
-  for (int64_t row = 0; row < rows; row += kStretch / width) {
-    const int64_t height = std::min(kStretch / width, rows - row);
+  const int64_t height = kStretch / width;
+  for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
-      const int64_t count = std::min(width, columns - column);
-      std::array<Operand, 3> floats;
-      for (size_t i = 0; i < operands.size(); ++i) {
-        const auto& [cells, broadcast] = operands[i];
-        const Cells part = cells.from(row, broadcast ? 0 : column);
-        floats[i] = {cells.grid.has_bytes() ? Rows<float>{buffers[i], count} : part.floats(), broadcast};
-        if (cells.grid.has_bytes()) load_cells(part, {buffers[i], count}, height, broadcast ? 1 : count);
-      }
-      const bool only_converts =
-          formula.kind == Formula::Kind::First && formula.activation == Activation() && !floats[0].broadcast;
-      if (!only_converts) apply(formula, floats, {buffers[3], count}, height, count);
-      store_cells(only_converts ? floats[0].rows : Rows<const float>{buffers[3], count}, out.from(row, column),
-                  height, count);
+      apply_to_stretch(formula, operands, out, {row, std::min(row + height, rows)},
+                       {column, std::min(column + width, columns)});
     }
   }
 }

@@ -40,6 +40,13 @@ constexpr int64_t table_columns(int64_t taps) {
   return kTaps > 0 ? ((kPixels - 1) * kStride) + kTaps : taps * kPixels;
 }
 
+// The input pixel of a column of the table, for the block that starts at output `x`.
+template <int kTaps>
+int64_t source_of(const Sweep& sweep, int64_t x, int64_t column) {
+  return kTaps > 0 ? sweep.first(x) + column
+                   : sweep.first(x + (column % kPixels)) + (column / kPixels * sweep.dilation);
+}
+
 template <int kTaps, int kStride>
 HWY_NOINLINE void convolve_block(const Block block, const QuickEpilogue& epilogue) {
   const float* taps_of_vector = block.taps;
@@ -95,9 +102,7 @@ void convolve(const Image& in, const Window& window, const DepthwiseWeights& wei
       const bool moves_table = window.x.stays_inside({x - kPixels, x + kPixels}, in.width);
       shift = moves_table ? shift + (kPixels * window.x.stride * in.pixel_stride) : 0;
       for (int64_t column = 0; column < columns && !moves_table; ++column) {
-        const int64_t source =
-            kTaps > 0 ? window.x.first(x) + column
-                      : window.x.first(x + (column % kPixels)) + (column / kPixels * window.x.dilation);
+        const int64_t source = source_of<kTaps>(window.x, x, column);
         const bool is_inside = source >= 0 && source < in.width;
         for (int64_t i = 0; i < taps.size(); ++i)
           table[(i * columns) + column] = is_inside ? in_rows[i][source] : weights.zeros;

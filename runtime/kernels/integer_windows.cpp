@@ -60,11 +60,11 @@ void convolve(const ImageOf<uint8_t>& in, const Window& window, const int32_t* t
       const uint8_t** entry = table;
       for (int64_t i = 0; i < window.y.taps; ++i) {
         const int64_t source_y = window.y.first(y) + (i * window.y.dilation);
-        const uint64_t width = source_y >= 0 && source_y < in.height ? in.width : 0;
+        const int64_t width = source_y >= 0 && source_y < in.height ? in.width : 0;
         for (int64_t j = 0; j < runs; ++j) {
           TRACEFOLD_UNROLL for (int column = 0; column < kColumns; ++column) {
             const int64_t source_x = window.x.first(x) + (j * window.x.dilation) + (column * step);
-            *entry++ = static_cast<uint64_t>(source_x) < width
+            *entry++ = source_x >= 0 && source_x < width
                            ? in.data + (((source_y * in.width) + source_x) * in.pixel_stride)
                            : padding;
           }

@@ -139,7 +139,7 @@ std::optional<View> add_convolution(Builder& builder, const Expr& expr, const Vi
   if (!convolution.handles_zero_point()) return std::nullopt;
 
   const View in = as_dense(builder, x, channels_last(rank));
-  const View out = builder.allocate(sizes, channels_last(rank), has_bytes ? at::kInt : at::kFloat);
+  View out = builder.allocate(sizes, channels_last(rank), has_bytes ? at::kInt : at::kFloat);
   const View scratch =
       builder.allocate({static_cast<int64_t>(choice.scratchpad_desc().get_size())}, {0}, at::kByte);
   const int64_t pixels = (attrs.transposed ? in : out).numel() / original.size(0);

@@ -74,6 +74,8 @@ std::span<const std::string_view> motifs() {
     "%r = aten::upsample_nearest2d.vec(%x, none, [2.0, 2.0])",
     // Fake quantizes, which get values that no rewrite may round differently
     "%r = fake_quantize(<relu(%input1)|clamp(%input1, max=2.0)|mul(%input1, $CONST)>, <0.005|0.25>, <0|0|3>)",
+    "%r = fake_quantize(clamp(%input1, min=<0.0|-1.0>, max=2.0), 0.005, <0|0|3>)",
+    "%r = fake_quantize(mul(%input1, <2|random[$C, $ONE]{0.5, 2.0}>), 0.25, 7)",
     "%r = threshold(relu(%input1), $CONST, -1.0, 1.0)",
     "%r = conv(%x, fake_quantize(random[$O, $C, $K], 0.01, <0|5>, min=-128, max=<127|127|100000>))",
     "%r = conv(%x, threshold(random[$C, $C, $K], 0.0, -0.25, <0.25|0.25|0.5>), <none|random[$C]>)",
