@@ -89,6 +89,9 @@ def seeded(name: str) -> nn.Module:
         if norms:
             for norm in norms:
                 norm.train().momentum = 1.0
+                # Equal norms of one value would fold together, as those of a trained network cannot.
+                if norm.affine:
+                    norm.weight.mul_(torch.empty_like(norm.weight).uniform_(0.9, 1.1))
             model(*inputs_for(name, batch=4))
     return model.eval()
 
