@@ -33,24 +33,20 @@ std::optional<Ints> key_of(const Stack& inputs) {
   return key;
 }
 
-Values printed_constants(Graph& graph) {
-  Values constants;
-  for (const at::Tensor& tensor : print(graph).tensors) constants.push_back(graph.constant(tensor));
-  return constants;
-}
-
 }  // namespace
 
+Program::Source::Source(Graph& graph) {
+  GraphText printed = print(graph);
+  text = std::move(printed.text);
+  for (const at::Tensor& tensor : printed.tensors) tensors.push_back(graph.constant(tensor));
+}
+
 Program::Program(Graph graph, const RuntimeConfig& config)
-    : graph_(std::move(graph)),
-      text_(print(graph_).text),
-      tensors_(printed_constants(graph_)),
-      config_(config),
-      weights_(graph_) {}
+    : graph_(std::move(graph)), source_(graph_), config_(config), weights_(graph_) {}
 
 GraphText Program::printed() const {
-  GraphText printed{text_};
-  for (const Value* constant : tensors_) printed.tensors.push_back(weights_.original(*constant));
+  GraphText printed{source_.text};
+  for (const Value* constant : source_.tensors) printed.tensors.push_back(weights_.original(*constant));
   return printed;
 }
 

@@ -28,6 +28,13 @@ class Program {
   const RuntimeConfig& config() const { return config_; }
 
  private:
+  // The graph as it came, before its weights were packed.
+  struct Source {
+    explicit Source(Graph& graph);
+
+    std::string text;
+    Values tensors;  // The constants to which the text refers.
+  };
   struct Entry {
     Ints key;
     std::shared_ptr<const Plan> plan;  // Null if there can be none.
@@ -39,8 +46,7 @@ class Program {
   Stack interpret(const Stack& inputs) const;
 
   Graph graph_;
-  std::string text_;  // Of the graph as it came.
-  Values tensors_;    // The constants to which the text refers.
+  Source source_;
   RuntimeConfig config_;
   Weights weights_;
 

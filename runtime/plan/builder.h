@@ -26,7 +26,6 @@ class Builder {
   bool is_static(const Value& value) const {
     return value.is_constant() || std::holds_alternative<c10::IValue>(bindings_[value.id()]);
   }
-  bool is_bound(const Value& value) const { return value.is_constant() || bindings_[value.id()].index() != 0; }
   const c10::IValue& static_value(const Value& value) const;
   /// Of a tensor, static or not. One that is held in bytes is turned into floats, once.
   View view(const Value& value);
