@@ -12,6 +12,8 @@ dependencies:
   - cli11=2.7.2
   - fmt=12.1.0
   - zlib=1.3.2
+  - cpp-httplib=0.43.2
+  - graphviz=14.1.2
   - gtest=1.18.0
   - benchmark=1.9.5
   # Build tools
@@ -19,6 +21,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
+  - scikit-build-core=1.1.1
   # Models for tests and benchmarks
   - python=3.11
   - torchvision=0.28.0=cpu*
@@ -26,7 +29,11 @@ dependencies:
   - transformers=5.17.0
   - pytest=9.1.1
   - pip
-  # Linters
+  # A browser, to test the report
+  - firefox=157.0
+  - geckodriver=0.37.1
+  - selenium=4.51.0
+  # Linters, and the compiler for sanitizers and fuzzers
   - clang-tools=22.1.0
   - clangxx=22.1.0
   - ruff=0.16.9

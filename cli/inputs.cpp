@@ -2,48 +2,29 @@
 
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/files.h>
-#include <tracefold/core/support/strings.h>
-#include <tracefold/core/text/names.h>
+#include <tracefold/core/text/input_shape.h>
 
 #include "numpy.h"
 
 #include <ATen/CPUGeneratorImpl.h>
-#include <ATen/ops/empty.h>
 #include <torch/csrc/jit/serialization/pickle.h>
-
-#include <charconv>
 
 namespace tracefold::cli {
 namespace {
 
 using Convert = std::function<c10::IValue(const at::Tensor&)>;
 
-// Integers are 0 or 1, which are valid as indices, token ids and masks; bytes span an image's range.
-at::Tensor random_tensor(c10::IntArrayRef sizes, const at::TensorOptions& options, const at::Generator& generator) {
-  constexpr int64_t kByteValues = 256;
-  const c10::ScalarType dtype = options.dtype().toScalarType();
-  if (!c10::isIntegralType(dtype, /*includeBool=*/true))
-    return at::empty(sizes).normal_(0, 1, generator).to(options);
-  return at::empty(sizes, at::kLong).random_(dtype == at::kByte ? kByteValues : 2, generator).to(options);
+at::Device device_of(const torch::jit::Module& module) {
+  for (const c10::IValue& attribute : module.attributes()) {
+    if (attribute.isTensor() && attribute.toTensor().dim() > 0) return attribute.toTensor().device();
+  }
+  return at::kCPU;
 }
 
-at::Tensor tensor_from_shape(const std::string& text, const at::Generator& generator) {
-  constexpr double kMostElements = 1e9;
-  const size_t colon = text.find(':');
-  const auto dtype = colon == std::string::npos ? at::kFloat : find_dtype(lowercase(text.substr(colon + 1)));
-  if (!dtype) fail("--input {}: unknown dtype; use one such as float32, int64 or uint8", text);
-  const std::string shape = lowercase(text.substr(0, colon));
-  std::vector<int64_t> sizes;
-  double count = 1;
-  for (const auto part : std::views::split(shape, 'x')) {
-    const std::string_view digits(part.begin(), part.end());
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), sizes.emplace_back());
-    if (error != std::errc() || end != digits.end() || sizes.back() < 0)
-      fail("--input {}: not a shape; write it like 1x3x224x224 or 1x128:int64", text);
-    count *= static_cast<double>(sizes.back());
-  }
-  if (count > kMostElements) fail("--input {}: an input may have at most {:g} elements", text, kMostElements);
-  return random_tensor(sizes, *dtype, generator);
+at::Tensor tensor_from_shape(const std::string& text, const at::Generator& generator) try {
+  return InputShape::parse(text).fill(generator);
+} catch (const std::exception& error) {
+  fail("--input {}: {}", text, cause_of(error));
 }
 
 // Containers get the types that `forward` declares, which a pickle does not record.
@@ -121,7 +102,8 @@ std::vector<Example> find_examples(const Arguments& arguments, const torch::jit:
   const auto detach = [](const at::Tensor& tensor) { return tensor.detach(); };
 
   if (!arguments.examples.empty()) {
-    const std::string bytes = read_file(arguments.examples);
+    constexpr size_t kMostExampleBytes = size_t{16} << 30U;
+    const std::string bytes = read_file(arguments.examples, kMostExampleBytes);
     try {
       std::vector<Example> examples = parse_examples(bytes, schema);
       for (Example& example : examples) example = fit(example, schema, detach);
@@ -132,15 +114,14 @@ std::vector<Example> find_examples(const Arguments& arguments, const torch::jit:
   }
   if (!arguments.inputs.empty()) {
     Example example;
-    for (const std::string& shape : arguments.inputs) example.emplace_back(tensor_from_shape(shape, generator));
+    for (const std::string& shape : arguments.inputs)
+      example.emplace_back(tensor_from_shape(shape, generator).to(device_of(module)));
     return {fit(example, schema, detach)};
   }
   const auto traced = module.retrieve_traced_inputs();
   if (!traced.contains("forward")) return {};
-  const auto parameters = module.parameters();
-  const at::Device device = parameters.size() > 0 ? (*parameters.begin()).device() : at::kCPU;
-  const auto fill = [&](const at::Tensor& like) {
-    return random_tensor(like.sizes(), like.options().device(device), generator);
+  const auto fill = [&, device = device_of(module)](const at::Tensor& like) {
+    return InputShape{like.sizes().vec(), like.scalar_type()}.fill(generator).to(device);
   };
   return {fit(traced.at("forward").vec(), schema, fill)};
 }

@@ -42,7 +42,7 @@ void add_inputs(CLI::App& command, Arguments& arguments) {
 CLI::App& add_optimizing_command(CLI::App& app, const std::string& name, const std::string& help,
                                  Arguments& arguments) {
   CLI::App& command = *app.add_subcommand(name, help);
-  command.add_option("MODEL", arguments.model, "A TorchScript file")->required();
+  command.add_option("MODEL", arguments.model, "A TorchScript or .pt2 file")->required();
   add_inputs(command, arguments);
   command.add_option("--config", arguments.config, "Passes and settings in JSON; flags override it")
       ->type_name("FILE");
@@ -65,7 +65,10 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& optimizing = add_optimizing_command(
       app, "optimize", "Write a faster module, after checking it against the original", arguments);
   optimizing.add_option("-o,--output", arguments.output, "The file to write")->required()->type_name("FILE");
-  optimizing.add_option("--report", arguments.report, "Write what each pass did, in JSON")->type_name("FILE");
+  optimizing
+      .add_option("--report", arguments.report,
+                  "Write what each pass did: a page if FILE ends in .html, otherwise JSON")
+      ->type_name("FILE");
   optimizing.add_option("--save-ranges", arguments.save_ranges, "For int8: write the calibrated ranges, in JSON")
       ->type_name("FILE");
   optimizing.add_flag("--no-verify", arguments.no_verify, "Do not compare with the original");

@@ -1,7 +1,9 @@
 #include <tracefold/core/support/files.h>
+#include <tracefold/core/support/strings.h>
 
 #include "job.h"
 #include "output.h"
+#include "page/page.h"
 
 namespace tracefold::cli {
 namespace {
@@ -13,8 +15,6 @@ int64_t total(const std::map<std::string, int64_t>& counts) {
 }
 
 void check_paths(const Arguments& arguments) {
-  if (arguments.report.ends_with(".html"))
-    fail("{}: HTML reports are not supported yet; name a .json file", arguments.report);
   std::vector others{arguments.model, arguments.output, arguments.config, arguments.examples};
   for (const std::string& written : {arguments.report, arguments.save_ranges}) {
     for (const std::string& other : others) {
@@ -53,12 +53,19 @@ int optimize(const Arguments& arguments) {
   Accuracy accuracy;
   std::optional<torch::jit::Module> optimized;
   if (arguments.no_verify) job.try_examples();
+  const bool wants_page =
+      is_among(lowercase(std::filesystem::path(arguments.report).extension().string()), ".html .htm");
+  Page page(job);
   try {
-    optimized = job.optimize({.report = &report, .accuracy = &accuracy, .verify = !arguments.no_verify});
+    optimized = job.optimize({.report = &report,
+                              .accuracy = &accuracy,
+                              .verify = !arguments.no_verify,
+                              .hooks = wants_page ? page.hooks() : Hooks()});
   } catch (const VerificationError& error) {
     explain_failure(arguments, error);
   }
-  if (!arguments.report.empty()) write_file(arguments.report, report.to_json());
+  if (!arguments.report.empty())
+    write_file(arguments.report, wants_page ? page.render(report, optimized) : report.to_json());
   if (optimized) {
     if (!arguments.save_ranges.empty()) write_file(arguments.save_ranges, job.ranges.to_json());
     save(*optimized, arguments.output, job.extra_files);

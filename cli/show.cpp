@@ -1,15 +1,26 @@
-#include <tracefold/core/pass/registry.h>
+#include <tracefold/core/pass/schedule.h>
 #include <tracefold/core/text/text.h>
 
 #include "job.h"
 
 namespace tracefold::cli {
 
+namespace {
+
+// A config's rules are not registered.
+std::string name_of_pass(const std::string& given, const Config& config) {
+  const auto is_given = [&](const ScheduledPass& pass) { return pass.info->name == given; };
+  return std::ranges::any_of(schedule(config), is_given) ? given : find_pass(given).name;
+}
+
+}  // namespace
+
 int show(const Arguments& arguments) {
   const Job job(arguments);
   job.try_examples();
   const bool wants_import = arguments.after == "import";
-  const std::string wanted = arguments.after.empty() || wants_import ? "" : find_pass(arguments.after).name;
+  const std::string wanted =
+      arguments.after.empty() || wants_import ? "" : name_of_pass(arguments.after, job.config);
   const auto text_of = [&](const Graph& graph) {
     return arguments.format == "dot" ? print_dot(graph) : print(graph).text;
   };

@@ -21,15 +21,18 @@ endfunction()
 tracefold_precompile(tracefold_aten_header aten_precompiled.h)
 tracefold_precompile(tracefold_jit_header jit_precompiled.h)
 
-# tracefold_folder(NAME [PUBLIC] HEADER target USES target...): compiles the current folder into the library.
-# PUBLIC makes its headers visible to the library's users.
+# tracefold_folder(NAME [PUBLIC] HEADER target USES target... [SOURCES glob...]): compiles the current folder into the
+# library. PUBLIC makes its headers visible to the library's users, and installs them.
 function(tracefold_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 folder "PUBLIC" "HEADER" "USES")
+  cmake_parse_arguments(PARSE_ARGV 1 folder "PUBLIC" "HEADER" "USES;SOURCES")
+  if(NOT folder_SOURCES)
+    set(folder_SOURCES *.cpp)
+  endif()
   set(headers ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${headers}/tracefold)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${headers}/tracefold/${name} SYMBOLIC)
 
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder_SOURCES})
   add_library(tracefold_${name} OBJECT ${sources})
   target_include_directories(tracefold_${name} PUBLIC ${headers})
   target_link_libraries(tracefold_${name} PRIVATE tracefold_options PUBLIC ${folder_USES})
@@ -37,6 +40,7 @@ function(tracefold_folder name)
 
   target_link_libraries(tracefold PRIVATE tracefold_${name})
   if(folder_PUBLIC)
-    target_include_directories(tracefold PUBLIC ${headers})
+    target_include_directories(tracefold PUBLIC $<BUILD_INTERFACE:${headers}>)
+    install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tracefold/${name} FILES_MATCHING PATTERN *.h)
   endif()
 endfunction()

@@ -37,6 +37,7 @@ float* Slab::take(size_t floats) {
     used_ = 0;
   }
   used_ += bytes;
+  taken_ += bytes;
   return reinterpret_cast<float*>(chunks_.back().data() + used_ - bytes);
 }
 

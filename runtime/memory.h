@@ -35,10 +35,12 @@ class Pages {
 class Slab {
  public:
   float* take(size_t floats);
+  size_t taken_bytes() const { return taken_; }
 
  private:
   std::vector<Pages> chunks_;
-  size_t used_ = 0;
+  size_t used_ = 0;  // Of the last chunk.
+  size_t taken_ = 0;
 };
 
 }  // namespace tracefold::runtime

@@ -42,7 +42,12 @@ Program::Source::Source(Graph& graph) {
 }
 
 Program::Program(Graph graph, const RuntimeConfig& config)
-    : graph_(std::move(graph)), source_(graph_), config_(config), weights_(graph_) {}
+    : graph_(std::move(graph)),
+      source_(graph_),
+      config_(config),
+      weights_(graph_),
+      plans_(config.max_plans),
+      arenas_(config.max_arena_bytes) {}
 
 GraphText Program::printed() const {
   GraphText printed{source_.text};
@@ -52,14 +57,13 @@ GraphText Program::printed() const {
 
 Stack Program::run(const Stack& inputs) const {
   const c10::NoGradGuard no_grad;
+  // Plans are shared, so they must not take after the thread that happens to make them.
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const std::shared_ptr<const Plan> plan = plan_for(inputs);
   if (plan == nullptr) return interpret(inputs);
-  Pages arena = borrow_arena(plan->arena_bytes + kernels::kByteSlack);
+  Pages arena = arenas_.take(plan->arena_bytes + kernels::kByteSlack);
   std::optional<Stack> outputs = plan->run(inputs, arena.data());
-  {
-    const std::scoped_lock lock(mutex_);
-    idle_arenas_.push_back(std::move(arena));
-  }
+  arenas_.give_back(std::move(arena));
   return outputs ? *std::move(outputs) : interpret(inputs);
 }
 
@@ -78,35 +82,11 @@ Graph Program::unpacked_graph() const {
 
 std::shared_ptr<const Plan> Program::plan_for(const Stack& inputs) const {
   const std::optional<Ints> key = key_of(inputs);
-  if (!key) return nullptr;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto known = std::ranges::find(plans_, *key, &Entry::key); known != plans_.end()) {
-      plans_.splice(plans_.begin(), plans_, known);
-      return known->plan;
-    }
-  }
-  // Other callers go on meanwhile. Two that meet the same new shape both plan it.
-  std::shared_ptr<const Plan> plan = make_plan(graph_, weights_, config_, inputs);
-  const std::scoped_lock lock(mutex_);
-  if (std::ranges::find(plans_, *key, &Entry::key) == plans_.end()) plans_.push_front({*key, plan});
-  if (std::ssize(plans_) > config_.max_plans) plans_.pop_back();
-  return plan;
-}
-
-Pages Program::borrow_arena(size_t size) const {
-  Pages arena;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (!idle_arenas_.empty()) {
-      arena = std::move(idle_arenas_.back());
-      idle_arenas_.pop_back();
-    }
-  }
-  return arena.size() >= size ? std::move(arena) : Pages(size);
+  return key ? plans_.find_or_make(*key, [&] { return make_plan(graph_, weights_, config_, inputs); }) : nullptr;
 }
 
 Stack Program::interpret(const Stack& inputs) const {
+  ++fallbacks_;
   Recorder::note({.origin = "", .kernel = "reference interpreter"});
   Stack outputs = Interpreter(unpacked_graph()).run(inputs);
   for (c10::IValue& output : outputs) {

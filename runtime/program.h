@@ -3,12 +3,12 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/pass/config.h>
 #include <tracefold/core/text/text.h>
+#include <tracefold/runtime/arena_pool.h>
 #include <tracefold/runtime/plan/plan.h>
+#include <tracefold/runtime/plan_cache.h>
 #include <tracefold/runtime/weights.h>
 
-#include <list>
-#include <memory>
-#include <mutex>
+#include <atomic>
 
 namespace tracefold::runtime {
 
@@ -27,6 +27,11 @@ class Program {
   GraphText printed() const;
   const RuntimeConfig& config() const { return config_; }
 
+  CacheCounts plan_counts() const { return plans_.counts(); }
+  int64_t fallbacks() const { return fallbacks_; }
+  size_t arena_bytes() const { return arenas_.idle_bytes(); }
+  size_t weight_bytes() const { return weights_.packed_bytes(); }
+
  private:
   // The graph as it came, before its weights were packed.
   struct Source {
@@ -35,14 +40,8 @@ class Program {
     std::string text;
     Values tensors;  // The constants to which the text refers.
   };
-  struct Entry {
-    Ints key;
-    std::shared_ptr<const Plan> plan;  // Null if there can be none.
-  };
-
   std::shared_ptr<const Plan> plan_for(const Stack& inputs) const;
   Graph unpacked_graph() const;
-  Pages borrow_arena(size_t size) const;
   Stack interpret(const Stack& inputs) const;
 
   Graph graph_;
@@ -50,9 +49,9 @@ class Program {
   RuntimeConfig config_;
   Weights weights_;
 
-  mutable std::mutex mutex_;
-  mutable std::list<Entry> plans_;  // The most recently used first.
-  mutable std::vector<Pages> idle_arenas_;
+  mutable PlanCache<Plan> plans_;  // Null for shapes that can have none.
+  mutable ArenaPool arenas_;
+  mutable std::atomic<int64_t> fallbacks_ = 0;
 };
 
 }  // namespace tracefold::runtime

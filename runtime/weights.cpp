@@ -204,14 +204,20 @@ at::Tensor Weights::original(const Value& constant) const {
 
 const float* Weights::derived(const Value& weight, const std::string& form, size_t floats,
                               const std::function<void(float*)>& fill) const {
+  std::unique_lock finding(mutex_);
+  Derived& entry = derived_[{&weight, form}];
+  if (entry.floats == nullptr) entry.floats = slab_.take(floats);
+  finding.unlock();
+
+  const std::scoped_lock filling(entry.mutex);
+  if (!entry.is_filled) fill(entry.floats);
+  entry.is_filled = true;
+  return entry.floats;
+}
+
+size_t Weights::packed_bytes() const {
   const std::scoped_lock lock(mutex_);
-  const float*& known = derived_[{&weight, form}];
-  if (known == nullptr) {
-    float* fresh = slab_.take(floats);
-    fill(fresh);
-    known = fresh;
-  }
-  return known;
+  return slab_.taken_bytes();
 }
 
 }  // namespace tracefold::runtime

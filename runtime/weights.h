@@ -49,7 +49,15 @@ class Weights {
   const float* derived(const Value& weight, const std::string& form, size_t floats,
                        const std::function<void(float*)>& fill) const;
 
+  size_t packed_bytes() const;
+
  private:
+  struct Derived {
+    std::mutex mutex;  // Held while it is filled, so that only those who need this very one wait.
+    float* floats = nullptr;
+    bool is_filled = false;
+  };
+
   void expand_integers(Graph& graph);
 
   std::map<Value*, std::array<at::Tensor, 3>, std::less<>> quantized_;  // The operands of the dequantize.
@@ -59,7 +67,7 @@ class Weights {
 
   mutable std::mutex mutex_;
   mutable Slab slab_;
-  mutable std::map<std::pair<const Value*, std::string>, const float*> derived_;
+  mutable std::map<std::pair<const Value*, std::string>, Derived> derived_;
 };
 
 }  // namespace tracefold::runtime

@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(dnnl REQUIRED)
 find_package(hwy REQUIRED)
-find_package(Python REQUIRED COMPONENTS Interpreter)
+find_package(ZLIB REQUIRED)
 
 # Tests are compiled without optimization, which is several times quicker. They may include any folder.
 tracefold_precompile(tracefold_test_header test_precompiled.h -O0)
@@ -15,11 +16,29 @@ function(tracefold_test_target name)
   target_precompile_headers(${name} REUSE_FROM tracefold_test_header)
 endfunction()
 
+add_library(fuzz_targets OBJECT fuzz/targets.cpp ${PROJECT_SOURCE_DIR}/cli/numpy.cpp)
+tracefold_test_target(fuzz_targets)
+target_link_libraries(fuzz_targets PUBLIC ZLIB::ZLIB)
+
+# It links only with the sanitizers.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/main.cpp)
+tracefold_test_target(fuzzer)
+target_link_libraries(fuzzer PRIVATE fuzz_targets)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(tracefold_tests ${sources})
 tracefold_test_target(tracefold_tests)
-target_link_libraries(tracefold_tests PRIVATE GTest::gtest_main hwy::hwy)
+target_link_libraries(tracefold_tests PRIVATE fuzz_targets GTest::gtest_main DNNL::dnnl hwy::hwy)
 add_test(NAME unit COMMAND tracefold_tests)
+
+# Without LibTorch and OpenMP, whose synchronization ThreadSanitizer cannot see.
+add_executable(race_tests EXCLUDE_FROM_ALL runtime/sharing_test.cpp ../runtime/arena_pool.cpp ../runtime/memory.cpp)
+set_target_properties(race_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(race_tests PRIVATE ${PROJECT_BINARY_DIR}/include/runtime)
+target_link_libraries(race_tests PRIVATE GTest::gtest_main)
+target_compile_options(race_tests PRIVATE -fsanitize=thread -O1 -g)
+target_link_options(race_tests PRIVATE -fsanitize=thread)
 
 file(GLOB sources CONFIGURE_DEPENDS random/*.cpp)
 add_executable(random_graphs ${sources})
@@ -30,5 +49,27 @@ add_test(NAME random_graphs COMMAND random_graphs --count 1000 --least 1)
 add_library(wrong_pass MODULE plugins/wrong_pass.cpp)
 tracefold_test_target(wrong_pass)
 
-add_test(NAME command COMMAND Python::Interpreter -m pytest -q -p no:cacheprovider WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(command PROPERTIES ENVIRONMENT TRACEFOLD_BUILD=${PROJECT_BINARY_DIR})
+# The test builds it outside the checkout. Here it only gives clang-tidy its compile commands.
+add_subdirectory(install/consumer EXCLUDE_FROM_ALL)
+
+add_custom_target(testable DEPENDS tracefold_cli tracefold_python tracefold_server tracefold_tests random_graphs use_log1p wrong_pass)
+
+# tracefold_pytest(NAME FOLDER...): folders under tests/ that one run of pytest covers.
+function(tracefold_pytest name)
+  list(TRANSFORM ARGN PREPEND tests/)
+  add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q -p no:cacheprovider ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT TRACEFOLD_BUILD=${PROJECT_BINARY_DIR} PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  if(TRACEFOLD_SANITIZE)
+    # Python leaves its memory to the system at exit.
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT LD_PRELOAD=${TRACEFOLD_SANITIZER_RUNTIME} ASAN_OPTIONS=detect_leaks=0)
+  endif()
+endfunction()
+
+tracefold_pytest(command cli)
+tracefold_pytest(python python)
+tracefold_pytest(models models)
+# These start a compiler and a browser, which the sanitizers' runtime must stay out of.
+if(NOT TRACEFOLD_SANITIZE)
+  tracefold_pytest(install install)
+  tracefold_pytest(page page)
+endif()

@@ -1,12 +1,11 @@
 #include <tracefold/accuracy.h>
 
-#include <tracefold/bindings/torchscript/deep_copy.h>
 #include <tracefold/bindings/torchscript/model.h>
+#include <tracefold/bindings/torchscript/sandbox.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/strings.h>
 #include <tracefold/core/text/names.h>
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/view_as_real.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
@@ -152,28 +151,6 @@ class Comparison {
   std::map<std::string, int64_t> rows_;
 };
 
-// A copy of a module that calls on copies of arguments, and leaves the random generator as it found it.
-class Sandbox {
- public:
-  explicit Sandbox(const torch::jit::Module& module) : module_(DeepCopier()(module._ivalue()).toObject()) {}
-
-  c10::IValue call(Example& arguments) {
-    DeepCopier copy;
-    const Example originals = arguments;
-    for (c10::IValue& argument : arguments) argument = copy(argument);
-    at::Generator generator = at::detail::getDefaultCPUGenerator();
-    const at::Tensor state = generator.get_state();
-    const at::NoGradGuard no_grad;
-    const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
-    const c10::IValue output = module_.forward(arguments);
-    if (!generator.get_state().equal(state)) generator.set_state(state);
-    return output;
-  }
-
- private:
-  torch::jit::Module module_;
-};
-
 }  // namespace
 
 double Accuracy::error() const {
@@ -220,6 +197,7 @@ std::optional<std::string> Accuracy::failure(const Config& config) const {
 
 Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
                  const std::vector<Example>& examples) {
+  const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
   Sandbox reference(original);
   Sandbox candidate(optimized);
   Comparison comparison;

@@ -1,14 +1,15 @@
 #include <tracefold/bindings/torchscript/cpu_target.h>
 
 #include <tracefold/bindings/torchscript/export.h>
+#include <tracefold/bindings/torchscript/sandbox.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/support/error.h>
-#include <tracefold/core/text/text.h>
 #include <tracefold/profile.h>
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/partition.h>
-#include <tracefold/runtime/program.h>
+#include <tracefold/runtime/saved_program.h>
+#include <tracefold/serving.h>
 
 #include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/custom_class.h>
@@ -18,49 +19,29 @@
 namespace tracefold {
 namespace {
 
-// docs/formats.md describes each version.
-constexpr int64_t kFormatVersion = 1;
-
-// The version, the graph's text, its tensors and the settings. Later versions must keep this type.
-using SavedProgram = std::tuple<int64_t, std::string, std::vector<at::Tensor>, c10::Dict<std::string, int64_t>>;
+using runtime::SavedProgram;
 
 struct ProgramHolder : torch::CustomClassHolder {
-  ProgramHolder(Graph graph, const RuntimeConfig& config) : program(std::move(graph), config) {}
+  explicit ProgramHolder(std::unique_ptr<const runtime::Program> held) : program(std::move(held)) {}
 
-  runtime::Program program;
+  std::unique_ptr<const runtime::Program> program;
 };
-
-SavedProgram save_program(const c10::intrusive_ptr<ProgramHolder>& holder) {
-  GraphText printed = holder->program.printed();
-  c10::Dict<std::string, int64_t> settings;
-  settings.insert("winograd", holder->program.config().winograd ? 1 : 0);
-  settings.insert("max_plans", holder->program.config().max_plans);
-  return {kFormatVersion, std::move(printed.text), std::move(printed.tensors), settings};
-}
-
-c10::intrusive_ptr<ProgramHolder> load_program(SavedProgram saved) {
-  auto& [version, text, tensors, settings] = saved;
-  if (version > kFormatVersion) {
-    fail("the module has format version {}, and this tracefold reads up to {}; upgrade it", version,
-         kFormatVersion);
-  }
-  for (at::Tensor& tensor : tensors) tensor = tensor.cpu();
-  return c10::make_intrusive<ProgramHolder>(parse(text, tensors),
-                                            RuntimeConfig{settings.at("winograd") != 0, settings.at("max_plans")});
-}
 
 void run_program(Stack& stack) {
   Stack inputs = torch::jit::pop(stack).toListRef().vec();
   const auto holder = torch::jit::pop(stack).toCustomClass<ProgramHolder>();
   const c10::impl::GenericList outputs(c10::AnyType::get());
-  for (c10::IValue& output : holder->program.run(inputs)) outputs.push_back(std::move(output));
+  for (c10::IValue& output : holder->program->run(inputs)) outputs.push_back(std::move(output));
   stack.emplace_back(outputs);
 }
 
 const auto kProgramClass =
     torch::class_<ProgramHolder>("tracefold", "Program")
-        .def_pickle([](const c10::intrusive_ptr<ProgramHolder>& holder) { return save_program(holder); },
-                    [](SavedProgram saved) { return load_program(std::move(saved)); });
+        .def_pickle(
+            [](const c10::intrusive_ptr<ProgramHolder>& holder) { return runtime::save_program(*holder->program); },
+            [](SavedProgram saved) {
+              return c10::make_intrusive<ProgramHolder>(runtime::load_program(std::move(saved)));
+            });
 
 const torch::jit::RegisterOperators kRunOperator({torch::jit::Operator(
     fmt::format("{}(__torch__.torch.classes.tracefold.Program program, Any[] inputs) -> Any[]", kRunProgram),
@@ -76,8 +57,8 @@ void compile_part(Graph& graph, const std::vector<Expr*>& part, const RuntimeCon
   }
   if (outputs.empty()) return;
   auto [extracted, operands] = extract(part, outputs);
-  operands.insert(operands.begin(),
-                  graph.constant(c10::make_intrusive<ProgramHolder>(std::move(extracted), config)));
+  auto program = std::make_unique<const runtime::Program>(std::move(extracted), config);
+  operands.insert(operands.begin(), graph.constant(c10::make_intrusive<ProgramHolder>(std::move(program))));
   ExprSpec call{Op::Opaque,
                 operands,
                 OpaqueAttrs{std::make_shared<const Callee>(std::string(kRunProgram), std::any(), false)},
@@ -98,13 +79,34 @@ void compile_parts(Graph& graph, const RuntimeConfig& config) {
   graph.release_unread_constants();
 }
 
+Counters counters(const torch::jit::Module& module) {
+  const c10::ClassTypePtr& program_type = c10::getCustomClassType<c10::intrusive_ptr<ProgramHolder>>();
+  Counters sums;
+  // Only the slots of programs are read, since a call may be assigning to any other.
+  for (const torch::jit::Module& part : module.modules()) {
+    for (size_t slot = 0; slot < part.type()->numAttributes(); ++slot) {
+      if (part.type()->getAttribute(slot) != program_type) continue;
+      const runtime::Program& program = *part._ivalue()->getSlot(slot).toCustomClass<ProgramHolder>()->program;
+      const auto [held, made, hits] = program.plan_counts();
+      sums.plans += held;
+      sums.plans_made += made;
+      sums.hits += hits;
+      sums.fallbacks += program.fallbacks();
+      sums.arena_bytes += program.arena_bytes();
+      sums.weight_bytes += program.weight_bytes();
+    }
+  }
+  return sums;
+}
+
 Profile profile(torch::jit::Module& module, const Example& example, int calls) {
-  const at::NoGradGuard no_grad;
   Profile result{.peak_gflops = kernels::measure_peak_gflops()};
   std::vector<std::vector<double>> times;
+  Sandbox sandbox(module);
   for (int call = 0; call < calls; ++call) {
     runtime::Recorder recorder;
-    module.forward(example);
+    Example arguments = example;
+    sandbox.call(arguments);
     for (size_t i = 0; i < recorder.steps.size(); ++i) {
       const auto& [origin, kernel, flops, milliseconds] = recorder.steps[i];
       if (i == times.size()) result.steps.push_back({origin, kernel, 0, flops});

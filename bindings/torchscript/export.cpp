@@ -2,15 +2,16 @@
 
 #include <tracefold/bindings/torchscript/callees.h>
 #include <tracefold/bindings/torchscript/deep_copy.h>
-#include <tracefold/bindings/torchscript/guards.h>
 #include <tracefold/bindings/torchscript/origins.h>
 #include <tracefold/core/aten/spell_out.h>
+#include <tracefold/core/import/guards.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <map>
+#include <mutex>
 #include <unordered_set>
 
 namespace tracefold {
@@ -81,11 +82,8 @@ class MethodExporter {
       : attributes_(&attributes), self_(target_->addInput("self")->setType(module.type())) {}
 
   std::shared_ptr<jit::Graph> run(const Graph& graph) {
-    for (const Value* input : graph.inputs()) {
-      jit::Value* argument = target_->addInput(input->name())->setType(input->facts().type);
-      values_[input] = argument;
-      insert_guard(*input, argument);
-    }
+    for (const Value* input : graph.inputs())
+      values_[input] = target_->addInput(input->name())->setType(input->facts().type);
     emit(graph.body(), *target_->block());
     return target_;
   }
@@ -194,15 +192,25 @@ class MethodExporter {
   std::unordered_map<const Value*, jit::Value*> values_;
 };
 
+void guard_inputs(Graph& graph) {
+  const std::vector<Expr*> exprs = graph.body().exprs();
+  Expr* first = exprs.empty() ? graph.body().terminator() : exprs.front();
+  for (Value* input : graph.inputs()) insert_guards(graph, first, input, input->facts(), input->name());
+}
+
 }  // namespace
 
 jit::Module export_module(Model model) {
+  // The result joins the compilation unit that owns its classes, and so may the result of another thread.
+  static std::mutex shared_units;
+  const auto lock = model.classes != nullptr ? std::unique_lock(shared_units) : std::unique_lock<std::mutex>();
   const auto unit = model.classes != nullptr ? model.classes : std::make_shared<jit::CompilationUnit>();
   jit::Module module(c10::QualifiedName("__torch__.optimized." + identifier(model.class_name, "Module")), unit,
                      /*shouldMangle=*/true);
   Attributes attributes(module, model);
   for (Method& method : model.methods) {
     spell_out(method.graph);
+    guard_inputs(method.graph);
     const c10::QualifiedName name(module.type()->name().value_or(c10::QualifiedName()), method.schema.name());
     jit::Function* function = unit->create_function(name, MethodExporter(module, attributes).run(method.graph));
     std::vector<c10::Argument> arguments = method.schema.arguments();
@@ -211,6 +219,15 @@ jit::Module export_module(Model model) {
     module.type()->addMethod(function);
   }
   return module;
+}
+
+jit::Module export_forward(Graph graph) {
+  std::vector<c10::Argument> arguments{c10::Argument("self")};
+  for (const Value* input : graph.inputs()) arguments.emplace_back(input->name(), input->facts().type);
+  const c10::Argument result("", graph.outputs().front()->facts().type);
+  Model model;
+  model.methods.emplace_back(c10::FunctionSchema("forward", "", arguments, {result}), std::move(graph));
+  return export_module(std::move(model));
 }
 
 }  // namespace tracefold

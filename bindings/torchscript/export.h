@@ -13,4 +13,7 @@ inline constexpr std::string_view kRunProgram = "tracefold::run";
 /// of its inputs.
 torch::jit::Module export_module(Model model);
 
+/// The same for a lone `forward`, whose inputs have names, and which returns one value.
+torch::jit::Module export_forward(Graph graph);
+
 }  // namespace tracefold

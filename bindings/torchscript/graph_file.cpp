@@ -36,11 +36,9 @@ Graph read_graph_file(const std::filesystem::path& path) {
 torch::jit::Module module_from(const Graph& graph) {
   Graph method;
   Copier copier(method);
-  std::vector<c10::Argument> arguments{c10::Argument("self")};
   for (const Value* input : graph.inputs()) {
-    const std::string name = fmt::format("input{}", arguments.size());
+    const std::string name = fmt::format("input{}", method.inputs().size() + 1);
     copier.map(input, method.add_input(method.body(), {.type = input->facts().type}, name));
-    arguments.emplace_back(name, input->facts().type);
   }
   for (const Expr* expr : graph.body().exprs()) copier.copy(*expr, method.body().terminator());
 
@@ -53,10 +51,7 @@ torch::jit::Module module_from(const Graph& graph) {
           : method.append(method.body(), {Op::Tuple, outputs, {}, {c10::TupleType::create(types)}})->result();
   Graph::add_operand(method.body().terminator(), result);
 
-  Model model;
-  model.methods.emplace_back(
-      c10::FunctionSchema("forward", "", arguments, {c10::Argument("", result->facts().type)}), std::move(method));
-  return export_module(std::move(model));
+  return export_forward(std::move(method));
 }
 
 }  // namespace tracefold

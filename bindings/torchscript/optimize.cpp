@@ -97,7 +97,10 @@ void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, R
   for (Method& method : model.methods) {
     const bool is_forward = method.schema.name() == "forward";
     if (is_forward) add_default_arguments(method.schema, calibration.examples);
+    const Hooks& hooks = pipeline.hooks();
+    if (hooks.before_passes) hooks.before_passes(method.schema.name(), method.graph);
     pipeline.run(method.graph, is_forward ? &calibration : nullptr);
+    if (hooks.after_passes) hooks.after_passes(method.schema.name(), method.graph);
   }
   std::ranges::set_difference(before, take_stock(model, report.ops_after),
                               std::back_inserter(report.removed_tensors));

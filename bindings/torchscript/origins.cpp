@@ -43,12 +43,7 @@ Origin origin_of(const torch::jit::Node& node, const std::string& path, bool is_
     if (const auto place = range.file_line_col())
       source.line = fmt::format("{}:{}", base_name(std::get<0>(*place)), std::get<1>(*place));
   }
-  if (!is_leaf || path.empty()) {
-    std::string op = node.kind().toUnqualString();
-    op.erase(0, op.find_first_not_of('_'));
-    op.erase(op.find_last_not_of('_') + 1);
-    source.path = path.empty() ? op : path + "." + op;
-  }
+  if (!is_leaf || path.empty()) source.path = path_of_op(path, node.kind().toUnqualString());
   return Origin(std::move(source));
 }
 

@@ -8,6 +8,19 @@
 
 namespace tracefold {
 
+namespace {
+
+bool computes_in_halves(const Model& model) {
+  const auto makes_halves = [](const Expr* expr) {
+    return !expr->results().empty() &&
+           c10::isReducedFloatingType(expr->result()->facts().dtype.value_or(at::kFloat));
+  };
+  return std::ranges::any_of(
+      model.methods, [&](const Method& method) { return std::ranges::any_of(method.graph.exprs(), makes_halves); });
+}
+
+}  // namespace
+
 PassManager::PassManager(Config config) : config_(std::move(config)) { schedule(config_); }
 
 torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunOptions& options) const try {
@@ -25,22 +38,29 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
     report.float_layers = meet_budget(module, config_, tests, calibration);
   }
 
-  Pipeline pipeline(config_, report, options.hooks);
-  Model model = import_module(module, options.examples);
-  rewrite_model(model, pipeline, calibration, report);
-  if (options.ranges != nullptr) *options.ranges = calibration.ranges;
-  const torch::jit::Module optimized = finish_model(std::move(model), module, config_.target, config_.runtime);
-  if (tests.empty() || !options.verify) return optimized;
+  for (bool may_round_halves = true;; may_round_halves = false) {
+    Pipeline pipeline(config_, report, options.hooks);
+    if (!may_round_halves) pipeline.keep_halves_exact();
+    Model model = import_module(module, options.examples);
+    const bool has_halves = computes_in_halves(model);
+    rewrite_model(model, pipeline, calibration, report);
+    if (options.ranges != nullptr) *options.ranges = calibration.ranges;
+    const torch::jit::Module optimized = finish_model(std::move(model), module, config_.target, config_.runtime);
+    if (tests.empty() || !options.verify) return optimized;
 
-  Accuracy accuracy = compare(module, optimized, tests);
-  report.error = accuracy.error();
-  if (options.accuracy != nullptr) *options.accuracy = accuracy;
-  // Random inputs lie outside the ranges of real ones, so they say nothing about the noise.
-  if (config_.precision == Precision::Int8 && !options.calibrate && std::isfinite(accuracy.error()))
-    return optimized;
-  if (const auto failure = accuracy.failure(config_))
-    throw blame(module, config_, tests, calibration, pipeline.rewrites(), *failure);
-  return optimized;
+    const Accuracy accuracy = compare(module, optimized, tests);
+    report.error = accuracy.error();
+    if (options.accuracy != nullptr) *options.accuracy = accuracy;
+    // Random inputs lie outside the ranges of real ones, so they say nothing about the noise.
+    const bool is_unjudged =
+        config_.precision == Precision::Int8 && !options.calibrate && std::isfinite(accuracy.error());
+    const auto failure = is_unjudged ? std::nullopt : accuracy.failure(config_);
+    if (!failure) return optimized;
+    // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.
+    if (!has_halves || !may_round_halves)
+      throw blame(module, config_, tests, calibration, pipeline.rewrites(), *failure);
+    report = {.float_layers = report.float_layers};
+  }
 } catch (const Error&) {
   throw;
 } catch (const std::exception& error) {

@@ -15,8 +15,8 @@ namespace tracefold {
 
 class Interpreter::Frame {
  public:
-  explicit Frame(const Interpreter& interpreter)
-      : last_reads_(&interpreter.last_reads_), values_(interpreter.graph_.value_count()) {}
+  Frame(const Interpreter& interpreter, const Observer& observer)
+      : observer_(&observer), last_reads_(&interpreter.last_reads_), values_(interpreter.graph_.value_count()) {}
 
   Stack run(const Block& block, Stack inputs) {
     store(block.inputs(), std::move(inputs));
@@ -46,6 +46,7 @@ class Interpreter::Frame {
     switch (expr.op()) {
       case Op::Opaque:
         expr.callee()->call(stack);
+        if (*observer_) (*observer_)(expr, stack);
         return stack;
       case Op::Size:
         return {stack[0].toTensor().size(expr.attrs<AxisAttrs>().axis)};
@@ -90,6 +91,7 @@ class Interpreter::Frame {
     return stack;
   }
 
+  const Observer* observer_;
   const std::unordered_map<const Expr*, Values>* last_reads_;
   Stack values_;
   std::unordered_map<std::string, c10::IValue> state_;
@@ -111,7 +113,9 @@ Interpreter::Interpreter(const Graph& graph) : graph_(clone(graph)) {
   }
 }
 
-Stack Interpreter::run(Stack inputs) const { return Frame(*this).run(graph_.body(), std::move(inputs)); }
+Stack Interpreter::run(Stack inputs, const Observer& observer) const {
+  return Frame(*this, observer).run(graph_.body(), std::move(inputs));
+}
 
 Stack evaluate(Expr& expr, Stack inputs) {
   return Interpreter(extract(std::array{&expr}, expr.results()).graph).run(std::move(inputs));

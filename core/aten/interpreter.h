@@ -11,9 +11,12 @@ namespace tracefold {
 /// unless the graph writes to its attributes.
 class Interpreter {
  public:
+  /// Sees the results of each ATen call, which has the origin of the expression that it spells.
+  using Observer = std::function<void(const Expr& call, const Stack& results)>;
+
   explicit Interpreter(const Graph& graph);
 
-  Stack run(Stack inputs) const;
+  Stack run(Stack inputs, const Observer& observer = {}) const;
 
  private:
   class Frame;

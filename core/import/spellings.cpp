@@ -124,6 +124,25 @@ Value* batch_norm(Call& call) {
                    BatchNormAttrs{call.real(7)});
 }
 
+// For an op that also gives indices or statistics, where nothing reads those.
+Spelling first_result(Spelling spelling) {
+  return [spelling = std::move(spelling)](Call& call) {
+    const auto is_unread = [](const Value* result) { return result->uses().empty(); };
+    call.require(std::ranges::all_of(std::span(call.expr().results()).subspan(1), is_unread));
+    return spelling(call);
+  };
+}
+
+Value* batch_norm_for_inference(Call& call) {
+  return call.make(Op::BatchNorm, {call[0], call.tensor_or_none(1), call.tensor_or_none(2), call[3], call[4]},
+                   BatchNormAttrs{call.real(6)});
+}
+
+Value* layer_norm(Call& call) {
+  return call.make(Op::LayerNorm, {call[0], call.tensor_or_none(2), call.tensor_or_none(3)},
+                   LayerNormAttrs{call.integers(1), call.real(4)});
+}
+
 Value* attention(Call& call) {
   const double scale = call.real_or(6, 0);
   call.require(call.real(4) == 0 && (scale != 0 || call[6]->is_none()) && !call.flag(7));
@@ -190,10 +209,8 @@ Value* reduce(Call& call) {
   return call.make(kOp, {call[0]}, ReduceAttrs{call[1]->is_none() ? Ints() : call.integers(1), call.flag(2)});
 }
 
-// max(x, axis) also gives indices.
 template <Op kOp>
-Value* reduce_with_indices(Call& call) {
-  call.require(call.expr().results()[1]->uses().empty());
+Value* reduce_one_axis(Call& call) {
   return call.make(kOp, {call[0]}, ReduceAttrs{{call.integer(1)}, call.flag(2)});
 }
 
@@ -266,11 +283,9 @@ std::vector<std::pair<std::string, Spelling>> spellings() {
       {"matmul mm bmm", matmul},
       {"addmm", addmm},
       {"batch_norm", batch_norm},
-      {"layer_norm",
-       [](Call& c) {
-         return c.make(Op::LayerNorm, {c[0], c.tensor_or_none(2), c.tensor_or_none(3)},
-                       LayerNormAttrs{c.integers(1), c.real(4)});
-       }},
+      {"_native_batch_norm_legit_no_training", first_result(batch_norm_for_inference)},
+      {"layer_norm native_layer_norm", first_result(layer_norm)},
+      {"_softmax", [](Call& c) { return c.flag(2) ? nullptr : along_axis<Op::Softmax>(c); }},
       {"softmax.int", [](Call& c) { return c[2]->is_none() ? along_axis<Op::Softmax>(c) : nullptr; }},
       {"scaled_dot_product_attention", attention},
 
@@ -297,7 +312,7 @@ std::vector<std::pair<std::string, Spelling>> spellings() {
       {"gelu", [](Call& c) { return c.make(Op::Gelu, {c[0]}, GeluAttrs{c.text(1) == "tanh"}); }},
 
       {"max_pool1d", pool<Op::MaxPool, 1>},
-      {"max_pool2d", pool<Op::MaxPool, 2>},
+      {"max_pool2d max_pool2d_with_indices", first_result(pool<Op::MaxPool, 2>)},
       {"max_pool3d", pool<Op::MaxPool, 3>},
       {"avg_pool1d", pool<Op::AvgPool, 1>},
       {"avg_pool2d", pool<Op::AvgPool, 2>},
@@ -309,8 +324,8 @@ std::vector<std::pair<std::string, Spelling>> spellings() {
       {"sum sum.dim_IntList", reduce<Op::Sum>},
       {"max amax", reduce<Op::ReduceMax>},
       {"min amin", reduce<Op::ReduceMin>},
-      {"max.dim", reduce_with_indices<Op::ReduceMax>},
-      {"min.dim", reduce_with_indices<Op::ReduceMin>},
+      {"max.dim", first_result(reduce_one_axis<Op::ReduceMax>)},
+      {"min.dim", first_result(reduce_one_axis<Op::ReduceMin>)},
 
       {"reshape", reshape<false>},
       {"view", reshape<true>},

@@ -5,14 +5,14 @@
 namespace tracefold {
 
 std::optional<int64_t> Shape::from_end(int64_t axis) const {
-  if (axis < 0) return open || -axis <= min_rank() ? std::optional(axis) : std::nullopt;
+  if (axis < 0) return open || axis >= -min_rank() ? std::optional(axis) : std::nullopt;
   if (open || axis >= min_rank()) return std::nullopt;
   return axis - min_rank();
 }
 
 std::optional<int64_t> Shape::index_of(int64_t axis) const {
   const auto negative = from_end(axis);
-  if (!negative || -*negative > min_rank()) return std::nullopt;
+  if (!negative || *negative < -min_rank()) return std::nullopt;
   return min_rank() + *negative;
 }
 

@@ -11,6 +11,10 @@ namespace {
 
 // ATen's own limit on the rank of most tensors.
 constexpr int64_t kSymbolsPerValue = 64;
+// Those that rewrites make count too.
+constexpr size_t kMostValues = 2'000'000;
+// Larger sizes count as unknown, so that the shape rules cannot overflow.
+constexpr Dim kLargestDim = std::numeric_limits<int32_t>::max();
 
 void collect(const Block& block, Nesting nesting, std::vector<Expr*>& exprs) {
   for (Expr* expr : block.exprs()) {
@@ -47,6 +51,8 @@ std::vector<Expr*> Graph::exprs(Nesting nesting) const {
 }
 
 Value* Graph::new_value(Block* block, Facts facts) {
+  if (values_.size() == kMostValues)
+    fail("a graph may have at most {} values; optimize the model in parts", kMostValues);
   Value* value = &values_.emplace_back();
   value->id_ = values_.size() - 1;
   value->block_ = block;
@@ -167,7 +173,7 @@ void Graph::set_facts(Value* value, Facts facts) {
   Dim symbol = kUnknownDim - (value->id_ * kSymbolsPerValue);
   for (Dim& dim : facts.shape.dims) {
     --symbol;
-    if (dim == kUnknownDim) dim = symbol;
+    if (dim == kUnknownDim || dim > kLargestDim) dim = symbol;
   }
   value->facts_ = std::move(facts);
 }

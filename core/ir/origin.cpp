@@ -21,6 +21,11 @@ bool lies_under(std::string_view path, std::string_view glob) {
 
 }  // namespace
 
+std::string path_of_op(const std::string& module, std::string_view op) {
+  op.remove_prefix(std::min(op.find_first_not_of('_'), op.size()));
+  return module + (module.empty() ? "" : ".") + std::string(op.substr(0, op.find_last_not_of('_') + 1));
+}
+
 void Origin::merge(const Origin& other) {
   for (const auto& source : other.sources_) {
     if (sources_.size() == kMostSources) return;

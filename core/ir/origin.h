@@ -16,6 +16,9 @@ struct Source {
   bool operator==(const Source&) const = default;
 };
 
+/// The path of an operation between a module's children: `layer1.0.add` for `add_` in `layer1.0`.
+std::string path_of_op(const std::string& module, std::string_view op);
+
 /// The operations of the user's model that an expression stands for. The first one names it.
 class Origin {
  public:

@@ -76,6 +76,18 @@ Shape with_min_rank(Shape shape, int64_t rank) {
   return shape;
 }
 
+Facts shared_facts(const Facts& first, const Facts& second) {
+  Facts facts{.type = first.type};
+  if (!first.is_tensor() || !second.is_tensor()) return facts;
+  if (first.dtype == second.dtype) facts.dtype = first.dtype;
+  facts.shape.open = first.shape.open || first.shape.rank() != second.shape.rank();
+  for (int64_t axis = -std::min(first.shape.min_rank(), second.shape.min_rank()); axis < 0; ++axis) {
+    const Dim dim = first.shape.at(axis);
+    facts.shape.dims.push_back(is_number(dim) && dim == second.shape.at(axis) ? dim : kUnknownDim);
+  }
+  return facts;
+}
+
 Facts same(const Expr& expr) { return input(expr); }
 
 Facts floating(const Expr& expr) {

@@ -1,6 +1,8 @@
 // The shape rules of the ops that move elements.
 #include <tracefold/core/ops/shape_rules.h>
 
+#include <c10/util/safe_numerics.h>
+
 #include <algorithm>
 
 namespace tracefold::rules {
@@ -34,10 +36,10 @@ Dim quotient(c10::ArrayRef<Dim> dims, c10::ArrayRef<Dim> divisors) {
   int64_t number = 1;
   Ints symbols;
   for (const Dim dim : dims) {
-    if (is_number(dim)) {
-      number *= dim;
-    } else {
+    if (!is_number(dim)) {
       symbols.push_back(dim);
+    } else if (c10::mul_overflows(number, dim, &number)) {
+      return kUnknownDim;
     }
   }
   for (const Dim divisor : divisors) {
@@ -79,7 +81,10 @@ Facts flatten(const Expr& expr) {
   const auto first = shape.index_of(first_axis);
   const auto last = shape.index_of(last_axis);
   if (!first || !last || *first > *last) {
-    return with_shape(expr, first_axis >= 0 && last_axis == -1 ? Shape::of_rank(first_axis + 1) : Shape{});
+    constexpr int64_t kHighestRank = 64;
+    return with_shape(expr, first_axis >= 0 && first_axis < kHighestRank && last_axis == -1
+                                ? Shape::of_rank(first_axis + 1)
+                                : Shape{});
   }
   shape.dims[*first] = quotient(c10::ArrayRef<Dim>(shape.dims).slice(*first, *last - *first + 1), {});
   shape.dims.erase(shape.dims.begin() + *first + 1, shape.dims.begin() + *last + 1);
@@ -159,7 +164,8 @@ Facts split(const Expr& expr, size_t piece) {
   const Dim total = input(expr).shape.at(attrs.axis);
   if (expr.results().size() == 1) return input(expr);
   if (!is_number(total)) return resized(expr, attrs.axis, kUnknownDim);
-  const int64_t size = attrs.chunks > 0 ? (total + attrs.chunks - 1) / attrs.chunks : attrs.size;
+  const int64_t size = attrs.chunks > 0 ? (total / attrs.chunks) + (total % attrs.chunks != 0 ? 1 : 0)
+                                        : std::clamp<int64_t>(attrs.size, 0, total);
   return resized(expr, attrs.axis,
                  std::max(std::min(size, total - (size * static_cast<int64_t>(piece))), kUnknownDim));
 }

@@ -40,6 +40,20 @@ void infer_fused(const Expr& expr) {
   Graph::set_facts(expr.result(), block.outputs().front()->facts());
 }
 
+// A result comes from either branch, or from a loop's last round or from before its first.
+void infer_control_flow(const Expr& expr) {
+  const bool is_loop = expr.op() == Op::Loop;
+  const size_t count = expr.results().size();
+  if (expr.blocks().size() != (is_loop ? 1 : 2)) return;  // Still being built.
+  const Values& first = is_loop ? expr.operands() : expr.blocks().front()->outputs();
+  const Values& second = expr.blocks().back()->outputs();
+  for (size_t i = 0; i < count; ++i) {
+    const Facts& one = first[first.size() - count + i]->facts();
+    if (expr.results()[i]->facts().is_tensor() && one.is_tensor())
+      Graph::set_facts(expr.results()[i], rules::shared_facts(one, second[second.size() - count + i]->facts()));
+  }
+}
+
 }  // namespace
 
 const OpInfo& info(Op op) { return core_ops()[static_cast<size_t>(op)]; }
@@ -110,6 +124,7 @@ void check_signature(const Expr& expr) {
 
 void infer_facts(const Expr& expr) {
   if (expr.op() == Op::Fused) return infer_fused(expr);
+  if (expr.op() == Op::If || expr.op() == Op::Loop) return infer_control_flow(expr);
   if (expr.op() == Op::Split) {
     for (size_t i = 0; i < expr.results().size(); ++i) Graph::set_facts(expr.results()[i], rules::split(expr, i));
     return;

@@ -5,6 +5,9 @@
 
 namespace tracefold::rules {
 
+/// What holds for a value that is one or the other. It has the first one's type, and no symbols.
+Facts shared_facts(const Facts& first, const Facts& second);
+
 Facts same(const Expr& expr);
 /// The same shape; the same dtype if it is floating.
 Facts floating(const Expr& expr);

@@ -67,6 +67,12 @@ std::optional<double> read_limit(std::string_view key, const Json& json, std::st
   return json.get<double>();
 }
 
+int64_t read_count(std::string_view key, const Json& json, int64_t least) {
+  require(json.is_number_integer() && json.get<int64_t>() >= least, key,
+          least == 1 ? "a positive integer" : "an integer, 0 or more", json);
+  return json;
+}
+
 OptionValue read_option(std::string_view key, const Json& json) {
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_integer()) return json.get<int64_t>();
@@ -141,8 +147,11 @@ void read_key(Config& config, const std::string& key, const Json& value) {
   } else if (key == "winograd") {
     config.runtime.winograd = read_flag(key, value);
   } else if (key == "max_plans") {
-    require(value.is_number_integer() && value.get<int64_t>() > 0, key, "a positive integer", value);
-    config.runtime.max_plans = value;
+    config.runtime.max_plans = read_count(key, value, 1);
+  } else if (key == "max_arena_bytes") {
+    config.runtime.max_arena_bytes = read_count(key, value, 0);
+  } else if (key == "max_onednn_kernels") {
+    config.runtime.max_onednn_kernels = value.is_null() ? std::nullopt : std::optional(read_count(key, value, 0));
   } else if (key != "$schema") {
     std::vector<std::string> known;
     const Json defaults = Json::parse(Config().to_json());
@@ -163,7 +172,7 @@ Config Config::from_json(std::string_view text) {
 }
 
 Config Config::from_file(const std::filesystem::path& path) {
-  const std::string text = read_file(path);
+  const std::string text = read_file(path, kLargestConfig);
   try {
     return from_json(text);
   } catch (const Error& error) {
@@ -172,17 +181,20 @@ Config Config::from_file(const std::filesystem::path& path) {
 }
 
 std::string Config::to_json() const {
-  const Json json = {{"version", kConfigVersion},
-                     {"target", target == Target::Cpu ? "cpu" : "portable"},
-                     {"precision", precision == Precision::Fp32 ? "fp32" : "int8"},
-                     {"passes", write_passes(passes)},
-                     {"disable", disable},
-                     {"keep", keep},
-                     {"tolerance", tolerance},
-                     {"min_sqnr", min_sqnr ? Json(*min_sqnr) : Json()},
-                     {"min_agreement", min_agreement ? Json(*min_agreement) : Json()},
-                     {"winograd", runtime.winograd},
-                     {"max_plans", runtime.max_plans}};
+  const Json json = {
+      {"version", kConfigVersion},
+      {"target", target == Target::Cpu ? "cpu" : "portable"},
+      {"precision", precision == Precision::Fp32 ? "fp32" : "int8"},
+      {"passes", write_passes(passes)},
+      {"disable", disable},
+      {"keep", keep},
+      {"tolerance", tolerance},
+      {"min_sqnr", min_sqnr ? Json(*min_sqnr) : Json()},
+      {"min_agreement", min_agreement ? Json(*min_agreement) : Json()},
+      {"winograd", runtime.winograd},
+      {"max_plans", runtime.max_plans},
+      {"max_arena_bytes", runtime.max_arena_bytes},
+      {"max_onednn_kernels", runtime.max_onednn_kernels ? Json(*runtime.max_onednn_kernels) : Json()}};
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -1,5 +1,5 @@
 #include <tracefold/core/pass/config.h>
-#include <tracefold/core/pass/registry.h>
+#include <tracefold/core/pass/schedule.h>
 
 #include <nlohmann/json.hpp>
 
@@ -19,13 +19,15 @@ Json object_with(const Json& properties, const Json& required) {
 Json entry_schema(const PassInfo& pass) {
   constexpr std::array kOptionTypes{"boolean", "integer", "number", "string"};
   Json properties = {{"name", {{"const", pass.name}}}, {"keep", {{"$ref", "#/$defs/globs"}}}};
+  const bool is_rule = pass.name == kRulePass;
+  if (is_rule) properties["name"] = {{"type", "string"}};
   if (pass.removes) properties["strict"] = {{"type", "boolean"}};
   for (const OptionInfo& option : pass.options) {
     Json& property =
         properties[option.name] = {{"type", kOptionTypes.at(option.value.index())}, {"description", option.help}};
     std::visit([&](const auto& value) { property["default"] = value; }, option.value);
   }
-  return object_with(properties, {"name"});
+  return object_with(properties, is_rule ? Json{"name", "pattern", "replacement"} : Json{"name"});
 }
 
 }  // namespace
@@ -41,20 +43,22 @@ std::string config_schema() {
   }
   const Config defaults;
   Json schema = {{"$schema", "https://json-schema.org/draft/2020-12/schema"}, {"title", "tracefold config"}};
-  schema.update(
-      object_with({{"$schema", {{"type", "string"}}},
-                   {"version", {{"const", kConfigVersion}}},
-                   {"target", {{"enum", {"cpu", "portable"}}}},
-                   {"precision", {{"enum", {"fp32", "int8"}}}},
-                   {"passes", passes},
-                   {"disable", list_of({{"$ref", "#/$defs/name"}})},
-                   {"keep", {{"$ref", "#/$defs/globs"}}},
-                   {"tolerance", {{"type", "number"}, {"minimum", 0}, {"default", defaults.tolerance}}},
-                   {"min_sqnr", {{"type", {"number", "null"}}, {"minimum", 0}}},
-                   {"min_agreement", {{"type", {"number", "null"}}, {"minimum", 0}, {"maximum", 1}}},
-                   {"winograd", {{"type", "boolean"}, {"default", defaults.runtime.winograd}}},
-                   {"max_plans", {{"type", "integer"}, {"minimum", 1}, {"default", defaults.runtime.max_plans}}}},
-                  Json::array()));
+  schema.update(object_with(
+      {{"$schema", {{"type", "string"}}},
+       {"version", {{"const", kConfigVersion}}},
+       {"target", {{"enum", {"cpu", "portable"}}}},
+       {"precision", {{"enum", {"fp32", "int8"}}}},
+       {"passes", passes},
+       {"disable", list_of({{"$ref", "#/$defs/name"}})},
+       {"keep", {{"$ref", "#/$defs/globs"}}},
+       {"tolerance", {{"type", "number"}, {"minimum", 0}, {"default", defaults.tolerance}}},
+       {"min_sqnr", {{"type", {"number", "null"}}, {"minimum", 0}}},
+       {"min_agreement", {{"type", {"number", "null"}}, {"minimum", 0}, {"maximum", 1}}},
+       {"winograd", {{"type", "boolean"}, {"default", defaults.runtime.winograd}}},
+       {"max_plans", {{"type", "integer"}, {"minimum", 1}, {"default", defaults.runtime.max_plans}}},
+       {"max_arena_bytes", {{"type", "integer"}, {"minimum", 0}, {"default", defaults.runtime.max_arena_bytes}}},
+       {"max_onednn_kernels", {{"type", {"integer", "null"}}, {"minimum", 0}}}},
+      Json::array()));
   schema["$defs"] = {{"globs", list_of({{"type", "string"}})},
                      {"name", {{"enum", names}}},
                      {"passes", list_of({{"anyOf", entries}})}};

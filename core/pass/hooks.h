@@ -17,6 +17,10 @@ struct Hooks {
   Hook before_pass;
   Hook after_pass;
   Progress progress;  ///< Called during calibration, and while looking for the layers that break a budget.
+
+  // Called around all the passes, with the method's name in place of a pass's.
+  Hook before_passes;
+  Hook after_passes;
 };
 
 }  // namespace tracefold

@@ -43,7 +43,7 @@ class Pipeline::Run {
       if (pass.strict && !is_stopped()) check_strict(pass);
     }
     for (auto& [pass, remarks] : declined_)
-      std::ranges::move(remarks, std::back_inserter(report_of(*pass).declined));
+      std::ranges::move(remarks, std::back_inserter(report_of(pass->name).declined));
   }
 
  private:
@@ -56,10 +56,10 @@ class Pipeline::Run {
     sensitivity_.reset();
   }
 
-  PassReport& report_of(const PassInfo& pass) {
+  PassReport& report_of(const std::string& pass) {
     std::vector<PassReport>& reports = pipeline_->report_->passes;
-    const auto found = std::ranges::find(reports, pass.name, &PassReport::name);
-    return found != reports.end() ? *found : reports.emplace_back(PassReport{.name = pass.name});
+    const auto found = std::ranges::find(reports, pass, &PassReport::name);
+    return found != reports.end() ? *found : reports.emplace_back(PassReport{.name = pass});
   }
 
   std::vector<std::string> keep_of(const ScheduledPass& pass) const {
@@ -100,8 +100,7 @@ class Pipeline::Run {
       if (version() != before && passes.front().info->stage != Stage::Fuse) graph_->release_unread_constants();
       if (version() == before || passes.front().group == 0) return;
       if (round < kMostRepeats) continue;
-      for (size_t i = before; i < version(); ++i)
-        report_of(find_pass(pipeline_->rewrites_[i].pass)).hit_bound = true;
+      for (size_t i = before; i < version(); ++i) report_of(pipeline_->rewrites_[i].pass).hit_bound = true;
       return;
     }
   }
@@ -128,7 +127,7 @@ class Pipeline::Run {
       }
     }
     if (!changed) settled_at_[&pass] = version();
-    PassReport& report = report_of(info);
+    PassReport& report = report_of(info.name);
     report.hit_bound = report.hit_bound || (changed && !info.run_once);
     report.milliseconds +=
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
@@ -137,7 +136,7 @@ class Pipeline::Run {
 
   bool sweep(const ScheduledPass& scheduled, Pass& pass) {
     const PassInfo& info = *scheduled.info;
-    SweepContext context{graph_, &derived_, keep_of(scheduled)};
+    SweepContext context{graph_, &derived_, keep_of(scheduled), pipeline_->keeps_halves_exact_};
     if (info.numerics != Numerics::Exact)
       context.sensitivity = sensitivity_ ? &*sensitivity_ : &sensitivity_.emplace(*graph_);
 
@@ -164,7 +163,8 @@ class Pipeline::Run {
     if (outcome.is_rewritten()) {
       const Checked<> committed = transaction.commit();
       if (committed)
-        return pipeline_->rewrites_.push_back({info.name, report_of(info).rewritten.emplace_back(remark(expr))});
+        return pipeline_->rewrites_.push_back(
+            {info.name, report_of(info.name).rewritten.emplace_back(remark(expr))});
       reason = committed.why().reason;
     }
     transaction.roll_back();

@@ -25,6 +25,10 @@ class Pipeline {
 
   /// Makes no more than this many rewrites in all. Bisecting on it finds the one that breaks a model.
   void limit_rewrites(size_t limit) { limit_ = limit; }
+  /// Declines each rewrite that would change the rounding of a value that may be a 16-bit float.
+  void keep_halves_exact() { keeps_halves_exact_ = true; }
+
+  const Hooks& hooks() const { return hooks_; }
   const std::vector<Rewrite>& rewrites() const { return rewrites_; }
 
  private:
@@ -36,6 +40,7 @@ class Pipeline {
   std::vector<ScheduledPass> schedule_;
   std::vector<Rewrite> rewrites_;
   size_t limit_ = std::numeric_limits<size_t>::max();
+  bool keeps_halves_exact_ = false;
 };
 
 }  // namespace tracefold

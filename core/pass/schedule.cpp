@@ -36,17 +36,31 @@ Options resolve_options(const PassInfo& pass, const std::map<std::string, Option
   return Options(std::move(values));
 }
 
+// A registered pass may have options of these names too.
+bool is_rule(const PassEntry& entry) {
+  const auto takes_them = [&](const PassInfo* pass) {
+    return pass->name != kRulePass && lowercase(pass->name) == lowercase(entry.name);
+  };
+  return (entry.options.contains("pattern") || entry.options.contains("replacement")) &&
+         std::ranges::none_of(registered_passes(), takes_them);
+}
+
 ScheduledPass configure(const PassEntry& entry, int group) {
-  const PassInfo& pass = find_pass(entry.name);
+  std::shared_ptr<PassInfo> rule;
+  if (is_rule(entry)) {
+    rule = std::make_shared<PassInfo>(find_pass(kRulePass));
+    rule->name = entry.name;
+  }
+  const PassInfo& pass = rule != nullptr ? *rule : find_pass(entry.name);
   if (entry.strict && !pass.removes) fail("{} has no op that it must remove, so it cannot be strict", pass.name);
-  return {&pass, entry.strict, entry.keep, resolve_options(pass, entry.options), group};
+  return {&pass, entry.strict, entry.keep, resolve_options(pass, entry.options), group, rule};
 }
 
 class Scheduler {
  public:
   explicit Scheduler(const Config& config) : is_int8_(config.precision == Precision::Int8) {
-    for (const std::string& name : config.disable) disabled_.insert(&find_pass(name));
     expand(config.passes, 0);
+    for (const std::string& name : config.disable) disabled_.insert(&find_listed(name));
     add_quantizing();
     std::erase_if(listed_, [&](const ScheduledPass& pass) { return disabled_.contains(pass.info); });
     add_required();
@@ -65,6 +79,14 @@ class Scheduler {
   }
 
  private:
+  const PassInfo& find_listed(const std::string& name) const {
+    const auto is_it = [&](const ScheduledPass& pass) {
+      return pass.rule && lowercase(pass.info->name) == lowercase(name);
+    };
+    const auto found = std::ranges::find_if(listed_, is_it);
+    return found != listed_.end() ? *found->info : find_pass(name);
+  }
+
   void expand(const std::vector<PassEntry>& entries, int group) {
     const bool has_default = std::ranges::any_of(entries, is_default);
     for (const PassEntry& entry : entries) {
@@ -76,7 +98,8 @@ class Scheduler {
         expand(entry.repeat, group != 0 ? group : ++group_count_);
       } else if (is_default(entry)) {
         expand_default(entries, group);
-      } else if (!(has_default && has_settings(entry) && runs_by_default(find_pass(entry.name)))) {
+      } else if (!(has_default && has_settings(entry) &&
+                   (is_rule(entry) || runs_by_default(find_pass(entry.name))))) {
         listed_.push_back(configure(entry, group));
       }
     }
@@ -96,11 +119,16 @@ class Scheduler {
     }
   }
 
-  // An entry with settings beside "default" sets up the default pipeline's run of that pass.
+  // An entry with settings beside "default" sets up the default pipeline's run of that pass. Rules lead the passes
+  // that simplify, so they see the graph first as it came and then in each later round.
   void expand_default(const std::vector<PassEntry>& siblings, int group) {
     const int simplify = group != 0 ? group : ++group_count_;
+    Schedule rules;
+    for (const PassEntry& entry : siblings | std::views::filter(is_rule))
+      rules.push_back(configure(entry, simplify));
     for (const PassInfo* pass : registered_passes()) {
       if (!runs_by_default(*pass)) continue;
+      if (pass->stage == Stage::Simplify) std::ranges::move(std::exchange(rules, {}), std::back_inserter(listed_));
       const auto settings = std::ranges::find_if(siblings, [&](const PassEntry& entry) {
         return has_settings(entry) && lowercase(entry.name) == lowercase(pass->name);
       });

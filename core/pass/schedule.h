@@ -7,13 +7,17 @@
 
 namespace tracefold {
 
+/// The pass of which each rule in a config is a copy, under the rule's name.
+inline constexpr std::string_view kRulePass = "Rule";
+
 /// A pass with the user's settings.
 struct ScheduledPass {
   const PassInfo* info;
   bool strict = false;
   std::vector<std::string> keep;
   Options options;
-  int group = 0;  ///< Neighbours with the same number, other than 0, repeat together.
+  int group = 0;                         ///< Neighbours with the same number, other than 0, repeat together.
+  std::shared_ptr<const PassInfo> rule;  ///< Owns `info` if the config, not the registry, defines the pass.
 };
 
 /// The config's passes, with those that they require, in an order that honours every declaration and is otherwise

@@ -96,6 +96,8 @@ Checked<> Transaction::check_redirects() const {
     if (const Checked<> unpinned = check_unpinned(*from); !unpinned) return unpinned;
     if (to->pins().written) return check_unpinned(*to);
     if (context_->sensitivity == nullptr || keeps_rounding_) continue;
+    if (context_->keeps_halves_exact && c10::isReducedFloatingType(from->facts().dtype.value_or(at::kHalf)))
+      return decline("in 16-bit floats, rounding differently misses the tolerance; raise it to allow this");
     if (const Expr* jump = context_->sensitivity->jump_after(*from)) {
       return decline("the result reaches {}, where a change in rounding could change the answer", describe(*jump));
     }

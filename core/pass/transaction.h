@@ -23,6 +23,7 @@ struct SweepContext {
   Graph* graph;
   DerivedWeights* derived;
   std::vector<std::string> keep;
+  bool keeps_halves_exact = false;
   /// Null if the pass is exact.
   Sensitivity* sensitivity = nullptr;
 };

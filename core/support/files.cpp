@@ -33,8 +33,10 @@ void require_readable(const fs::path& path) {
   if (!std::ifstream(path)) fail("{}: cannot be read: {}", path.string(), last_system_error());
 }
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const fs::path& path, size_t most_bytes) {
   require_readable(path);
+  if (fs::file_size(path) > most_bytes)
+    fail("{}: such a file may have at most {} bytes", path.string(), most_bytes);
   std::ifstream stream(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(stream), {}};
 }

@@ -6,6 +6,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
+#include <c10/util/safe_numerics.h>
 
 #include <algorithm>
 
@@ -122,7 +123,8 @@ Value* ConstantReader::read_tensor() {
 
   at::Tensor tensor;
   if (is_random) {
-    if (count > kMostRandomElements) scanner.reject("the tensor is too large");
+    random_elements_ += count;
+    if (!(random_elements_ <= kMostRandomElements)) scanner.reject("the random tensors are too large");
     const at::Tensor range = scanner.peek() == '{' ? read_elements({2}, at::kDouble) : at::tensor({-1.0, 1.0});
     tensor = at::empty(sizes).uniform_(range[0].item<double>(), range[1].item<double>(), generator_);
   } else if (scanner.accept("#")) {
@@ -146,7 +148,8 @@ at::Tensor ConstantReader::read_elements(const Ints& sizes, c10::ScalarType dtyp
   scanner_->list("}",
                  [&] { is_real ? reals.push_back(scanner_->real()) : integers.push_back(scanner_->integer()); });
   const at::Tensor flat = is_real ? at::tensor(reals) : at::tensor(integers);
-  if (flat.numel() != c10::multiply_integers(sizes))
+  uint64_t count = 0;
+  if (c10::safe_multiplies_u64(sizes, &count) || std::cmp_not_equal(flat.numel(), count))
     scanner_->reject("the number of elements does not fit the shape");
   return flat.to(dtype).reshape(sizes);
 }

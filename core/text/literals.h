@@ -36,6 +36,7 @@ class ConstantReader {
   Graph* graph_;
   std::span<const at::Tensor> tensors_;
   at::Generator generator_;
+  double random_elements_ = 0;
 };
 
 }  // namespace tracefold

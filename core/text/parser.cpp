@@ -20,6 +20,20 @@ struct Definition {
   Pins pins;
 };
 
+// Sums and products of attributes must not overflow. Only places along an axis may be as large as they like.
+void check_magnitudes(Attrs& attrs) {
+  constexpr int64_t kLargest = int64_t{1} << 31U;
+  const auto check = [](std::string_view name, const auto& field) {
+    if constexpr (std::is_same_v<decltype(field), const int64_t&> || std::is_same_v<decltype(field), const Ints&>) {
+      const auto is_huge = [](int64_t number) { return number > kLargest || number < -kLargest; };
+      if (!is_among(name, "start end step index size sizes chunks") &&
+          std::ranges::any_of(c10::IntArrayRef(field), is_huge))
+        fail("{} is out of range", name);
+    }
+  };
+  std::visit([&](auto& typed) { typed.fields(check); }, attrs);
+}
+
 void fill_lists(ExprSpec& spec) {
   const auto fill = [](Ints& list, const Ints& implied) { list = list.empty() ? implied : list; };
   if (auto* conv = std::get_if<ConvAttrs>(&spec.attrs)) {
@@ -183,6 +197,7 @@ class Parser {
 
     Expr* expr = nullptr;
     try {
+      check_magnitudes(spec.attrs);
       expr = graph_.append(block, std::move(spec));
     } catch (const std::exception& error) {
       scanner_.reject(cause_of(error));

@@ -6,8 +6,8 @@
 
 namespace tracefold {
 
-/// Reads a TorchScript file, or a reproducer's `.graph` file. Throws an Error that names the file, the cause and
-/// the fix.
+/// Reads a TorchScript file, an archive from `torch.export.save`, or a reproducer's `.graph` file. Throws an Error
+/// that names the file, the cause and the fix.
 torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files = nullptr);
 
 /// Writes a TorchScript file. If anything fails, an older file at that path stays whole.

@@ -22,7 +22,7 @@ struct Profile {
   size_t live_bytes = 0;  ///< The most that is in use at one time, which no arena can undercut.
 };
 
-/// Calls a cpu module `calls` times, and times each step.
+/// Calls a copy of a cpu module `calls` times, and times each step.
 Profile profile(torch::jit::Module& module, const Example& example, int calls = 30);
 
 }  // namespace tracefold

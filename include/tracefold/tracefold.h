@@ -5,5 +5,6 @@
 #include <tracefold/files.h>
 #include <tracefold/pass_manager.h>
 #include <tracefold/profile.h>
+#include <tracefold/serving.h>
 
 #include <torch/csrc/jit/serialization/import.h>  // torch::jit::load

@@ -21,6 +21,12 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
+// The cache serves the whole process, so the lowest limit that anyone has asked for holds.
+void limit_kernel_cache(const RuntimeConfig& config) {
+  if (config.max_onednn_kernels && *config.max_onednn_kernels < dnnl::get_primitive_cache_capacity())
+    dnnl::set_primitive_cache_capacity(static_cast<int>(*config.max_onednn_kernels));
+}
+
 Desc channels_last_desc(const Ints& sizes, Type type) {
   return {sizes, type, dense_strides(sizes, channels_last(std::ssize(sizes)))};
 }
@@ -131,6 +137,7 @@ std::optional<View> add_convolution(Builder& builder, const Expr& expr, const Vi
   const Desc out_desc = channels_last_desc(sizes, has_bytes ? Type::s32 : Type::f32);
   const Desc bias_desc = bias ? Desc({sizes[1]}, Type::f32, Ints{1}) : Desc();
   const Desc weight_desc(weight.sizes().vec(), has_bytes ? Type::s8 : Type::f32, dnnl::memory::format_tag::any);
+  limit_kernel_cache(builder.config());
   const dnnl::primitive_desc choice = describe_convolution(attrs, in_desc, weight_desc, bias_desc, out_desc);
   if (!choice || std::string_view(choice.impl_info_str()).starts_with("ref")) return std::nullopt;
   const Convolution convolution{choice, dnnl::primitive(choice),

@@ -62,6 +62,21 @@ def forward(self, x):
 )");
 }
 
+TEST(Import, ALoopThatChangesTheRankAndTheDtype) {
+  expect_same_answers(R"(
+def forward(self, x):
+    y = x
+    z = x
+    total = 0
+    for i in range(3):
+        total += 10 * y.dim() + z.dim()
+        z = y
+        y = y.unsqueeze(0).double()
+    w = x if x.size(0) > 1 else x[0].long()
+    return z * 2 + 1, total, z.dim(), w.dim(), w * 1.0
+)");
+}
+
 TEST(Import, EarlyReturnsOfDifferentTypes) {
   expect_same_answers(R"(
 def forward(self, x):

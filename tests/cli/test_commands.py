@@ -101,3 +101,17 @@ def test_passes_describes_one(tracefold):
     described = json.loads(tracefold("passes", "BackwardFoldScale", "--json").stdout)
     assert described["required"] == ["AttrToConstant", "NormElemWise"]
     assert described["run_once"]
+
+
+def test_every_command_takes_an_exported_program(tracefold, network, tmp_path):
+    free = ({0: torch.export.Dim("batch")},)
+    exported = torch.export.export(network, (torch.randn(2, 4, 8, 8),), dynamic_shapes=free)
+    torch.export.save(exported, tmp_path / "model.pt2", extra_files={"labels.txt": "cat"})
+    assert "cosine" in tracefold("optimize", "model.pt2", "-o", "out.pt").stdout
+    assert b"extra/labels.txt" in (tmp_path / "out.pt").read_bytes()
+    tracefold("check", "model.pt2", "out.pt", "--input", "5x4x8x8")
+    assert re.search(
+        r"0\.bn2 \(conftest\.py:\d+\) not folded.* read by 0\.add", tracefold("explain", "model.pt2").stdout
+    )
+    assert tracefold("show", "model.pt2").stdout.count("batch_norm(") == 3
+    assert "tracefold cpu" in tracefold("bench", "model.pt2", "--seconds", 0.01).stdout

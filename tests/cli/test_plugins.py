@@ -30,3 +30,31 @@ def test_blame_names_the_one_wrong_rewrite_and_its_reproducer_fails_alike(tracef
     command = shlex.split(errors.split("To reproduce: tracefold ")[1])
     assert "DropLeak at 1.act" in tracefold(*command, status=1).stderr
     tracefold("optimize", model, "-o", "out.pt", *options, "--keep", "1.act")
+
+
+def write_rule(folder, replacement):
+    rule = {
+        "name": "LogOfOnePlus",
+        "pattern": "graph(%x: f32[...]) { return aten::log(add(%x, 1)) }",
+        "replacement": f"graph(%x) {{ return {replacement}(%x) }}",
+    }
+    (folder / "rule.json").write_text(json.dumps({"passes": ["default", rule]}))
+    torch.jit.trace(SoftPlusOne().eval(), (torch.randn(5), torch.arange(5))).save(folder / "model.pt")
+
+
+def test_a_rule_in_the_config_runs_and_reports_like_a_pass(tracefold, tmp_path):
+    write_rule(tmp_path, "aten::log1p")
+    tracefold("optimize", "model.pt", "-o", "out.pt", "--config", "rule.json", "--report", "report.json")
+    (rule,) = (
+        p for p in json.loads((tmp_path / "report.json").read_text())["passes"] if p["name"] == "LogOfOnePlus"
+    )
+    assert rule["rewrites"] == 1
+    assert "not proven to be f32" in rule["declined"][0]["reason"]
+    assert "log1p" in tracefold("show", "model.pt", "--config", "rule.json", "--after", "LogOfOnePlus").stdout
+    assert "log1p" not in tracefold("show", "model.pt", "--config", "rule.json", "--disable", "LogOfOnePlus").stdout
+
+
+def test_a_wrong_rule_is_caught_and_named(tracefold, tmp_path):
+    write_rule(tmp_path, "aten::expm1")
+    errors = tracefold("optimize", "model.pt", "-o", "out.pt", "--config", "rule.json", status=1).stderr
+    assert "first rewrite to break it is LogOfOnePlus" in errors

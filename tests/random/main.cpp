@@ -1,6 +1,6 @@
 // Checks random graphs against LibTorch. Graph number N is the same in every run.
 
-#include <tracefold/core/pass/registry.h>
+#include <tracefold/core/pass/schedule.h>
 #include <tracefold/core/text/text.h>
 
 #include "random/trial.h"
@@ -33,6 +33,7 @@ int64_t report_tally(Tally& tally, int64_t least) {
   int64_t idle = 0;
   fmt::print("{:<24}{:>10}{:>10}\n", "pass", "rewrote", "declined");
   for (const PassInfo* pass : registered_passes()) {
+    if (pass->name == kRulePass) continue;  // It does only what a config says.
     const auto [rewrote, declined] = tally.passes[pass->name];
     fmt::print("{:<24}{:>10}{:>10}{}\n", pass->name, rewrote, declined, rewrote < least ? "  too few" : "");
     idle += rewrote < least ? 1 : 0;

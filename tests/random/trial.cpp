@@ -2,7 +2,7 @@
 
 #include <tracefold/bindings/torchscript/graph_file.h>
 #include <tracefold/core/ir/copy.h>
-#include <tracefold/core/pass/registry.h>
+#include <tracefold/core/pass/schedule.h>
 #include <tracefold/runtime/plan/plan.h>
 #include <tracefold/tracefold.h>
 
@@ -56,7 +56,8 @@ std::optional<std::string> difference(const Observed& actual, const Observed& ex
 
 std::vector<PassEntry> random_passes(Dice& dice) {
   std::vector<const PassInfo*> all = registered_passes();
-  std::erase_if(all, [](const PassInfo* pass) { return pass->numerics == Numerics::Lossy; });
+  std::erase_if(all,
+                [](const PassInfo* pass) { return pass->numerics == Numerics::Lossy || pass->name == kRulePass; });
   std::vector<PassEntry> passes;
   for (int64_t count = dice.between(1, std::ssize(all)); count > 0; --count)
     passes.emplace_back(dice.pick(all)->name);

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TRACEFOLD_BUILD", ROOT / "build"))
 
 
@@ -32,9 +32,14 @@ def _library():
     torch.ops.load_library(BUILD / "lib/libtracefold.so")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def root():
     return ROOT
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD
 
 
 @pytest.fixture
@@ -58,9 +63,9 @@ def model(network, tmp_path):
 def tracefold(tmp_path):
     """Runs the command in the test's folder, and checks its exit status."""
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, **options):
         command = [BUILD / "bin/tracefold", *map(str, arguments)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, **options)
         assert done.returncode == status, done.stderr
         return done
 

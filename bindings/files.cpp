@@ -1,0 +1,110 @@
+#include <tracefold/core/support/files.h>
+
+#include <tracefold/bindings/pt2/program.h>
+#include <tracefold/bindings/torchscript/export.h>
+#include <tracefold/bindings/torchscript/graph_file.h>
+#include <tracefold/core/support/error.h>
+#include <tracefold/files.h>
+
+#include <c10/core/CPUAllocator.h>
+#include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/jit/serialization/import.h>
+#include <torch/csrc/jit/serialization/import_read.h>
+
+#include <array>
+#include <fstream>
+
+namespace tracefold {
+namespace {
+
+constexpr std::string_view kHowToTrace = "save the model with torch.jit.trace(model.eval(), example).save(path)";
+
+using Reader = caffe2::serialize::PyTorchStreamReader;
+
+std::unique_ptr<Reader> open_archive(const std::filesystem::path& path) {
+  std::array<char, 2> magic{};
+  std::ifstream(path, std::ios::binary).read(magic.data(), magic.size());
+  if (magic != std::array{'P', 'K'}) fail("not a TorchScript file; {}", kHowToTrace);
+  try {
+    return std::make_unique<Reader>(path.string());
+  } catch (const c10::Error& error) {
+    if (cause_of(error).find("zip archive") == std::string::npos)
+      fail("not a TorchScript file, nor an export of PyTorch 2.8 or later; {}", kHowToTrace);
+    fail("the file is truncated or damaged; copy or save it again");
+  }
+}
+
+std::optional<c10::Storage> read_record(Reader& archive, const std::string& name) {
+  if (!archive.hasRecord(name)) return std::nullopt;
+  auto [data, size] = archive.getRecord(name);
+  return c10::Storage(c10::Storage::use_byte_size_t(), size, std::move(data), c10::GetCPUAllocator(),
+                      /*resizable=*/true);
+}
+
+torch::jit::ExtraFilesMap read_extra_files(Reader& archive) {
+  constexpr std::string_view kExtra = "extra/";
+  torch::jit::ExtraFilesMap found;
+  for (const std::string& name : archive.getAllRecords()) {
+    if (const auto record = name.starts_with(kExtra) ? read_record(archive, name) : std::nullopt)
+      found[name.substr(kExtra.size())] = pt2::text_of(*record);
+  }
+  return found;
+}
+
+torch::jit::Module load_torchscript(const std::filesystem::path& path, Reader& archive) {
+  torch::jit::Module module = torch::jit::load(path.string());
+  if (!archive.hasRecord("traced_inputs.pkl")) return module;
+  // The archive has the shapes and dtypes of the tensors that a method was traced with, but not their elements.
+  const c10::IValue calls =
+      torch::jit::readArchiveAndTensors("traced_inputs", "", "", std::nullopt, std::nullopt, at::kMeta, archive);
+  for (const auto& call : calls.toGenericDict())
+    module.store_traced_inputs(call.key().toStringRef(), call.value().toListRef().vec());
+  return module;
+}
+
+torch::jit::Module load_exported(Reader& archive) {
+  pt2::Program program = pt2::read_program([&](const std::string& name) { return read_record(archive, name); });
+  torch::jit::Module module = export_forward(std::move(program.graph));
+  module.store_traced_inputs("forward", std::move(program.sample));
+  return module;
+}
+
+torch::jit::Module load_archive(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
+  const std::unique_ptr<Reader> archive = open_archive(path);
+  if (extra_files != nullptr) *extra_files = read_extra_files(*archive);
+  if (archive->hasRecord("constants.pkl")) return load_torchscript(path, *archive);
+  if (archive->hasRecord("archive_format")) return load_exported(*archive);
+  if (archive->hasRecord("data.pkl"))
+    fail("it holds weights or a pickled nn.Module, not TorchScript; {}", kHowToTrace);
+  fail("not a TorchScript file; {}", kHowToTrace);
+}
+
+}  // namespace
+
+torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
+  require_readable(path);
+  try {
+    return path.extension() == ".graph" ? module_from(read_graph_file(path)) : load_archive(path, extra_files);
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  } catch (const std::exception& error) {
+    const std::string cause = cause_of(error);
+    const bool lacks_op = cause.starts_with("Unknown builtin op") || cause.starts_with("Unknown type name");
+    fail("{}: cannot load it: {}{}", path.string(), cause,
+         lacks_op ? " Load the library that defines it first" : "");
+  }
+}
+
+void save(const torch::jit::Module& module, const std::filesystem::path& path,
+          const torch::jit::ExtraFilesMap& extra_files) {
+  // LibTorch's writer ends the process if its stream fails, so it gets one that cannot.
+  std::ostringstream archive;
+  try {
+    module.save(archive, extra_files);
+  } catch (const std::exception& error) {
+    fail("{}: cannot save the module: {}", path.string(), cause_of(error));
+  }
+  write_file(path, archive.view());
+}
+
+}  // namespace tracefold

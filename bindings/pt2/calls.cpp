@@ -1,0 +1,144 @@
+// Python is looser about types than TorchScript: a number may stand for a tensor or for a list, and a truth value
+// for a number. Each argument is brought to the type that the op's schema has.
+
+#include <tracefold/bindings/pt2/calls.h>
+
+#include <tracefold/core/aten/callee.h>
+#include <tracefold/core/support/error.h>
+#include <tracefold/core/support/strings.h>
+
+#include <ATen/ScalarOps.h>
+
+namespace tracefold::pt2 {
+namespace {
+
+constexpr std::string_view kOps = "torch.ops.";
+
+bool has_type(const Value* value, std::string_view names) { return is_among(value->facts().type->str(), names); }
+
+c10::TypePtr without_optional(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::OptionalType ? type->containedType(0) : type;
+}
+
+// `torch.ops.aten.add.Tensor` is `aten::add.Tensor`. Some ops exist only for export's sake.
+std::string op_named(std::string_view target) {
+  static const std::map<std::string, std::string> plain = {
+      {"aten::sym_size.int", "aten::size.int"}, {"aten::sym_stride.int", "aten::stride.int"},
+      {"aten::sym_numel", "aten::numel"},       {"aten::sym_storage_offset", "aten::storage_offset"},
+      {"aten::lift_fresh_copy", "aten::clone"}, {"aten::detach_", "aten::detach"}};
+  constexpr std::string_view kDefault = ".default";
+  target.remove_prefix(kOps.size());
+  if (target.ends_with(kDefault)) target.remove_suffix(kDefault.size());
+  const size_t dot = target.find('.');
+  if (dot == std::string_view::npos) fail("it is not the name of an op");
+  const std::string name = fmt::format("{}::{}", target.substr(0, dot), target.substr(dot + 1));
+  return plain.contains(name) ? plain.at(name) : name;
+}
+
+// Where a number stands for a tensor, there is often a twin overload that takes the number.
+std::string overload_for(const std::string& name, const Values& operands) {
+  const size_t at = name.find(".Tensor");
+  if (at == std::string::npos || operands.size() < 2 || !has_type(operands[1], "int float bool")) return name;
+  const std::string twin_name = std::string(name).replace(at + 1, std::string_view("Tensor").size(), "Scalar");
+  const auto twin = Callee::find(twin_name);
+  const bool fits = twin != nullptr && twin->operand_count() == std::ssize(operands) &&
+                    twin->schema()->arguments()[1].type() == c10::NumberType::get();
+  return fits ? twin_name : name;
+}
+
+Value* convert(const Emitter& emitter, Value* value, const c10::Argument& parameter) {
+  const c10::TypePtr type = without_optional(parameter.type());
+  if (!has_type(value, "int float bool complex")) return value;
+  switch (type->kind()) {
+    case c10::TypeKind::TensorType:
+      return value->is_constant()
+                 ? emitter.constant(at::native::wrapped_scalar_tensor(value->constant().toScalar()))
+                 : emitter
+                       .call(has_type(value, "bool") ? "prim::NumToTensor.bool" : "prim::NumToTensor.Scalar",
+                             {value})
+                       ->result();
+    case c10::TypeKind::ListType:
+      return emitter.list(Values(parameter.N().value_or(1), value), type->containedType(0));
+    case c10::TypeKind::FloatType:
+      return emitter.to_real(value);
+    case c10::TypeKind::BoolType:
+      return has_type(value, "int") ? emitter.compute("ne", {value, emitter.constant(0)}) : value;
+    default:
+      return has_type(value, "bool") ? emitter.call("aten::Int.bool", {value})->result() : value;
+  }
+}
+
+// Arguments that were left at their defaults are not stored.
+Values read_operands(const Emitter& emitter, const Scope& scope, const Json& node,
+                     const c10::FunctionSchema& schema) {
+  Values operands;
+  for (const c10::Argument& parameter : schema.arguments())
+    operands.push_back(emitter.constant(parameter.default_value().value_or(c10::IValue())));
+  for (const Json& input : list_in(node.at("inputs"))) {
+    const std::string name = input.at("name");
+    const auto slot = schema.argumentIndexWithName(name);
+    if (!slot) fail("in this LibTorch it has no argument {}", quote(name));
+    const c10::TypePtr type = without_optional(schema.arguments()[*slot].type());
+    operands[*slot] = scope.read(emitter, input.at("arg"),
+                                 type->kind() == c10::TypeKind::ListType ? type->containedType(0) : nullptr);
+  }
+  return operands;
+}
+
+// The ops that check or read numbers. Nothing for any other.
+std::optional<Values> emit_on_numbers(const Emitter& emitter, const Callee& callee, const Values& operands,
+                                      const Json& node) {
+  if (callee.is_aten("_assert_scalar")) {
+    emitter.require(operands[0], operands[1]->constant().toStringRef());
+    return Values();
+  }
+  if (callee.is_aten("sym_constrain_range sym_constrain_range_for_size")) {
+    for (const auto& [test, bound] : {std::pair{"ge", operands[1]}, {"le", operands[2]}}) {
+      if (!bound->is_none())
+        emitter.require(emitter.compute(test, {operands[0], bound}),
+                        "a size is outside the range that was exported");
+    }
+    return Values();
+  }
+  if (!callee.is_aten("item _local_scalar_dense")) return std::nullopt;
+  const std::map<std::string, std::string> readers = {{"as_sym_int", "aten::Int.Tensor"},
+                                                      {"as_sym_bool", "aten::Bool.Tensor"}};
+  const auto reader = readers.find(Choice(node.at("outputs").at(0)).kind);
+  return emitter.call(reader != readers.end() ? reader->second : "aten::Float.Tensor", operands)->results();
+}
+
+Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, const Json& node, std::string name) {
+  // It repeats what follows from the checks of the inputs, and would tie the module to one device.
+  if (name == "aten::_assert_tensor_metadata") return {};
+  Values operands = read_operands(emitter, scope, node, *Callee::get(name)->schema());
+  if (const auto results = emit_on_numbers(emitter, *Callee::get(name), operands, node)) return *results;
+
+  name = overload_for(name, operands);
+  bool lost_truth = false;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Value* given =
+        std::exchange(operands[i], convert(emitter, operands[i], Callee::get(name)->schema()->arguments()[i]));
+    lost_truth = lost_truth || (has_type(given, "bool") && has_type(operands[i], "int"));
+  }
+  Values results = emitter.call(name, operands)->results();
+  // An integer in place of a truth value may have widened the result.
+  if (lost_truth && results.size() == 1 && results.front()->facts().is_tensor()) {
+    const std::string output = node.at("outputs").at(0).at("as_tensor").at("name");
+    const c10::ScalarType dtype = dtype_in(graph.at("tensor_values").at(output).at("dtype"));
+    if (dtype == at::kBool)
+      results = emitter.call("aten::to.dtype", {results.front(), emitter.constant(dtype)})->results();
+  }
+  return results;
+}
+
+}  // namespace
+
+Values emit_call(const Emitter& emitter, const Scope& scope, const Json& graph, const Json& node) {
+  const std::string target = node.at("target");
+  if (target.starts_with(kOps)) return emit_op(emitter, scope, graph, node, op_named(target));
+  Values numbers;
+  for (const Json& input : list_in(node.at("inputs"))) numbers.push_back(scope.read(emitter, input.at("arg")));
+  return {emitter.compute(target, numbers)};
+}
+
+}  // namespace tracefold::pt2

@@ -1,0 +1,3 @@
+from tracefold._command import main
+
+main()

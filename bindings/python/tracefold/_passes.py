@@ -1,0 +1,56 @@
+"""Running the passes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tracefold import _native
+from tracefold._capture import Examples, Model, as_calls, capture
+from tracefold._modules import OptimizedModule, PathLike, wrap
+
+Config = Mapping[str, Any] | PathLike | None
+
+
+def config_text(config: Config, settings: Mapping[str, Any]) -> str:
+    if config is None or isinstance(config, Mapping):
+        keys = dict(config or {})
+    else:
+        keys = json.loads(_native.read_config(str(config)))
+    return json.dumps({**keys, **settings})
+
+
+class PassManager:
+    """Optimizes models. `config` is a dict or the path of a JSON file, and `settings` override its keys."""
+
+    def __init__(self, config: Config = None, **settings: Any) -> None:
+        self._native = _native.PassManager(config_text(config, settings))
+
+    def run(self, model: Model, example_inputs: Examples = None, *, verify: bool = True) -> OptimizedModule:
+        """Returns a new module, which was checked against the model on the examples.
+
+        The examples are a tensor, a tuple of arguments, or a list of such calls. The model is left as it is.
+        """
+        calls = as_calls(example_inputs)
+        return wrap(self._native.run(capture(model, calls)._c, calls, verify)[0])
+
+    def explain(self, model: Model, example_inputs: Examples = None) -> dict[str, Any]:
+        """Returns the report: what each pass rewrote, what it declined, and why."""
+        calls = as_calls(example_inputs)
+        report: dict[str, Any] = json.loads(self._native.run(capture(model, calls)._c, calls, False)[1])
+        return report
+
+
+def optimize(
+    model: Model, example_inputs: Examples = None, *, config: Config = None, verify: bool = True, **settings: Any
+) -> OptimizedModule:
+    """Short for `PassManager(config, **settings).run(model, example_inputs, verify=verify)`."""
+    return PassManager(config, **settings).run(model, example_inputs, verify=verify)
+
+
+def explain(
+    model: Model, example_inputs: Examples = None, *, config: Config = None, **settings: Any
+) -> dict[str, Any]:
+    """Short for `PassManager(config, **settings).explain(model, example_inputs)`."""
+    return PassManager(config, **settings).explain(model, example_inputs)

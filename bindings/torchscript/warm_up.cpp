@@ -1,0 +1,28 @@
+#include <tracefold/bindings/torchscript/sandbox.h>
+#include <tracefold/core/support/error.h>
+#include <tracefold/core/text/input_shape.h>
+#include <tracefold/serving.h>
+
+#include <ATen/CPUGeneratorImpl.h>
+
+namespace tracefold {
+
+void warm_up(const torch::jit::Module& module, const std::vector<std::string>& calls) {
+  constexpr int kRepeats = 3;  // TorchScript's executor profiles, then optimizes, what is not compiled.
+  const at::Generator generator = at::detail::createCPUGenerator(0);
+  const auto buffers = module.buffers();
+  const at::Device device = buffers.size() > 0 ? (*buffers.begin()).device() : at::kCPU;
+  Sandbox sandbox(module);
+  for (const std::string& call : calls) {
+    try {
+      Example arguments;
+      for (const auto text : std::views::split(call, ','))
+        arguments.emplace_back(InputShape::parse({text.begin(), text.end()}).fill(generator).to(device));
+      for (int repeat = 0; repeat < kRepeats; ++repeat) sandbox.call(arguments);
+    } catch (const std::exception& error) {
+      fail("cannot warm up for {}: {}", call, cause_of(error));
+    }
+  }
+}
+
+}  // namespace tracefold

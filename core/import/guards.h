@@ -1,0 +1,17 @@
+// Code that checks a method's inputs, so that the rest may rely on their facts.
+#pragma once
+
+#include <tracefold/core/ir/graph.h>
+
+namespace tracefold {
+
+/// Inserts code that raises an error with this message if the condition is true.
+void raise_if(Graph& graph, Expr* before, Value* condition, const std::string& message);
+
+/// Inserts code that raises a clear error unless the tensor has the rank, dtype and sizes of `facts`.
+void insert_guards(Graph& graph, Expr* before, Value* tensor, const Facts& facts, const std::string& name);
+
+/// Turns the guards with which a graph begins back into facts of its inputs.
+void learn_from_guards(Graph& graph);
+
+}  // namespace tracefold

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tracefold {
+
+/// Makes the plans and the working memory for these calls of `forward`, so that no request pays for them. A call is
+/// its arguments' shapes, such as `"1x3x224x224"` or `"1x128:int64,1x128:int64"`. The module's state stays as it
+/// is. Throws an Error if a call fails.
+void warm_up(const torch::jit::Module& module, const std::vector<std::string>& calls);
+
+/// Sums over the compiled programs of a cpu module, of which most modules have one.
+struct Counters {
+  int64_t plans = 0;         ///< Held now.
+  int64_t plans_made = 0;    ///< If this keeps rising, `max_plans` is too low for the shapes in use.
+  int64_t hits = 0;          ///< Runs that found their shapes in the cache.
+  int64_t fallbacks = 0;     ///< Runs that no plan could serve, and that went op by op.
+  int64_t arena_bytes = 0;   ///< Working memory that is kept for later calls.
+  int64_t weight_bytes = 0;  ///< Weights in the kernels' layouts.
+};
+
+/// It may be called while other threads call the module. All are zero for a portable module.
+Counters counters(const torch::jit::Module& module);
+
+}  // namespace tracefold

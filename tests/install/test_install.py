@@ -1,0 +1,54 @@
+"""The CPack archive, unpacked and used outside the checkout."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import torch
+
+
+def run(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(build, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    run("cpack", "--config", build / "CPackConfig.cmake", "-B", folder / "packed", cwd=folder)
+    (archive,) = folder.glob("packed/tracefold-*.tar.gz")
+    shutil.unpack_archive(archive, folder)
+    shutil.rmtree(folder / "packed")
+    return folder / archive.name.removesuffix(".tar.gz")
+
+
+@pytest.fixture
+def build_project(prefix, root, tmp_path):
+    def make(source):
+        shutil.copytree(root / source, tmp_path / "project")
+        run("cmake", "-S", "project", "-B", "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+        run("cmake", "--build", "built", cwd=tmp_path)
+        assert str(root) not in (tmp_path / "built/build.ninja").read_text()
+        return tmp_path / "built"
+
+    return make
+
+
+def test_a_project_finds_the_package_and_keeps_the_library(build_project, model, tmp_path):
+    built = build_project("tests/install/consumer")
+    assert float(run(built / "optimize", model, "fast.pt", 4, cwd=tmp_path)) < 1e-4
+    assert run(built / "only_load", "fast.pt", 4, cwd=tmp_path) == "[1, 4, 32, 32]\n"
+
+
+class LogOfOnePlus(torch.nn.Module):
+    def forward(self, x):
+        return torch.log(x.abs() + 1)
+
+
+def test_a_plugin_builds_against_the_installed_headers(build_project, prefix, tmp_path):
+    plugin = build_project("examples/custom_pass") / "libuse_log1p.so"
+    torch.jit.trace(LogOfOnePlus().eval(), torch.ones(3)).save(tmp_path / "model.pt")
+    report = run(prefix / "bin/tracefold", "explain", "model.pt", "--plugin", plugin, "--json", cwd=tmp_path)
+    assert json.loads(report)["ops_after"]["aten::log1p"] == 1

@@ -1,0 +1,20 @@
+import pytest
+import torch
+
+import tracefold
+
+
+@pytest.fixture(params=["cpu", "portable"])
+def optimize(request, tmp_path):
+    """Optimizes for each target, and returns the module as a server would have it: saved and loaded."""
+
+    def run(model, examples=None, **settings):
+        tracefold.save(tracefold.optimize(model, examples, target=request.param, **settings), tmp_path / "fast.pt")
+        return torch.jit.load(tmp_path / "fast.pt")
+
+    return run
+
+
+@pytest.fixture
+def agree():
+    return lambda actual, expected: torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)

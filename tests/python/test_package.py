@@ -1,0 +1,117 @@
+import copy
+import pickle
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+
+import tracefold
+
+X = torch.randn(2, 4, 8, 8)
+CAPTURES = {
+    "module": lambda network: network,
+    "traced": lambda network: torch.jit.trace(network, X),
+    "scripted": torch.jit.script,
+    "exported": lambda network: torch.export.export(network, (X,)),
+}
+
+
+@pytest.mark.parametrize("kind", CAPTURES)
+def test_optimize_takes_each_kind_of_model(network, agree, kind):
+    fast = tracefold.optimize(CAPTURES[kind](network), X)
+    agree(fast(X), network(X))
+    assert tracefold.counters(fast)["hits"] > 0
+
+
+def test_a_module_can_be_pickled_copied_saved_and_loaded(network, tmp_path):
+    fast = tracefold.optimize(network, X)
+    tracefold.save(fast, tmp_path / "fast.pt")
+    loaded = tracefold.load(tmp_path / "fast.pt")
+    for twin in (pickle.loads(pickle.dumps(fast)), copy.deepcopy(fast), loaded, pickle.loads(pickle.dumps(loaded))):
+        assert torch.equal(twin(X), fast(X))
+
+
+def test_settings_override_the_config(network, tmp_path):
+    (tmp_path / "config.json").write_text('{"passes": ["FuseConvBn"], /* all */ "keep": ["*"]}')
+    report = tracefold.explain(network, X, config=tmp_path / "config.json", keep=["0.*"])
+    assert [place["origin"] for place in report["passes"][-1]["rewritten"]] == ["1.bn1", "2.bn1"]
+
+
+def test_bench_times_the_engines(network):
+    results = tracefold.bench(network, X, threads=1, seconds=0.01)
+    assert results["threads"] == 1
+    assert results["engines"][-1]["name"] == "tracefold cpu"
+
+
+def test_mistakes_are_named(network):
+    mistakes = {
+        'did you mean "target"': lambda: tracefold.PassManager(targt="cpu"),
+        "needs example_inputs": lambda: tracefold.optimize(network),
+        "example 1 does not fit forward": lambda: tracefold.optimize(torch.jit.script(network), (X, X)),
+        "training mode": lambda: tracefold.optimize(torch.nn.ReLU(), X),
+        "no such file": lambda: tracefold.load("missing.pt"),
+        "cannot load the plug-in": lambda: tracefold.load_plugin("missing.so"),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(tracefold.Error, match=message):
+            mistake()
+
+
+def test_a_failed_verification_has_a_class_of_its_own(network):
+    rule = {"name": "Wrong", "pattern": "graph(%x) { return tanh(%x) }", "replacement": "graph(%x) { return %x }"}
+    with pytest.raises(tracefold.VerificationError, match="Wrong at 0.tanh"):
+        tracefold.optimize(network, X, passes=[rule])
+
+
+class Moody(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        self.calls.add_(1)
+        return x.mul_(2) + self.calls if x.sum() > 0 else -x
+
+
+def test_tracing_changes_neither_the_model_nor_the_examples():
+    model, x = Moody().eval(), torch.ones(3)
+    fast = tracefold.optimize(model, [x, x + 1])
+    assert (model.calls.item(), x.tolist()) == (0, [1, 1, 1])
+    assert fast(x).tolist() == [3, 3, 3]
+
+
+def test_a_trace_that_misses_a_branch_is_refused():
+    with pytest.raises(tracefold.VerificationError, match="on example 2"):
+        tracefold.optimize(Moody().eval(), [torch.ones(3), -torch.ones(3)])
+
+
+@pytest.mark.parametrize("action", ["optimize", "call"])
+def test_other_threads_run_meanwhile(action):
+    model = torch.jit.script(torch.nn.Conv2d(64, 64, 5).eval())
+    x = torch.randn(4, 64, 96, 96)
+    fast, manager = tracefold.optimize(model), tracefold.PassManager()
+    work = {"optimize": lambda: manager.run(model, x), "call": lambda: fast(x)}[action]
+    work()  # Whatever is imported or set up at first use may release the GIL too.
+
+    events, interval = [], sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # The GIL now changes hands only when it is released.
+    try:
+        thread = threading.Thread(target=lambda: (work(), events.append("worker")))
+        thread.start()
+        events.append("main")
+        thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert events == ["main", "worker"]
+
+
+def test_another_torch_is_refused_at_import():
+    program = "import torch; torch.__version__ = '2.1.0+cpu'; import tracefold"
+    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert f"ImportError: tracefold was built for torch {torch.__version__}, but torch 2.1.0+cpu" in errors
+
+
+def test_the_package_holds_the_command():
+    assert "FuseConvBn" in subprocess.check_output([sys.executable, "-m", "tracefold", "passes"], text=True)

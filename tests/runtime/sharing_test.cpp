@@ -1,0 +1,80 @@
+// What callers share. ./dev races runs this file under ThreadSanitizer.
+
+#include <tracefold/runtime/arena_pool.h>
+#include <tracefold/runtime/plan_cache.h>
+
+#include <gtest/gtest.h>
+
+#include <future>
+#include <span>
+
+namespace tracefold::runtime {
+namespace {
+
+constexpr int kThreads = 8;
+constexpr int kCalls = 2000;
+
+auto maker_of(int64_t plan) {
+  return [plan] { return std::make_shared<const int64_t>(plan); };
+}
+
+void on_many_threads(const std::function<void(int thread, int call)>& work) {
+  std::vector<std::jthread> threads;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([&work, thread] {
+      for (int call = 0; call < kCalls; ++call) work(thread, call);
+    });
+  }
+}
+
+TEST(PlanCache, DropsThePlanThatWasUsedLongestAgo) {
+  PlanCache<int64_t> cache(2);
+  for (const int64_t key : {1, 2, 1, 3}) cache.find_or_make({key}, maker_of(key));
+  EXPECT_EQ(*cache.find_or_make({1}, maker_of(-1)), 1);
+  EXPECT_EQ(*cache.find_or_make({2}, maker_of(-1)), -1);
+  EXPECT_EQ(cache.counts().held, 2);
+  EXPECT_EQ(cache.counts().made, 4);
+  EXPECT_EQ(cache.counts().hits, 2);
+}
+
+// It would hang if the other caller had to wait.
+TEST(PlanCache, ServesOthersWhileAPlanIsMade) {
+  PlanCache<int64_t> cache(4);
+  cache.find_or_make({1}, maker_of(1));
+  const auto others = [&] {
+    return *cache.find_or_make({1}, maker_of(-1)) + *cache.find_or_make({2}, maker_of(2));
+  };
+  EXPECT_EQ(*cache.find_or_make({3}, [&] { return maker_of(std::async(std::launch::async, others).get())(); }), 3);
+}
+
+TEST(PlanCache, GivesEachOfManyCallersItsOwnPlan) {
+  PlanCache<int64_t> cache(5);
+  on_many_threads([&](int thread, int call) {
+    const int64_t key = (thread * call) % 11;
+    EXPECT_EQ(*cache.find_or_make({key}, maker_of(key)), key);
+    EXPECT_LE(cache.counts().held, 5);
+  });
+  EXPECT_EQ(cache.counts().made + cache.counts().hits, kThreads * kCalls);
+}
+
+TEST(ArenaPool, KeepsOneArenaForOneCallerWhateverTheSizes) {
+  ArenaPool pool(10'000);
+  for (const size_t size : {100, 3000, 200, 20'000, 2000}) pool.give_back(pool.take(size));
+  EXPECT_EQ(pool.idle_bytes(), 3000);
+}
+
+TEST(ArenaPool, LendsEachArenaToOneCallerAndKeepsToItsLimit) {
+  ArenaPool pool(10'000);
+  on_many_threads([&](int thread, int call) {
+    Pages arena = pool.take(1 + ((thread * call) % 4000));
+    const std::span bytes(arena.data(), arena.size());
+    std::ranges::fill(bytes, static_cast<std::byte>(thread));
+    std::this_thread::yield();
+    EXPECT_EQ(std::ranges::count(bytes, static_cast<std::byte>(thread)), std::ssize(bytes));
+    pool.give_back(std::move(arena));
+    EXPECT_LE(pool.idle_bytes(), 10'000);
+  });
+}
+
+}  // namespace
+}  // namespace tracefold::runtime
