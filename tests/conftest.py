@@ -1,5 +1,6 @@
 import os
 import subprocess
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,18 @@ def network():
 def model(network, tmp_path):
     torch.jit.trace(network, torch.randn(1, 4, 8, 8)).save(tmp_path / "model.pt")
     return tmp_path / "model.pt"
+
+
+@pytest.fixture
+def readers_model(tmp_path):
+    """The model and the files that the manual takes its reader to have."""
+    torch.manual_seed(0)
+    layers = {"stem": nn.Conv2d(3, 4, 8, 8), "block": Block(0.0), "flat": nn.Flatten(), "head": nn.Linear(3136, 5)}
+    model = nn.Sequential(OrderedDict(layers)).eval()
+    torch.jit.trace(model, torch.randn(1, 3, 224, 224)).save(tmp_path / "model.pt")
+    torch.save([(torch.randn(1, 3, 224, 224),) for _ in range(3)], tmp_path / "calls.pt")
+    (tmp_path / "passes.json").write_text('{"passes": ["default"]}')
+    return model
 
 
 @pytest.fixture

@@ -37,13 +37,16 @@ std::string op_named(std::string_view target) {
 
 // Where a number stands for a tensor, there is often a twin overload that takes the number.
 std::string overload_for(const std::string& name, const Values& operands) {
+  const auto takes = [&](const Callee& callee, const c10::TypePtr& second) {
+    return callee.operand_count() == std::ssize(operands) && *callee.schema()->arguments()[1].type() == *second;
+  };
   const size_t at = name.find(".Tensor");
-  if (at == std::string::npos || operands.size() < 2 || !has_type(operands[1], "int float bool")) return name;
+  if (at == std::string::npos || operands.size() < 2 || !has_type(operands[1], "int float bool") ||
+      !takes(*Callee::get(name), c10::TensorType::get()))
+    return name;
   const std::string twin_name = std::string(name).replace(at + 1, std::string_view("Tensor").size(), "Scalar");
   const auto twin = Callee::find(twin_name);
-  const bool fits = twin != nullptr && twin->operand_count() == std::ssize(operands) &&
-                    twin->schema()->arguments()[1].type() == c10::NumberType::get();
-  return fits ? twin_name : name;
+  return twin != nullptr && takes(*twin, c10::NumberType::get()) ? twin_name : name;
 }
 
 Value* convert(const Emitter& emitter, Value* value, const c10::Argument& parameter) {

@@ -16,10 +16,10 @@ import tracefold
 class Replica:
     """Gets the module as a pickle, and packs its weights for the CPU that it lands on."""
 
-    def __init__(self, module: tracefold.OptimizedModule, threads: int, warm_up: list[str]) -> None:
+    def __init__(self, module: ray.ObjectRef, threads: int, warm_up: list[str]) -> None:
         torch.set_num_threads(threads)
-        self.module = module
-        tracefold.warm_up(module, warm_up)
+        self.module = ray.get(module)
+        tracefold.warm_up(self.module, warm_up)
 
     async def __call__(self, request: Request) -> JSONResponse:
         try:

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import torch
+from manual import PAGES, ROOT, blocks
 
 
 def run(*command, cwd):
@@ -52,3 +53,21 @@ def test_a_plugin_builds_against_the_installed_headers(build_project, prefix, tm
     torch.jit.trace(LogOfOnePlus().eval(), torch.ones(3)).save(tmp_path / "model.pt")
     report = run(prefix / "bin/tracefold", "explain", "model.pt", "--plugin", plugin, "--json", cwd=tmp_path)
     assert json.loads(report)["ops_after"]["aten::log1p"] == 1
+
+
+@pytest.mark.usefixtures("readers_model")
+def test_the_cpp_in_the_docs_builds_with_their_cmake_and_runs(build_project, tmp_path):
+    include = "#include <tracefold/tracefold.h>\n"
+    snippets = [
+        code.removeprefix(include) for page in PAGES for code in blocks(page, "cpp") if code.startswith(include)
+    ]
+    assert len(snippets) >= 3
+    body = "".join(f"{{{code}}}\n" for code in snippets)
+    source = tmp_path / "source"
+    source.mkdir()
+    (source / "CMakeLists.txt").write_text(blocks(ROOT / "docs/install.md", "cmake")[0])
+    (source / "main.cpp").write_text(
+        f"{include}#include <ATen/ops/ones.h>\nint main() {{ auto image = at::ones({{1, 3, 224, 224}});\n{body}}}"
+    )
+    run(build_project(source) / "my_server", cwd=tmp_path)
+    assert (tmp_path / "fast.pt").exists()

@@ -96,7 +96,7 @@ def test_the_layers_show_where_a_wrong_rewrite_begins(browser, open_report, mode
 def test_hostile_names_stay_text(browser, open_report, tmp_path):
     escaped = (name.replace("\\", "\\\\").replace('"', '\\"') for name in HOSTILE)
     lines = [
-        f'%{i + 1} = conv(%{i}, random[2, 2, 1, 1], random[2]) @ "{name}.conv" "{name}"'
+        f'%c{i} = conv(%{i}, random[2, 2, 1, 1]) @ "{name}.conv" "{name}"\n%{i + 1} = relu(%c{i}) @ "{name}.relu"'
         for i, name in enumerate(escaped)
     ]
     path = tmp_path / "<b onclick=x>.graph"
@@ -108,7 +108,7 @@ def test_hostile_names_stay_text(browser, open_report, tmp_path):
     assert (len(find("script")), len(find("img, [onclick], [onerror]"))) == (2, 0)
     assert browser.title == path.name
     assert texts(browser, "#after .module > rect > title") == HOSTILE
-    assert {f"{name}.conv" for name in HOSTILE} <= set(layers(browser)) & set(texts(browser, "#passes code"))
+    assert {f"{name}.relu" for name in HOSTILE} <= set(layers(browser)) & set(texts(browser, "#passes code"))
 
 
 def test_densenet121_starts_small_and_unfolds_without_collisions(browser, open_report, tmp_path):

@@ -50,6 +50,7 @@ FUNCTIONS = {
     "numbers for tensors": lambda m, x: (
         1 - x,
         2**x,
+        x**3,
         (x > 0) | True,
         x.long() * 2,
         x.div(2, rounding_mode="floor"),

@@ -5,8 +5,10 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <future>
 #include <span>
+#include <thread>
 
 namespace tracefold::runtime {
 namespace {

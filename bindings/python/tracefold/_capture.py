@@ -30,8 +30,12 @@ def capture(model: Model, calls: list[Call]) -> torch.jit.ScriptModule:
         return model
     if isinstance(model, torch.export.ExportedProgram):
         with tempfile.TemporaryDirectory() as folder:
-            torch.export.save(model, Path(folder) / "model.pt2")
-            return load(Path(folder) / "model.pt2")
+            path = Path(folder) / "model.pt2"
+            torch.export.save(model, path)
+            try:
+                return load(path)
+            except Error as error:
+                raise Error(str(error).removeprefix(f"{path}: ")) from None
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"expected an nn.Module, a ScriptModule or an ExportedProgram, not {type(model).__name__}")
     if model.training:
