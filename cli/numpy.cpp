@@ -50,6 +50,8 @@ c10::ScalarType dtype_of(std::string_view code) {
 
 std::string inflated(std::string_view packed, uint64_t size) {
   if (size > kMostBytes) fail("an array may have at most {} bytes", kMostBytes);
+  constexpr uint64_t kBestCompression = 1032;  // Of deflate.
+  if (size > kBestCompression * packed.size()) fail("the file is damaged; save it again");
   std::string bytes(size, '\0');
   z_stream stream{.next_in = reinterpret_cast<const Bytef*>(packed.data()),
                   .avail_in = static_cast<uInt>(packed.size()),

@@ -1,5 +1,6 @@
 #include <tracefold/runtime/memory.h>
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -28,6 +29,12 @@ Pages::Pages(size_t size) : size_(size) {
 }
 
 void Pages::Unmap::operator()(void* start) const { munmap(start, size); }
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 float* Slab::take(size_t floats) {
   const size_t bytes = ((floats * sizeof(float)) + kAlignment - 1) / kAlignment * kAlignment;

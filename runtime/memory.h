@@ -30,6 +30,9 @@ class Pages {
   size_t size_ = 0;
 };
 
+/// Gives back to the system what the C library holds of memory that was freed. It walks the whole heap.
+void trim_heap();
+
 /// Hands out zeroed floats that live as long as it does. Each run follows the one before it, so that a kernel that
 /// prefetches past the end of one layer's weights gets the next layer's.
 class Slab {

@@ -21,10 +21,18 @@ namespace {
 
 using runtime::SavedProgram;
 
-struct ProgramHolder : torch::CustomClassHolder {
-  explicit ProgramHolder(std::unique_ptr<const runtime::Program> held) : program(std::move(held)) {}
+// The weights that a program was made from have been freed, but the heap may still hold their memory. A server
+// that unloads a large model expects all of it back.
+void unload(const runtime::Program* program) {
+  constexpr size_t kLeastWorthTrimming = size_t{8} << 20U;
+  const bool is_large = std::unique_ptr<const runtime::Program>(program)->weight_bytes() >= kLeastWorthTrimming;
+  if (is_large) runtime::trim_heap();
+}
 
-  std::unique_ptr<const runtime::Program> program;
+struct ProgramHolder : torch::CustomClassHolder {
+  explicit ProgramHolder(std::unique_ptr<const runtime::Program> held) : program(held.release(), unload) {}
+
+  std::unique_ptr<const runtime::Program, decltype(&unload)> program;
 };
 
 void run_program(Stack& stack) {
