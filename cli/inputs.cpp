@@ -3,6 +3,7 @@
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/files.h>
 #include <tracefold/core/text/input_shape.h>
+#include <tracefold/device.h>
 
 #include "numpy.h"
 
@@ -13,13 +14,6 @@ namespace tracefold::cli {
 namespace {
 
 using Convert = std::function<c10::IValue(const at::Tensor&)>;
-
-at::Device device_of(const torch::jit::Module& module) {
-  for (const c10::IValue& attribute : module.attributes()) {
-    if (attribute.isTensor() && attribute.toTensor().dim() > 0) return attribute.toTensor().device();
-  }
-  return at::kCPU;
-}
 
 at::Tensor tensor_from_shape(const std::string& text, const at::Generator& generator) try {
   return InputShape::parse(text).fill(generator);

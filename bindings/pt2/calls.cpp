@@ -55,7 +55,7 @@ Value* convert(const Emitter& emitter, Value* value, const c10::Argument& parame
   switch (type->kind()) {
     case c10::TypeKind::TensorType:
       return value->is_constant()
-                 ? emitter.constant(at::native::wrapped_scalar_tensor(value->constant().toScalar()))
+                 ? emitter.constant(c10::scalar_to_tensor(value->constant().toScalar()))
                  : emitter
                        .call(has_type(value, "bool") ? "prim::NumToTensor.bool" : "prim::NumToTensor.Scalar",
                              {value})
@@ -117,19 +117,18 @@ Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, co
   if (const auto results = emit_on_numbers(emitter, *Callee::get(name), operands, node)) return *results;
 
   name = overload_for(name, operands);
-  bool lost_truth = false;
+  bool may_promote = false;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Value* given =
         std::exchange(operands[i], convert(emitter, operands[i], Callee::get(name)->schema()->arguments()[i]));
-    lost_truth = lost_truth || (has_type(given, "bool") && has_type(operands[i], "int"));
+    may_promote = may_promote || (given != operands[i] && has_type(operands[i], "int Tensor"));
   }
   Values results = emitter.call(name, operands)->results();
-  // An integer in place of a truth value may have widened the result.
-  if (lost_truth && results.size() == 1 && results.front()->facts().is_tensor()) {
+  // A tensor in place of a number, or an integer in place of a truth value, may have widened the result.
+  if (may_promote && results.size() == 1 && results.front()->facts().is_tensor()) {
     const std::string output = node.at("outputs").at(0).at("as_tensor").at("name");
     const c10::ScalarType dtype = dtype_in(graph.at("tensor_values").at(output).at("dtype"));
-    if (dtype == at::kBool)
-      results = emitter.call("aten::to.dtype", {results.front(), emitter.constant(dtype)})->results();
+    results = emitter.call("aten::to.dtype", {results.front(), emitter.constant(dtype)})->results();
   }
   return results;
 }

@@ -1,6 +1,7 @@
 #include <tracefold/bindings/torchscript/sandbox.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/text/input_shape.h>
+#include <tracefold/device.h>
 #include <tracefold/serving.h>
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -10,8 +11,7 @@ namespace tracefold {
 void warm_up(const torch::jit::Module& module, const std::vector<std::string>& calls) {
   constexpr int kRepeats = 3;  // TorchScript's executor profiles, then optimizes, what is not compiled.
   const at::Generator generator = at::detail::createCPUGenerator(0);
-  const auto buffers = module.buffers();
-  const at::Device device = buffers.size() > 0 ? (*buffers.begin()).device() : at::kCPU;
+  const at::Device device = device_of(module);
   Sandbox sandbox(module);
   for (const std::string& call : calls) {
     try {

@@ -23,7 +23,7 @@ def graph():
 def config():
     for text in re.findall(r"```json\n(.*?)```", (ROOT / "docs/config.md").read_text(), re.DOTALL):
         yield text.encode()
-    yield b'\xef\xbb\xbf{/* all */ "min_sqnr": 2.5, "max_plans": 3, "max_onednn_kernels": null, "precision": "int8"}'
+    yield b'\xef\xbb\xbf{/* all */ "min_sqnr": 2.5, "max_onednn_kernels": null, "precision": "int8"}'
 
 
 def shape():
@@ -39,7 +39,7 @@ def numpy():
 
 def program():
     bodies = [
-        "%y = fused(%x) (%a) { return relu(conv(%a, f32[4, 4, 3, 3]#0, f32[4]#1)) } return max_pool(%y, kernel=[2, 2])",
+        "%y = fused(%x) (%a) { return relu(conv(%a, f32[4, 4, 3, 3]#0, f32[4]#1)) } return tanh(%y)",
         "return linear(conv(%x, f32[4, 1, 3, 3]#2, groups=4), f32[4, 4]#3), f32[0, 4]#7",
         "return linear(quantize(%x, scale=0.5, zero_point=3), dequantize(i8[4, 4]#4, f32[4, 1]#5), f32[4]#1)",
         "%w = dequantize(i8[4, 4, 3, 3]#6, f32[]{0.5}) return conv(%x, %w, transposed=true, groups=2), %w",

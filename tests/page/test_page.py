@@ -20,8 +20,10 @@ HOSTILE = [
 # The pairs of neighbouring boxes that overlap, and the boxes that stick out of their module.
 COUNT_COLLISIONS = """
 const frame = (node) => node.querySelector(':scope > rect').getBoundingClientRect();
-const overlap = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
-const holds = (a, b) => a.left <= b.left + 1 && a.right >= b.right - 1 && a.top <= b.top + 1 && a.bottom >= b.bottom - 1;
+const overlap = (a, b) =>
+  a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
+const holds = (a, b) =>
+  a.left <= b.left + 1 && a.right >= b.right - 1 && a.top <= b.top + 1 && a.bottom >= b.bottom - 1;
 let count = 0;
 for (const group of document.querySelectorAll('svg > g, .module > g')) {
   const frames = [...group.querySelectorAll(':scope > g')].map(frame);

@@ -55,6 +55,7 @@ FUNCTIONS = {
         x.long() * 2,
         x.div(2, rounding_mode="floor"),
     ),
+    "promotion": lambda m, x: (1.5 - x.long(), 1 - x.sum(), torch.div(3, x.int() * 0 + 2), torch.sub(2, x.sum())),
     "truth values": lambda m, x: (torch.full((x.size(0),), True), (x > 0).masked_fill(x > 1, False), x.half()),
     "infinity": lambda m, x: m.first(x).masked_fill(x > 9, float("-inf")).softmax(1),
     "lists": lambda m, x: (torch.stack(m.first(x).chunk(3, 1)), x[:, torch.tensor([0, 2])], *x.topk(2)),
@@ -93,9 +94,10 @@ def test_tied_weights_stay_one_tensor(tmp_path):
 
 
 @pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
-def test_the_recorded_facts_spare_the_examples(network, decompose):
+def test_the_recorded_facts_spare_the_examples(network, tmp_path, decompose):
     program = torch.export.export(network, (torch.randn(2, 4, 8, 8),))
-    report = tracefold.explain(program.run_decompositions() if decompose else program)
+    torch.export.save(program.run_decompositions() if decompose else program, tmp_path / "model.pt2")
+    report = tracefold.explain(tracefold.load(tmp_path / "model.pt2"))
     assert [entry["rewrites"] for entry in report["passes"] if entry["name"] == "FuseConvBn"] == [3]
 
 
@@ -153,7 +155,7 @@ def test_a_branch_that_export_decided_is_guarded(optimize):
     model = Function(lambda m, x: x + 1 if x.size(0) % 3 == 1 else x - 1)
     fast = optimize(export(model, (X,), ({0: Dim.AUTO},)))
     assert fast(torch.zeros(7, 6)).min() == 1
-    with pytest.raises(torch.jit.Error, match="the export needs .* % 3"):
+    with pytest.raises(torch.jit.Error, match=r"the export needs .* % 3"):
         fast(torch.zeros(5, 6))
 
 

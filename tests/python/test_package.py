@@ -61,8 +61,8 @@ def test_mistakes_are_named(network):
 
 def test_a_failed_verification_has_a_class_of_its_own(network):
     rule = {"name": "Wrong", "pattern": "graph(%x) { return tanh(%x) }", "replacement": "graph(%x) { return %x }"}
-    with pytest.raises(tracefold.VerificationError, match="Wrong at 0.tanh"):
-        tracefold.optimize(network, X, passes=[rule])
+    with pytest.raises(tracefold.VerificationError, match=r"Wrong at 0\.tanh"):
+        tracefold.optimize(torch.export.export(network, (X,)), passes=[rule])  # On the program's own example.
 
 
 class Moody(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""./dev package: each way to get tracefold optimizes and runs ResNet-18, in an empty folder outside the checkout."""
+"""./dev package: each way to get tracefold optimizes and runs ResNet-18, in an empty folder."""
 
 import os
 import shutil

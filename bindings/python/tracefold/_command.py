@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tracefold._capture import Examples, Model, as_calls, capture, copy_of
+from tracefold._capture import Examples, Model, capture, copy_of
 from tracefold._modules import PathLike, save
 from tracefold._native import Error, VerificationError
 from tracefold._passes import Config, config_text
@@ -45,12 +45,12 @@ def bench(
     **settings: Any,
 ) -> dict[str, Any]:
     """Returns what `tracefold bench --json` prints. It runs in a process of its own, with threads of its own."""
-    calls = as_calls(example_inputs)
+    module, calls = capture(model, example_inputs, verify=True)
     options = [f"--threads={threads or torch.get_num_threads()}", f"--clients={clients}", f"--seconds={seconds}"]
     options += [f"--plugin={plugin}" for plugin in plugins] + ["--profile"] * profile
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        save(capture(model, calls), folder / "model.pt")
+        save(module, folder / "model.pt")
         (folder / "config.json").write_text(config_text(config, settings))
         if calls:
             torch.save([copy_of(call) for call in calls], folder / "examples.pt")

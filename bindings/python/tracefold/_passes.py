@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracefold import _native
-from tracefold._capture import Examples, Model, as_calls, capture
+from tracefold._capture import Examples, Model, capture
 from tracefold._modules import OptimizedModule, PathLike, wrap
 
 Config = Mapping[str, Any] | PathLike | None
@@ -32,13 +32,13 @@ class PassManager:
 
         The examples are a tensor, a tuple of arguments, or a list of such calls. The model is left as it is.
         """
-        calls = as_calls(example_inputs)
-        return wrap(self._native.run(capture(model, calls)._c, calls, verify)[0])
+        module, calls = capture(model, example_inputs, verify=verify)
+        return wrap(self._native.run(module._c, calls, verify)[0])
 
     def explain(self, model: Model, example_inputs: Examples = None) -> dict[str, Any]:
         """Returns the report: what each pass rewrote, what it declined, and why."""
-        calls = as_calls(example_inputs)
-        report: dict[str, Any] = json.loads(self._native.run(capture(model, calls)._c, calls, False)[1])
+        module, calls = capture(model, example_inputs, verify=False)
+        report: dict[str, Any] = json.loads(self._native.run(module._c, calls, False)[1])
         return report
 
 
