@@ -28,7 +28,9 @@ void append_in_order(Expr* expr, const std::vector<Expr*>& matched, std::vector<
 /// A depth-first search over the goals that remain, so a late failure can undo any earlier choice.
 class Matcher {
  public:
-  Matcher(const Pattern& pattern, Value* value) : goals_{{&pattern.node(), value}}, is_matched_(solve()) {}
+  Matcher(const Pattern& pattern, Value* value) : goals_{{&pattern.node(), value}}, is_matched_(solve()) {
+    if (is_matched_) match_.pattern_ = pattern;
+  }
 
   MatchResult result() && {
     if (is_matched_) return {.match = std::move(match_)};

@@ -29,6 +29,7 @@ class Match {
 
   Value* find(const PatternNode& node) const;
 
+  std::optional<Pattern> pattern_;  // It owns the nodes, and may have been a temporary.
   std::vector<std::pair<const PatternNode*, Value*>> bindings_;
 };
 

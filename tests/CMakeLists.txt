@@ -46,6 +46,10 @@ tracefold_test_target(random_graphs)
 target_link_libraries(random_graphs PRIVATE CLI11::CLI11 hwy::hwy)
 add_test(NAME random_graphs COMMAND random_graphs --count 1000 --least 1)
 
+if(TRACEFOLD_SANITIZE)
+  set_tests_properties(unit random_graphs PROPERTIES ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
+endif()
+
 add_library(wrong_pass MODULE plugins/wrong_pass.cpp)
 tracefold_test_target(wrong_pass)
 

@@ -6,8 +6,8 @@ namespace tracefold::pt2 {
 
 /// Appends expressions to a block, all with one origin.
 struct Emitter {
-  Graph* graph;
-  Block* block;
+  Graph* graph = nullptr;
+  Block* block = nullptr;
   Origin origin;
 
   Value* constant(const c10::IValue& value) const { return graph->constant(value); }

@@ -19,6 +19,17 @@ bool computes_in_halves(const Model& model) {
       model.methods, [&](const Method& method) { return std::ranges::any_of(method.graph.exprs(), makes_halves); });
 }
 
+// Hands the accuracy to the caller, and returns why it is not good enough, if it is not.
+std::optional<std::string> judge(const Accuracy& accuracy, const Config& config, const RunOptions& options,
+                                 Report& report) {
+  report.error = accuracy.error();
+  if (options.accuracy != nullptr) *options.accuracy = accuracy;
+  // Random inputs lie outside the ranges of real ones, so they say nothing about the noise.
+  if (config.precision == Precision::Int8 && !options.calibrate && std::isfinite(accuracy.error()))
+    return std::nullopt;
+  return accuracy.failure(config);
+}
+
 }  // namespace
 
 PassManager::PassManager(Config config) : config_(std::move(config)) { schedule(config_); }
@@ -48,13 +59,7 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
     const torch::jit::Module optimized = finish_model(std::move(model), module, config_.target, config_.runtime);
     if (tests.empty() || !options.verify) return optimized;
 
-    const Accuracy accuracy = compare(module, optimized, tests);
-    report.error = accuracy.error();
-    if (options.accuracy != nullptr) *options.accuracy = accuracy;
-    // Random inputs lie outside the ranges of real ones, so they say nothing about the noise.
-    const bool is_unjudged =
-        config_.precision == Precision::Int8 && !options.calibrate && std::isfinite(accuracy.error());
-    const auto failure = is_unjudged ? std::nullopt : accuracy.failure(config_);
+    const auto failure = judge(compare(module, optimized, tests), config_, options, report);
     if (!failure) return optimized;
     // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.
     if (!has_halves || !may_round_halves)

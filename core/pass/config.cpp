@@ -123,6 +123,22 @@ Json write_passes(const std::vector<PassEntry>& entries) {
   return list;
 }
 
+// Whether it is one.
+bool read_runtime_key(RuntimeConfig& runtime, const std::string& key, const Json& value) {
+  if (key == "winograd") {
+    runtime.winograd = read_flag(key, value);
+  } else if (key == "max_plans") {
+    runtime.max_plans = read_count(key, value, 1);
+  } else if (key == "max_arena_bytes") {
+    runtime.max_arena_bytes = read_count(key, value, 0);
+  } else if (key == "max_onednn_kernels") {
+    runtime.max_onednn_kernels = value.is_null() ? std::nullopt : std::optional(read_count(key, value, 0));
+  } else {
+    return false;
+  }
+  return true;
+}
+
 void read_key(Config& config, const std::string& key, const Json& value) {
   if (key == "version") {
     require(value.is_number_integer() && value > 0, key, "a positive integer", value);
@@ -144,15 +160,7 @@ void read_key(Config& config, const std::string& key, const Json& value) {
     config.min_sqnr = read_limit(key, value, "a number of decibels, 0 or more", std::numeric_limits<double>::max());
   } else if (key == "min_agreement") {
     config.min_agreement = read_limit(key, value, "a number from 0 to 1", 1);
-  } else if (key == "winograd") {
-    config.runtime.winograd = read_flag(key, value);
-  } else if (key == "max_plans") {
-    config.runtime.max_plans = read_count(key, value, 1);
-  } else if (key == "max_arena_bytes") {
-    config.runtime.max_arena_bytes = read_count(key, value, 0);
-  } else if (key == "max_onednn_kernels") {
-    config.runtime.max_onednn_kernels = value.is_null() ? std::nullopt : std::optional(read_count(key, value, 0));
-  } else if (key != "$schema") {
+  } else if (!read_runtime_key(config.runtime, key, value) && key != "$schema") {
     std::vector<std::string> known;
     const Json defaults = Json::parse(Config().to_json());
     for (const auto& item : defaults.items()) known.push_back(item.key());

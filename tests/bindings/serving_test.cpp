@@ -70,7 +70,7 @@ TEST(Serving, TheHostsSettingsStayAsTheyWere) {
   const int threads = at::get_num_threads();
   for (const bool is_unusual : {true, false}) {
     const at::AutoGradMode grad(is_unusual);
-    at::globalContext().setFlushDenormal(is_unusual);
+    at::Context::setFlushDenormal(is_unusual);
     at::set_num_threads(is_unusual ? 3 : threads);
     const auto before = settings();
     Module module = optimized();

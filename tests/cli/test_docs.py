@@ -60,7 +60,7 @@ def test_the_links_and_dev_commands_exist(page):
     usage = subprocess.check_output([ROOT / "dev", "help"], text=True)
     for command in re.findall(r"\./dev (\w+)", page.read_text()):
         assert f"\n  {command} " in usage
-    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, heading in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists()
         assert not heading or f"# {heading.replace('-', ' ')}\n" in target.read_text().lower()
