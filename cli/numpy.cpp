@@ -86,10 +86,11 @@ at::Tensor read_npy(std::string_view bytes) {
     if (digits.empty()) continue;
     if (std::from_chars(digits.begin(), digits.end(), sizes.emplace_back()).ec != std::errc() || sizes.back() < 0)
       fail("the array's shape is not valid");
-    size *= static_cast<double>(sizes.back());
+    size *= static_cast<double>(std::max<int64_t>(sizes.back(), 1));  // An empty array has strides too.
   }
   if (!(size <= kMostBytes)) fail("an array may have at most {} bytes", kMostBytes);
-  const std::string_view data = slice(bytes, 8 + length_size + header.size(), static_cast<size_t>(size));
+  const std::string_view data =
+      slice(bytes, 8 + length_size + header.size(), c10::multiply_integers(sizes) * c10::elementSize(dtype));
 
   const bool is_reversed = header.find("'fortran_order': True") != std::string_view::npos;
   if (is_reversed) std::ranges::reverse(sizes);
