@@ -23,6 +23,12 @@ find_package(OpenMP REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+# PyTorch's own builds bring fmt's headers without its library. They may be found first, and be of another version.
+set(TRACEFOLD_FMT fmt::fmt)
+if(EXISTS ${TORCH_INSTALL_PREFIX}/include/fmt AND NOT EXISTS ${TORCH_INSTALL_PREFIX}/lib/cmake/fmt)
+  set(TRACEFOLD_FMT fmt::fmt-header-only)
+endif()
+
 include(GNUInstallDirs)
 if(TRACEFOLD_SANITIZE)
   include(cmake/sanitizers.cmake)
@@ -32,7 +38,7 @@ include(cmake/folders.cmake)
 add_library(tracefold SHARED)
 add_library(tracefold::tracefold ALIAS tracefold)
 target_include_directories(tracefold PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(tracefold PUBLIC torch fmt::fmt)
+target_link_libraries(tracefold PUBLIC torch ${TRACEFOLD_FMT})
 target_compile_features(tracefold INTERFACE cxx_std_20)
 # A server that only loads cpu modules calls nothing in the library, and many linkers would then leave it out.
 target_link_options(tracefold INTERFACE "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:tracefold::tracefold>,--pop-state")

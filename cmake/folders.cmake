@@ -2,7 +2,7 @@
 # exports, so including a folder that is not listed under USES does not compile.
 
 add_library(tracefold_options INTERFACE)
-target_link_libraries(tracefold_options INTERFACE torch fmt::fmt OpenMP::OpenMP_CXX)
+target_link_libraries(tracefold_options INTERFACE torch ${TRACEFOLD_FMT} OpenMP::OpenMP_CXX)
 target_compile_options(tracefold_options INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
                        $<$<BOOL:${TRACEFOLD_DEVELOPER}>:-Werror> $<$<CONFIG:Release>:-O2>)
 

@@ -4,7 +4,8 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
-#include <torch/csrc/jit/serialization/pickle.h>
+#include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/jit/serialization/import_read.h>
 
 namespace tracefold::pt2 {
 namespace {
@@ -61,6 +62,31 @@ class RawTensors {
   std::map<std::string, c10::Storage> storages_;
 };
 
+// PyTorch 2.8 writes a dict with torch.save. Its own C++ unpickler does not know parameters, and asks for an
+// object.
+void read_pickled(std::string_view bytes, Tensors& tensors) {
+  const c10::StrongTypePtr parameter(nullptr, c10::ClassType::create("Parameter", {}));
+  const auto resolve = [&](const c10::QualifiedName& name) {
+    if (name.name() != "_rebuild_parameter")
+      fail("the weights hold a {}, which is not supported", name.qualifiedName());
+    return c10::StrongTypePtr(parameter);
+  };
+  const auto rebuild = [](const c10::StrongTypePtr& type, const c10::IValue& arguments) {
+    auto object = c10::ivalue::Object::create(type, 1);
+    object->setSlot(0, arguments.toTupleRef().elements().at(0));
+    return object;
+  };
+  std::istringstream stream{std::string(bytes)};
+  caffe2::serialize::PyTorchStreamReader reader(&stream);
+  const c10::IValue dict =
+      torch::jit::readArchiveAndTensors("data", "", "", resolve, rebuild, std::nullopt, reader);
+  for (const auto& entry : dict.toGenericDict()) {
+    const c10::IValue& value = entry.value();
+    tensors[entry.key().toStringRef()] =
+        (value.isObject() ? value.toObjectRef().getSlot(0) : value).toTensor().detach();
+  }
+}
+
 void read_folder(const Archive& archive, const std::string& kind, Tensors& tensors) {
   const std::string folder = fmt::format("data/{}/", kind);
   if (const auto config = archive(fmt::format("{}model_{}_config.json", folder, kind))) {
@@ -73,11 +99,8 @@ void read_folder(const Archive& archive, const std::string& kind, Tensors& tenso
         fail("cannot read the tensor {}: {}", name, cause_of(error));
       }
     }
-  } else if (const auto pickle = archive(folder + "model.pt"); pickle && pickle->nbytes() > 0) {  // PyTorch 2.8
-    const std::string_view bytes = text_of(*pickle);
-    const c10::IValue dict = torch::jit::pickle_load({bytes.begin(), bytes.end()});
-    for (const auto& entry : dict.toGenericDict())
-      tensors[entry.key().toStringRef()] = entry.value().toTensor().detach();
+  } else if (const auto pickle = archive(folder + "model.pt"); pickle && pickle->nbytes() > 0) {
+    read_pickled(text_of(*pickle), tensors);
   }
 }
 

@@ -8,11 +8,10 @@ foreach(path IN LISTS modules ITEMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
 file(CONFIGURE OUTPUT ${package}/torch_version.txt CONTENT "${TRACEFOLD_TORCH_VERSION}")
 
-# pybind11 comes with torch, and must be the very one that torch was built with.
+# pybind11's headers lie among torch's, and must be the very ones that torch was built with.
 find_library(TORCH_PYTHON_LIBRARY torch_python HINTS ${TRACEFOLD_TORCH_FOLDER}/lib REQUIRED)
 Python_add_library(tracefold_python MODULE WITH_SOABI native.cpp)
 target_link_libraries(tracefold_python PRIVATE tracefold tracefold_options ${TORCH_PYTHON_LIBRARY})
-target_include_directories(tracefold_python SYSTEM PRIVATE ${TRACEFOLD_TORCH_FOLDER}/include)
 set_target_properties(tracefold_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
                       CXX_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
 
