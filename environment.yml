@@ -5,7 +5,7 @@ channels:
   - nodefaults
 dependencies:
   # Libraries
-  - pytorch=2.13.0=cpu_mkl*
+  - pytorch ==2.13.0 cpu_mkl*
   - onednn=3.13.4
   - libhwy=1.4.0
   - nlohmann_json=3.12.0
@@ -24,7 +24,7 @@ dependencies:
   - scikit-build-core=1.1.1
   # Models for tests and benchmarks
   - python=3.11
-  - torchvision=0.28.0=cpu*
+  - torchvision ==0.28.0 cpu*
   - timm=1.0.27
   - transformers=5.17.0
   - pytest=9.1.1
