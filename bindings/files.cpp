@@ -17,7 +17,8 @@
 namespace tracefold {
 namespace {
 
-constexpr std::string_view kHowToTrace = "save the model with torch.jit.trace(model.eval(), example).save(path)";
+constexpr std::string_view kHowToTrace =
+    "save the model with torch.jit.trace(model.eval(), example).save(path), or with torch.export.save";
 
 using Reader = caffe2::serialize::PyTorchStreamReader;
 

@@ -10,6 +10,11 @@ from torch import nn
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TRACEFOLD_BUILD", ROOT / "build"))
 
+# Newer versions of PyTorch keep these only in private modules.
+torch.jit.trace, torch.jit.script = torch.jit._trace.trace, torch.jit._script.script
+torch.jit.load, torch.jit.save = torch.jit._serialization.load, torch.jit._serialization.save
+torch.jit.freeze = torch.jit._freeze.freeze
+
 
 class Block(nn.Module):
     """Its first batch norm can be folded. The second cannot, since its operand is also added."""

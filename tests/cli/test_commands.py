@@ -23,7 +23,7 @@ def test_optimize_writes_a_module_that_agrees_at_another_size(tracefold, model, 
 
 def test_a_portable_module_needs_no_library(tracefold, model, tmp_path):
     tracefold("optimize", model, "-o", "out.pt", "--target", "portable")
-    program = "import torch; print(list(torch.jit.load('out.pt')(torch.ones(1, 4, 3, 3)).shape))"
+    program = "import torch; print(list(torch.jit._serialization.load('out.pt')(torch.ones(1, 4, 3, 3)).shape))"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[1, 4, 3, 3]\n"
 
 

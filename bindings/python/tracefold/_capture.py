@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
+from torch.jit import _trace  # Newer versions of PyTorch have `trace` only here.
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tracefold._modules import load
@@ -70,13 +71,13 @@ def trace(model: torch.nn.Module, calls: list[Call], *, verify: bool) -> torch.j
     if not calls:
         raise Error("an nn.Module is traced, which needs example_inputs")
     with without_consequence(model):
-        traced = torch.jit.trace(model, copy_of(calls[0]), strict=False, check_trace=False)
+        traced = _trace.trace(model, copy_of(calls[0]), strict=False, check_trace=False)
     # A trace records one path through the Python code, so the other examples must be seen to take it too.
     for number, call in enumerate(calls[1:] if verify else [], start=2):
         if not agrees(traced, model, model, call):
             raise VerificationError(
                 f"the trace of example 1 does not agree with the model on example {number}; "
-                "pass the model through torch.jit.script or torch.export.export, which keep its branches"
+                "pass the model through torch.export.export or torch.jit.script, which keep its branches"
             )
     return traced
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import torch
+from torch.jit import _serialization  # Newer versions of PyTorch have `load` only here.
 
 from tracefold import _native
 
@@ -29,7 +30,7 @@ def wrap(native_module: Any) -> OptimizedModule:
 
 def from_archive(archive: bytes) -> OptimizedModule:
     """Stored pickles name this function, so it must stay where it is."""
-    return wrap(torch.jit.load(io.BytesIO(archive))._c)
+    return wrap(_serialization.load(io.BytesIO(archive))._c)
 
 
 def load(path: PathLike) -> OptimizedModule:
