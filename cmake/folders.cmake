@@ -4,17 +4,19 @@
 add_library(tracefold_options INTERFACE)
 target_link_libraries(tracefold_options INTERFACE torch ${TRACEFOLD_FMT} OpenMP::OpenMP_CXX)
 target_compile_options(tracefold_options INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
-                       $<$<BOOL:${TRACEFOLD_DEVELOPER}>:-Werror> $<$<CONFIG:Release>:-O2>)
+                       $<$<BOOL:${TRACEFOLD_DEVELOPER}>:-Werror>)
+
+# Whatever the build type of a project that includes this one: GCC cannot compile the kernels without optimization.
+target_compile_options(tracefold_options INTERFACE $<IF:$<BOOL:$<TARGET_PROPERTY:TRACEFOLD_UNOPTIMIZED>>,-O0,-O2>)
 
 # GCC takes the inline storage of every c10::SmallVector for an uninitialized read.
 target_compile_options(tracefold_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
-# tracefold_precompile(NAME HEADER [OPTION...]): a precompiled header that targets with the same options can share.
+# tracefold_precompile(NAME HEADER): a precompiled header that targets with the same options can share.
 function(tracefold_precompile name header)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/${name}.cpp CONTENT "")
   add_library(${name} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/${name}.cpp)
   target_link_libraries(${name} PRIVATE tracefold_options)
-  target_compile_options(${name} PRIVATE ${ARGN})
   target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/${header})
 endfunction()
 

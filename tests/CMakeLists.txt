@@ -5,14 +5,16 @@ find_package(hwy REQUIRED)
 find_package(ZLIB REQUIRED)
 
 # Tests are compiled without optimization, which is several times quicker. They may include any folder.
-tracefold_precompile(tracefold_test_header test_precompiled.h -O0)
+tracefold_precompile(tracefold_test_header test_precompiled.h)
+set_target_properties(tracefold_test_header PROPERTIES TRACEFOLD_UNOPTIMIZED ON)
 target_link_libraries(tracefold_test_header PRIVATE GTest::gtest)
 
 function(tracefold_test_target name)
   target_link_libraries(${name} PRIVATE tracefold tracefold_options GTest::gtest)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/runtime
                                              ${PROJECT_BINARY_DIR}/include/passes ${PROJECT_BINARY_DIR}/include/bindings)
-  target_compile_options(${name} PRIVATE -O0 -fPIC)
+  target_compile_options(${name} PRIVATE -fPIC)
+  set_target_properties(${name} PROPERTIES TRACEFOLD_UNOPTIMIZED ON)
   target_precompile_headers(${name} REUSE_FROM tracefold_test_header)
 endfunction()
 
