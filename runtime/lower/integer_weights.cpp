@@ -36,7 +36,7 @@ PackedIntegers pack_for_gemm(const Builder& builder, const Expr& layer, int64_t 
                 matrix =
                     at::constant_pad_nd(matrix.reshape({-1, segments, length}), {0, round_up(length, 4) - length})
                         .flatten(1);
-                avoid_saturation(matrix, scales, /*by_neighbours=*/true);
+                if (!kernels::sums_exactly()) avoid_saturation(matrix, scales, /*by_neighbours=*/true);
                 return matrix;
               });
 }
@@ -48,7 +48,6 @@ PackedIntegers pack_for_depthwise(const Builder& builder, const Expr& layer) {
 }
 
 void avoid_saturation(at::Tensor& matrix, at::Tensor& scales, bool by_neighbours) {
-  if (kernels::sums_exactly()) return;
   const at::Tensor weights = matrix.to(at::kFloat);
   const at::Tensor pairs = by_neighbours ? weights.unflatten(1, {-1, 2}).sum(2) : weights.mul(2);
   const at::Tensor largest = pairs.abs().amax(1);

@@ -16,7 +16,7 @@ struct PackedIntegers {
 PackedIntegers pack_for_gemm(const Builder& builder, const Expr& layer, int64_t segments);
 PackedIntegers pack_for_depthwise(const Builder& builder, const Expr& layer);
 
-/// Where the CPU cannot sum exactly, rounds each row of `matrix` to a coarser grid if it must, and widens its
+/// For kernels that sum pairs in 16 bits: rounds each row of `matrix` to a coarser grid if it must, and widens its
 /// scale. `by_neighbours` says that only neighbouring columns are paired; otherwise any two may be.
 void avoid_saturation(at::Tensor& matrix, at::Tensor& scales, bool by_neighbours);
 

@@ -21,6 +21,12 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
+// ONEDNN_MAX_CPU_ISA can keep oneDNN from instructions that the CPU has.
+bool may_use(dnnl::cpu_isa instructions) {
+  const auto wanted = static_cast<unsigned>(instructions);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+}
+
 // The cache serves the whole process, so the lowest limit that anyone has asked for holds.
 void limit_kernel_cache(const RuntimeConfig& config) {
   if (config.max_onednn_kernels && *config.max_onednn_kernels < dnnl::get_primitive_cache_capacity())
@@ -190,7 +196,8 @@ bool lower_integer_with_onednn(Builder& builder, Parts& parts, const View& x) {
   at::Tensor scales = builder.weights().integers(expr)->scales;
   const int64_t outputs = scales.numel();
   at::Tensor matrix = weight.reshape({outputs, -1});
-  avoid_saturation(matrix, scales, /*by_neighbours=*/false);
+  if (!kernels::sums_exactly() || !may_use(dnnl::cpu_isa::avx512_core_vnni))
+    avoid_saturation(matrix, scales, /*by_neighbours=*/false);
   const std::optional<View> sums = add_convolution(builder, expr, x, matrix.view(weight.sizes()), std::nullopt);
   if (!sums) return false;
 
@@ -218,9 +225,6 @@ bool lower_integer_with_onednn(Builder& builder, Parts& parts, const View& x) {
   return true;
 }
 
-bool has_matrix_units() {
-  const auto amx = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & amx) == amx && kernels::sums_exactly();
-}
+bool has_matrix_units() { return may_use(dnnl::cpu_isa::avx512_core_amx) && kernels::sums_exactly(); }
 
 }  // namespace tracefold::runtime
