@@ -71,7 +71,10 @@ TEST_P(IntegerKernels, Depthwise) {
 TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
   expect_runs_in_int8(
       "int8 oneDNN",
-      between_layers(8, "relu(conv(%x, random[12, 4, 3, 3], random[12], groups=2, pad_begin=[1, 1]))", 12));
+      between_layers(8, "relu(conv(%x, random[24, 4, 3, 3], random[24], groups=2, pad_begin=[1, 1]))", 24));
+  // Without VNNI, oneDNN takes bytes only where a group's channels are a multiple of four.
+  expect_runs_in_int8("oneDNN", between_layers(8, "conv(%x, random[12, 4, 3, 3], groups=2, pad_begin=[1, 1])", 12),
+                      /*may_use_floats=*/true);
   expect_runs_in_int8("int8 oneDNN", between_layers(16,
                                                     "conv(%x, random[16, 20, 4, 4], random[20], transposed=true, "
                                                     "stride=[2, 2], pad_begin=[1, 1], pad_end=[1, 1])",
