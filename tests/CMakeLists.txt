@@ -32,6 +32,12 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(tracefold_tests ${sources})
 tracefold_test_target(tracefold_tests)
 target_link_libraries(tracefold_tests PRIVATE fuzz_targets GTest::gtest_main DNNL::dnnl hwy::hwy)
+# Most of a small file's time goes to the shared header, so files are compiled in batches. clang-tidy needs them singly.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_target_properties(tracefold_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  # It chooses Highway's instruction sets, so it must be the first to include Highway.
+  set_source_files_properties(support/program_fixture.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 add_test(NAME unit COMMAND tracefold_tests)
 
 # Without LibTorch and OpenMP, whose synchronization ThreadSanitizer cannot see.
