@@ -12,7 +12,8 @@ target_link_libraries(tracefold_test_header PRIVATE GTest::gtest)
 function(tracefold_test_target name)
   target_link_libraries(${name} PRIVATE tracefold tracefold_options GTest::gtest)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/runtime
-                                             ${PROJECT_BINARY_DIR}/include/passes ${PROJECT_BINARY_DIR}/include/bindings)
+                                             ${PROJECT_BINARY_DIR}/include/passes ${PROJECT_BINARY_DIR}/include/bindings
+                                             ${PROJECT_BINARY_DIR}/include/driver)
   target_compile_options(${name} PRIVATE -fPIC)
   set_target_properties(${name} PROPERTIES TRACEFOLD_UNOPTIMIZED ON)
   target_precompile_headers(${name} REUSE_FROM tracefold_test_header)

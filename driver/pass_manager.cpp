@@ -1,10 +1,10 @@
 #include <tracefold/pass_manager.h>
 
-#include <tracefold/bindings/torchscript/blame.h>
-#include <tracefold/bindings/torchscript/budget.h>
 #include <tracefold/bindings/torchscript/import.h>
-#include <tracefold/bindings/torchscript/optimize.h>
 #include <tracefold/core/pass/schedule.h>
+#include <tracefold/driver/budget.h>
+#include <tracefold/driver/optimize.h>
+#include <tracefold/driver/verify/blame.h>
 
 namespace tracefold {
 

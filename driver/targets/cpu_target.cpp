@@ -1,10 +1,10 @@
-#include <tracefold/bindings/torchscript/cpu_target.h>
+#include <tracefold/driver/targets/cpu_target.h>
 
 #include <tracefold/bindings/torchscript/export.h>
-#include <tracefold/bindings/torchscript/sandbox.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/driver/verify/sandbox.h>
 #include <tracefold/profile.h>
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/partition.h>

@@ -1,11 +1,11 @@
-#include <tracefold/bindings/torchscript/optimize.h>
+#include <tracefold/driver/optimize.h>
 
-#include <tracefold/bindings/torchscript/cpu_target.h>
 #include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/pins.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/driver/targets/cpu_target.h>
 
 #include <set>
 #include <unordered_set>

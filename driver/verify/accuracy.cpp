@@ -1,10 +1,10 @@
 #include <tracefold/accuracy.h>
 
 #include <tracefold/bindings/torchscript/model.h>
-#include <tracefold/bindings/torchscript/sandbox.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/strings.h>
 #include <tracefold/core/text/names.h>
+#include <tracefold/driver/verify/sandbox.h>
 
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/view_as_real.h>

@@ -1,4 +1,4 @@
-#include <tracefold/bindings/torchscript/sandbox.h>
+#include <tracefold/driver/verify/sandbox.h>
 
 #include <tracefold/bindings/torchscript/deep_copy.h>
 

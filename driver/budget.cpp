@@ -1,7 +1,7 @@
-#include <tracefold/bindings/torchscript/budget.h>
+#include <tracefold/driver/budget.h>
 
 #include <tracefold/bindings/torchscript/import.h>
-#include <tracefold/bindings/torchscript/optimize.h>
+#include <tracefold/driver/optimize.h>
 
 #include <ranges>
 

@@ -1,7 +1,7 @@
-#include <tracefold/bindings/torchscript/sandbox.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/text/input_shape.h>
 #include <tracefold/device.h>
+#include <tracefold/driver/verify/sandbox.h>
 #include <tracefold/serving.h>
 
 #include <ATen/CPUGeneratorImpl.h>

@@ -1,6 +1,6 @@
 // What stands in for the cpu target in a build without the runtime.
-#include <tracefold/bindings/torchscript/cpu_target.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/driver/targets/cpu_target.h>
 #include <tracefold/profile.h>
 #include <tracefold/serving.h>
 

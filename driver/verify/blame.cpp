@@ -1,9 +1,9 @@
-#include <tracefold/bindings/torchscript/blame.h>
+#include <tracefold/driver/verify/blame.h>
 
 #include <tracefold/bindings/torchscript/graph_file.h>
 #include <tracefold/bindings/torchscript/import.h>
-#include <tracefold/bindings/torchscript/optimize.h>
 #include <tracefold/core/support/files.h>
+#include <tracefold/driver/optimize.h>
 
 #include <torch/csrc/jit/serialization/pickle.h>
 
