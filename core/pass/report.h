@@ -35,8 +35,10 @@ struct Report {
   std::map<std::string, int64_t> ops_after;
   std::vector<std::string> removed_tensors;
   std::vector<std::string>
-      float_layers;             ///< Those that returned to float to meet a budget, the most harmful first.
-  std::optional<double> error;  ///< Against the original, if examples were checked.
+      float_layers;                   ///< Those that returned to float to meet a budget, the most harmful first.
+  std::optional<double> error;        ///< Against the original, if examples were checked.
+  std::vector<std::string> warnings;  ///< Sentences, each with a cause and a remedy. An ordinary model gets none.
+  std::vector<Remark> slow_paths;  ///< Where the cpu target passes over a faster kernel to keep the answers right.
 
   /// Null if it did not run.
   const PassReport* find(std::string_view pass) const;
