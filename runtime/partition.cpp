@@ -159,9 +159,7 @@ std::vector<std::vector<Expr*>> partition(Graph& graph) {
 }
 
 bool reads_only_metadata(const Expr& expr) {
-  return expr.op() == Op::Size ||
-         (expr.callee() != nullptr &&
-          is_among(expr.callee()->name(), "aten::size aten::dim aten::numel prim::dtype prim::device"));
+  return expr.op() == Op::Size || has_property(expr, Property::ReadsOnlyShape);
 }
 
 }  // namespace tracefold::runtime

@@ -108,6 +108,10 @@ Values written_operands(const Expr& expr) {
   return written;
 }
 
+size_t count_readers(const Value& value) {
+  return std::ranges::count_if(value.uses(), [](const Use& use) { return use.reader->op() != Op::Size; });
+}
+
 bool is_fresh(const Expr& expr) {
   if (expr.op() == Op::If || expr.op() == Op::Loop || expr.op() == Op::Attribute) return false;
   return !has_effect(expr) && aliased_operands(expr).empty();

@@ -14,6 +14,9 @@ bool is_mutable(const Value& value);
 Values aliased_operands(const Expr& expr);
 /// The operands that it may write.
 Values written_operands(const Expr& expr);
+/// How many expressions read more of it than its sizes.
+size_t count_readers(const Value& value);
+
 /// Whether its results are sure to be new memory.
 bool is_fresh(const Expr& expr);
 

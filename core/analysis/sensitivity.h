@@ -6,6 +6,9 @@
 
 namespace tracefold {
 
+/// Whether it is a floor, an integer cast, a comparison or the like.
+bool is_step(const Expr& expr);
+
 /// Finds the values whose last bit matters: those that reach a floor, an integer cast, a comparison or a size
 /// without passing a layer. `floor(41 * (1 / 41))` is 0.
 class Sensitivity {

@@ -14,25 +14,6 @@
 namespace tracefold {
 namespace {
 
-// A schema's alias marks can be trusted for an op with a kernel of its own. An op composed of others may return an
-// operand unmarked, as `einsum("ij->ji")` does. These composed ones are known never to.
-constexpr std::string_view kComposedButHonest =
-    "_convolution _convolution_mode conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d linear "
-    "matmul batch_norm layer_norm group_norm instance_norm softmax log_softmax scaled_dot_product_attention prelu "
-    "pad "
-    "max_pool1d max_pool2d max_pool3d avg_pool1d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d "
-    "adaptive_max_pool1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d "
-    "upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d relu6 selu concat concatenate where max min std "
-    "var "
-    "norm linalg_norm outer argsort grid_sampler cosine_similarity lstm gru repeat_interleave tile one_hot size "
-    "__and__ __or__ __xor__ multiply divide subtract true_divide";
-constexpr std::string_view kAliasesUnmarked =
-    "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift conj_physical dequantize set set_ "
-    "positive";
-constexpr std::string_view kDeterministicInInference = "scaled_dot_product_attention";
-// Outside the dispatcher, an operation that returns something is taken to be pure, except for these.
-constexpr std::string_view kImpureHelpers = "is_grad_enabled wait grad pop popitem setdefault";
-
 std::atomic<Callee::Resolver>& resolver() {
   static std::atomic<Callee::Resolver> installed = nullptr;
   return installed;
@@ -45,13 +26,15 @@ Callee::Callee(c10::FunctionSchema schema, Function function)
       schema_(std::move(schema)),
       function_(std::move(function)),
       info_(&opaque_info({}, {}, false)),
-      has_effect_(schema_->is_mutable() || schema_->returns().empty() || is_aten(kImpureHelpers) ||
+      properties_(properties_of(name_, schema_->overload_name())),
+      has_effect_(schema_->is_mutable() || schema_->returns().empty() || has(Property::Impure) ||
                   !(name_.starts_with("aten::") || name_.starts_with("prim::"))) {}
 
 Callee::Callee(std::string name, std::any prototype, bool has_effect)
     : name_(std::move(name)),
       prototype_(std::move(prototype)),
       info_(&opaque_info({}, {}, false)),
+      properties_(properties_of(name_, {})),
       has_effect_(has_effect),
       is_data_dependent_(true) {}
 
@@ -62,15 +45,17 @@ std::shared_ptr<const Callee> Callee::from_dispatcher(const std::string& name, c
   auto callee = std::make_shared<Callee>(op.schema(), [op](Stack& stack) { op.callBoxed(stack); });
   if (!name.starts_with("aten::")) return callee;
 
-  const bool is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !callee->is_aten(kDeterministicInInference);
+  const bool is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !callee->has(Property::RandomInTraining);
   callee->has_effect_ = callee->has_effect_ || is_random;
   const bool is_pointwise =
       op.hasTag(at::Tag::pointwise) && !callee->has_effect_ && op.schema().returns().size() == 1;
   const bool is_composed = op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
   callee->info_ = &opaque_info(name, overload, is_pointwise);
-  callee->declares_aliases_ =
-      !callee->is_aten(kAliasesUnmarked) && (!is_composed || op.hasTag(at::Tag::pointwise) ||
-                                             op.schema().hasAnyAliasInfo() || callee->is_aten(kComposedButHonest));
+  // A schema's alias marks can be trusted for an op with a kernel of its own. An op composed of others may return
+  // an operand unmarked, as `einsum("ij->ji")` does.
+  callee->declares_aliases_ = !callee->has(Property::HidesAliases) &&
+                              (!is_composed || op.hasTag(at::Tag::pointwise) || op.schema().hasAnyAliasInfo() ||
+                               callee->has(Property::MarksAliases));
   callee->is_data_dependent_ =
       op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output);
   callee->reshapes_in_place_ =
@@ -129,6 +114,16 @@ bool Callee::writes(size_t slot) const {
 
 bool Callee::may_alias(size_t slot) const {
   return !declares_aliases_ || !schema_ || schema_->arguments()[slot].alias_info() != nullptr;
+}
+
+bool has_property(const Expr& expr, Property property) {
+  return expr.callee() != nullptr && expr.callee()->has(property);
+}
+
+Value* argument_named(const Expr& expr, std::string_view name) {
+  const c10::FunctionSchema* schema = expr.callee() != nullptr ? expr.callee()->schema() : nullptr;
+  const auto slot = schema != nullptr ? schema->argumentIndexWithName(name) : std::nullopt;
+  return slot ? expr.operand(*slot) : nullptr;
 }
 
 }  // namespace tracefold

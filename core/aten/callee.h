@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tracefold/core/aten/properties.h>
+
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
@@ -12,6 +14,8 @@
 
 namespace tracefold {
 
+class Expr;
+class Value;
 struct OpInfo;
 
 using Stack = std::vector<c10::IValue>;
@@ -41,6 +45,7 @@ class Callee {
   const c10::FunctionSchema* schema() const { return schema_ ? &*schema_ : nullptr; }
   const std::any& prototype() const { return prototype_; }
   const OpInfo& info() const { return *info_; }
+  bool has(Property property) const { return properties_.test(static_cast<size_t>(property)); }
   /// Negative if it takes any number.
   int operand_count() const { return schema_ ? static_cast<int>(schema_->arguments().size()) : -1; }
 
@@ -48,7 +53,7 @@ class Callee {
   /// Replaces the arguments on the stack by the results.
   void call(Stack& stack) const;
 
-  /// It writes, draws random numbers, or may do anything at all.
+  /// It writes, draws random numbers, or may do anything at all, whatever its operands are.
   bool has_effect() const { return has_effect_; }
   bool writes(size_t slot) const;
   /// Whether a result, or a container among the operands, may come to share memory with this operand.
@@ -66,10 +71,16 @@ class Callee {
   Function function_;
   std::any prototype_;
   const OpInfo* info_;
+  Properties properties_;
   bool has_effect_ = false;
   bool declares_aliases_ = false;
   bool is_data_dependent_ = false;
   bool reshapes_in_place_ = false;
 };
+
+/// False unless the expression is opaque.
+bool has_property(const Expr& expr, Property property);
+/// The operand that the callee's schema calls so, or null.
+Value* argument_named(const Expr& expr, std::string_view name);
 
 }  // namespace tracefold

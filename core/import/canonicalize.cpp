@@ -4,6 +4,7 @@
 #include <tracefold/core/import/fake_quantizes.h>
 #include <tracefold/core/import/functionalize.h>
 #include <tracefold/core/import/guards.h>
+#include <tracefold/core/import/layouts.h>
 #include <tracefold/core/import/loops.h>
 #include <tracefold/core/import/pins.h>
 #include <tracefold/core/import/recognize.h>
@@ -24,7 +25,7 @@ void make_core_ops(Graph& graph) {
 void canonicalize(std::span<Graph* const> methods) {
   drop_idle_observers(methods);
   for (Graph* graph : methods) {
-    pin_layouts(*graph);
+    pin_shapeless(*graph);
     learn_from_guards(*graph);
     make_core_ops(*graph);
     // What is known of a loop's values follows from its core ops, and decides the tests of ranks in and after it.
@@ -32,6 +33,7 @@ void canonicalize(std::span<Graph* const> methods) {
       infer_loop_facts(graph->body());
       make_core_ops(*graph);
     }
+    pin_read_layouts(*graph);
     functionalize(*graph);
   }
   find_state(methods);

@@ -2,6 +2,7 @@
 
 #include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/import/layouts.h>
 #include <tracefold/core/ops/op_info.h>
 
 #include <algorithm>
@@ -17,56 +18,6 @@ void pin(Value* value, bool Pins::* which) {
   Pins pins = value->pins();
   pins.*which = true;
   Graph::set_pins(value, pins);
-}
-
-// Strides pass from operands to results, so all that feeds the value must run as it did.
-void pin_layout_of(Value* start, bool stop_at_layers) {
-  for (Values pending{start}; !pending.empty();) {
-    Value* value = pending.back();
-    pending.pop_back();
-    if (value->is_constant() || value->pins().layout || !is_mutable(*value)) continue;
-    const Expr* source = value->producer() != nullptr ? value->producer() : value->block()->owner();
-    if (source != nullptr &&
-        (source->op() == Op::Attribute || (stop_at_layers && has_trait(*source, Trait::Layer))))
-      continue;
-    pin(value, &Pins::layout);
-    if (source == nullptr) continue;
-    pending.insert(pending.end(), source->operands().begin(), source->operands().end());
-    for (const Block* block : source->blocks())
-      pending.insert(pending.end(), block->outputs().begin(), block->outputs().end());
-  }
-}
-
-bool reads_layout(const Expr& expr) {
-  const Callee* callee = expr.callee();
-  return callee != nullptr &&
-         (callee->qualified_name() == "aten::view.dtype" ||
-          callee->is_aten("as_strided as_strided_ as_strided_scatter stride is_contiguous storage_offset "
-                          "_unsafe_view _reshape_alias view_as_complex resize_ set_"));
-}
-
-bool aliases_by_layout(const Expr& expr) {
-  return expr.op() == Op::Reshape || expr.op() == Op::Flatten || expr.op() == Op::Contiguous ||
-         (expr.op() == Op::Opaque &&
-          expr.callee()->is_aten("view view_as reshape reshape_as flatten ravel contiguous to"));
-}
-
-size_t count_readers(const Value& value) {
-  return std::ranges::count_if(value.uses(), [](const Use& use) { return use.reader->op() != Op::Size; });
-}
-
-// Whether nothing but this expression can see the memory that it reads.
-bool reads_private_memory(const Expr& expr) {
-  for (const Expr* reader = &expr;;) {
-    const Values sources = aliased_operands(*reader);
-    if (sources.empty()) return is_fresh(*reader);
-    const Expr* producer = sources.front()->producer();
-    if (sources.size() > 1 || producer == nullptr || producer->parent() != expr.parent() ||
-        producer->results().size() > 1 || count_readers(*sources.front()) > 1) {
-      return false;
-    }
-    reader = producer;
-  }
 }
 
 // Rewrites and the runtime change strides, and `view` fails on some.
@@ -121,18 +72,6 @@ class ClassPinner {
   const AliasClasses* classes_;
 };
 
-// Where it matters whether a reshape copies, its operand must keep its strides.
-void pin_reshapes(const std::vector<Expr*>& exprs) {
-  for (const bool written : {true, false}) {
-    for (const Expr* expr : exprs) {
-      if (!aliases_by_layout(*expr)) continue;
-      const Pins& pins = expr->result()->pins();
-      if ((written ? pins.written : pins.aliased) && !reads_private_memory(*expr))
-        pin_layout_of(expr->result(), !written);
-    }
-  }
-}
-
 void pin_written_and_shared(const Graph& graph) {
   const AliasClasses classes(graph);
   ClassPinner pin_class(classes);
@@ -171,10 +110,9 @@ ChangingMemory::ChangingMemory(std::span<Graph* const> methods) {
 
 bool ChangingMemory::holds(const Value& constant) const { return storages_.contains(memory_of(constant)); }
 
-void pin_layouts(Graph& graph) {
+void pin_shapeless(Graph& graph) {
   Values reshaped;
   for (const Expr* expr : graph.exprs()) {
-    if (reads_layout(*expr)) pin_layout_of(expr->operand(0), false);
     if (expr->op() == Op::Opaque && expr->callee()->reshapes_in_place()) {
       std::ranges::copy(written_operands(*expr), std::back_inserter(reshaped));
     }
@@ -211,10 +149,9 @@ void find_state(std::span<Graph* const> methods) {
 
 void pin_memory(Graph& graph) {
   pin_written_and_shared(graph);
-  const std::vector<Expr*> exprs = graph.exprs();
-  pin_reshapes(exprs);
-  for (Expr* expr : exprs) {
-    if (aliases_by_layout(*expr) && !(expr->result()->pins().layout && expr->result()->pins().written))
+  pin_reshaped_layouts(graph);
+  for (Expr* expr : graph.exprs()) {
+    if (copies_by_layout(*expr) && !(expr->result()->pins().layout && expr->result()->pins().written))
       allow_copy(expr);
     for (Value* result : expr->results()) {
       const Pins pins = result->pins();

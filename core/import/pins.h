@@ -8,8 +8,8 @@
 
 namespace tracefold {
 
-/// Pins the values whose strides are read or whose shape changes in place. Runs before anything relies on facts.
-void pin_layouts(Graph& graph);
+/// Pins the values whose shape changes in place. Runs before anything relies on facts.
+void pin_shapeless(Graph& graph);
 
 /// The memory of the constants and attributes that any method writes or hands out.
 class ChangingMemory {

@@ -1,10 +1,10 @@
 #include <tracefold/core/import/spellings.h>
 
+#include <tracefold/core/aten/properties.h>
 #include <tracefold/core/import/fake_quantizes.h>
 #include <tracefold/core/ops/op_info.h>
 
 #include <algorithm>
-#include <sstream>
 #include <unordered_map>
 
 namespace tracefold {
@@ -363,8 +363,7 @@ std::vector<std::pair<std::string, Spelling>> spellings() {
 std::unordered_map<std::string, Spelling> make_table() {
   std::unordered_map<std::string, Spelling> table;
   for (const auto& [names, spelling] : spellings()) {
-    std::istringstream words(names);
-    for (std::string name; words >> name;) table.emplace("aten::" + name, spelling);
+    for (const std::string& name : qualified_names(names)) table.emplace(name, spelling);
   }
   for (const OpInfo& row : core_ops()) {
     if (row.aten.empty()) continue;
@@ -374,12 +373,21 @@ std::unordered_map<std::string, Spelling> make_table() {
   return table;
 }
 
+const std::unordered_map<std::string, Spelling>& table() {
+  static const std::unordered_map<std::string, Spelling> by_name = make_table();
+  return by_name;
+}
+
 }  // namespace
 
 const Spelling* find_spelling(const std::string& qualified_name) {
-  static const std::unordered_map<std::string, Spelling> table = make_table();
-  const auto found = table.find(qualified_name);
-  return found != table.end() ? &found->second : nullptr;
+  const auto found = table().find(qualified_name);
+  return found != table().end() ? &found->second : nullptr;
+}
+
+std::vector<std::string> names_with_spellings() {
+  const auto names = std::views::keys(table());
+  return {names.begin(), names.end()};
 }
 
 }  // namespace tracefold

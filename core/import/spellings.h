@@ -14,4 +14,7 @@ using Spelling = std::function<Value*(Call&)>;
 /// Null if `aten::name.overload` is never a core op.
 const Spelling* find_spelling(const std::string& qualified_name);
 
+/// Every name for which there is one.
+std::vector<std::string> names_with_spellings();
+
 }  // namespace tracefold

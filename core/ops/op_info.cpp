@@ -32,6 +32,15 @@ bool has_whole_lists(const Attrs& attrs) {
   return true;
 }
 
+bool may_drop_out(const Expr& expr) {
+  const auto is_off = [&](std::string_view name) {
+    const Value* setting = argument_named(expr, name);
+    return setting != nullptr && setting->is_constant() && !setting->constant().toScalar().toBool();
+  };
+  return has_property(expr, Property::RandomInTraining) && !is_off("dropout_p") && !is_off("dropout") &&
+         !is_off("train");
+}
+
 void infer_fused(const Expr& expr) {
   if (expr.blocks().empty()) return;  // Still being built.
   const Block& block = *expr.blocks().front();
@@ -87,8 +96,7 @@ std::optional<int64_t> result_axis(const Expr& expr, int64_t axis) {
 }
 
 bool updates_statistics(const Expr& expr) {
-  if (expr.op() != Op::Opaque || !expr.callee()->is_aten("batch_norm native_batch_norm instance_norm"))
-    return false;
+  if (!has_property(expr, Property::UpdatesStatistics)) return false;
   const Value& training = *expr.operand(5);
   return !expr.operand(3)->is_none() && (!training.is_constant() || training.constant().toBool());
 }
@@ -99,7 +107,7 @@ bool has_effect(const Expr& expr) {
     case Op::SetAttribute:
       return true;
     case Op::Opaque:
-      return expr.callee()->has_effect() || updates_statistics(expr);
+      return expr.callee()->has_effect() || updates_statistics(expr) || may_drop_out(expr);
     default:
       return std::ranges::any_of(expr.blocks(), [](const Block* block) {
         return std::ranges::any_of(block->exprs(), [](const Expr* inner) { return has_effect(*inner); });

@@ -3,7 +3,6 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/axis_rules.h>
 #include <tracefold/core/ops/shape_rules.h>
-#include <tracefold/core/support/strings.h>
 
 #include <ATen/ops/ones.h>
 
@@ -47,8 +46,13 @@ Facts same_rank(const Expr& expr) {
   return facts;
 }
 
-Facts same_shape(const Expr& expr) { return {.shape = input(expr).shape}; }
-
+// An op that takes a dtype, or none to keep its operand's.
+Facts converted(const Expr& expr) {
+  const Value& dtype = *argument_named(expr, "dtype");
+  if (dtype.is_none()) return input(expr);
+  return {.dtype = dtype.is_immediate() ? std::optional(dtype.constant().toScalarType()) : std::nullopt,
+          .shape = input(expr).shape};
+}
 Facts type_as(const Expr& expr) { return {.dtype = expr.operand(1)->facts().dtype, .shape = input(expr).shape}; }
 
 Facts embedding(const Expr& expr) {
@@ -122,7 +126,7 @@ OpInfo row(Facts (*infer)(const Expr&), Commutes (*commutes)(const Expr&) = null
   return {Op::Opaque, "opaque", -1, OpaqueAttrs{}, infer, traits, commutes, axis};
 }
 
-std::vector<Row> make_table() {
+std::vector<Row> make_rows() {
   using rules::any_affine;
   using rules::order_only;
   return {
@@ -144,29 +148,41 @@ std::vector<Row> make_table() {
        row(same_dtype, any_affine, nullptr, Trait::View)},
       {"expand", row(expand, any_affine, nullptr, Trait::View)},
       {"roll", row(rules::same, any_affine)},
+      {"clone", row(rules::same, nullptr, nullptr, Trait::Elementwise)},
       {"pixel_shuffle pixel_unshuffle channel_shuffle", row(same_rank, any_affine)},
       {"pad", row(same_rank)},
       {"group_norm instance_norm", row(rules::same)},
-      {"log_softmax.int softmax.int to.dtype to.device to.dtype_layout", row(same_shape)},
+      {"log_softmax.int softmax.int to.dtype to.device to.dtype_layout _to_copy", row(converted)},
+      {"copy. fill index_put. slice_scatter select_scatter diagonal_scatter", row(rules::same)},
       {"type_as", row(type_as, nullptr, nullptr, Trait::View)},
       {"embedding", row(embedding)},
   };
 }
 
+const std::unordered_map<std::string, OpInfo>& table() {
+  static const auto by_name = [] {
+    std::unordered_map<std::string, OpInfo> all;
+    for (const Row& known : make_rows()) {
+      for (const std::string& name : qualified_names(known.names)) all.emplace(name, known.info);
+    }
+    return all;
+  }();
+  return by_name;
+}
+
 }  // namespace
 
 const OpInfo& opaque_info(std::string_view name, std::string_view overload, bool is_pointwise) {
-  static const std::vector<Row> table = make_table();
   static const OpInfo elementwise = row(pointwise, nullptr, nullptr, Trait::Elementwise | Trait::Joins);
-  constexpr std::string_view kPrefix = "aten::";
-  if (name.starts_with(kPrefix)) {
-    name.remove_prefix(kPrefix.size());
-    const std::string with_overload = std::string(name) + "." + std::string(overload);
-    for (const Row& known : table) {
-      if (is_among(name, known.names) || is_among(with_overload, known.names)) return known.info;
-    }
+  for (const std::string& key : {std::string(name), fmt::format("{}.{}", name, overload)}) {
+    if (const auto found = table().find(key); found != table().end()) return found->second;
   }
   return is_pointwise ? elementwise : info(Op::Opaque);
+}
+
+std::vector<std::string> names_with_rules() {
+  const auto names = std::views::keys(table());
+  return {names.begin(), names.end()};
 }
 
 const OpInfo& in_place_info() {

@@ -8,6 +8,8 @@ namespace tracefold {
 
 /// What is known about an ATen op that is not a core op. `name` is like `aten::embedding`, without the overload.
 const OpInfo& opaque_info(std::string_view name, std::string_view overload, bool is_pointwise);
+/// Every name for which `opaque_info` has rules.
+std::vector<std::string> names_with_rules();
 /// What is known about an op that overwrites its first operand and returns it.
 const OpInfo& in_place_info();
 

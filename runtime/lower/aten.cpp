@@ -164,6 +164,9 @@ void lower_with_aten(Builder& builder, Expr& expr) {
       if (!reads_only_metadata(expr)) fail("{} depends on data", describe(expr));
       builder.bind_static(value, results[i]);
     } else if (const auto view = as_view_of_argument(builder, expr, call, arguments, results[i].toTensor())) {
+      const auto is_data = [&](const Value* input) { return !builder.is_static(*input); };
+      if (!has_trait(expr, Trait::View) && std::ranges::count_if(call.inputs(), is_data) > 1)
+        fail("{} may depend on data", describe(expr));
       builder.bind(value, *view);
     } else if (has_trait(expr, Trait::Reshapes)) {
       lower_copying_reshape(builder, expr, results[i].toTensor().sizes().vec());
