@@ -64,15 +64,21 @@ void recognize_split(Graph& graph, Expr& unpack) {
   }
 }
 
-// The pieces of an unbind are selects.
+// The pieces of an unbind are selects. Unless their number is proven, a split before them checks it.
 void recognize_unbind(Graph& graph, Expr& unpack) {
   Expr* unbind = unpack.operand(0)->producer();
-  if (unbind->result()->uses().size() != 1) return;
+  if (unbind->result()->uses().size() != 1 || unpack.results().empty()) return;
   Call call(graph, *unbind);
   const int64_t axis = call.integer(1);
+  const size_t count = unpack.results().size();
+  const bool is_proven = std::cmp_equal(call[0]->shape().at(axis), count);
+  const Expr* split = is_proven ? nullptr
+                                : call.make(Op::Split, {call[0]}, SplitAttrs{axis, Ints(count, 1)},
+                                            {count, c10::TensorType::get()});
   Values pieces;
-  while (pieces.size() < unpack.results().size()) {
-    pieces.push_back(call.make(Op::Select, {call[0]}, SelectAttrs{axis, std::ssize(pieces)}));
+  for (size_t i = 0; i < count; ++i) {
+    pieces.push_back(split != nullptr ? call.make(Op::Select, {split->results()[i]}, SelectAttrs{axis, 0})
+                                      : call.make(Op::Select, {call[0]}, SelectAttrs{axis, std::ssize(pieces)}));
     if (pieces.back() == nullptr) return;
   }
   replace(graph, unpack, pieces);

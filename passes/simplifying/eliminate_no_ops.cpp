@@ -22,6 +22,23 @@ bool has_neutral_constant(const Expr& expr) {
                              (is_real_tensor(constant) && constant.tensor().eq(neutral).all().item<bool>()));
 }
 
+// The sizes of a split's pieces. Empty unless it is proven to succeed, since it also checks the size of its
+// operand.
+Ints proven_sizes(const Expr& split) {
+  const auto& attrs = split.attrs<SplitAttrs>();
+  const Dim total = split.operand(0)->shape().at(attrs.axis);
+  if (total <= 0) return {};
+  Ints sizes = attrs.sizes;
+  if (sizes.empty()) {
+    const int64_t size = attrs.chunks > 0 ? ((total - 1) / attrs.chunks) + 1 : std::min(attrs.size, total);
+    if (size <= 0 || std::cmp_not_equal(((total - 1) / size) + 1, split.results().size())) return {};
+    sizes.assign(split.results().size(), size);
+    sizes.back() = ((total - 1) % size) + 1;
+  }
+  return sizes.size() == split.results().size() && std::reduce(sizes.begin(), sizes.end()) == total ? sizes
+                                                                                                    : Ints();
+}
+
 // Whether its result is its first operand.
 bool does_nothing(const Expr& expr, Rewriter& rewriter) {
   if (expr.operands().empty() || expr.results().size() != 1) return false;
@@ -29,8 +46,9 @@ bool does_nothing(const Expr& expr, Rewriter& rewriter) {
   switch (expr.op()) {
     case Op::Identity:
     case Op::Clone:
-    case Op::Split:
       return true;
+    case Op::Split:
+      return expr.attrs<SplitAttrs>().chunks == 1 || proven_sizes(expr).size() == 1;
     case Op::Contiguous:
       return is_read_only_by(*expr.result(),
                              [](const Expr& reader) { return has_trait(reader, Trait::Reshapes | Trait::Layer); });
@@ -91,12 +109,10 @@ Outcome split_to_slice(const Expr& split, Rewriter& rewriter) {
   if (std::ranges::count_if(split.results(), is_read) != 1) return Outcome::ignored();
   const int64_t piece = std::ranges::find_if(split.results(), is_read) - split.results().begin();
   const auto& attrs = split.attrs<SplitAttrs>();
-  Ints sizes = attrs.sizes;
-  if (sizes.empty()) {
-    const Dim total = split.operand(0)->shape().at(attrs.axis);
-    if (attrs.chunks > 0 && !is_number(total)) return decline("the size of its pieces depends on the input");
-    sizes.assign(split.results().size(), attrs.chunks > 0 ? (total + attrs.chunks - 1) / attrs.chunks : attrs.size);
-  }
+
+  const Ints sizes = proven_sizes(split);
+  if (sizes.empty())
+    return decline("whether its pieces fit depends on the input, and a slice would not check that");
   const int64_t start = std::reduce(sizes.begin(), sizes.begin() + piece);
   const SliceAttrs slice{attrs.axis, start, start + sizes.at(piece)};
   return rewriter.replace(split.results()[piece], rewriter.create(Op::Slice, {split.operand(0)}, slice));

@@ -49,5 +49,20 @@ TEST_F(EliminateNoOps, LeavesChunksOfUnknownSize) {
                   "depends on the input");
 }
 
+TEST_F(EliminateNoOps, KeepsTheCheckThatASplitMakes) {
+  expect_declined(R"(
+    graph(%x: f32[?, ?=4, ?]) {
+      %a, %b = split(%x, axis=1, size=2)
+      return %b
+    })",
+                  "a slice would not check");
+  expect_declined(R"(
+    graph(%x: f32[?, ?=4, ?]) {
+      %all = split(%x, axis=1, size=4)
+      return %all
+    })",
+                  "a slice would not check");
+}
+
 }  // namespace
 }  // namespace tracefold
