@@ -15,7 +15,10 @@ namespace {
 
 constexpr int64_t kStretch = 2048;
 
-HWY_INLINE Vec one_plus_exp2(Vec x) { return hn::Add(splat(1), exp2(x)); }
+// Half the power is finite a little further up, so the sum overflows only where it must.
+HWY_INLINE Vec one_plus_exp2(Vec x) {
+  return hn::MulAdd(exp2_in_range<-1>(clamp(x, splat(-100), splat(129))), splat(2), splat(1));
+}
 
 HWY_INLINE Vec hardsigmoid(Vec x) {
   return hn::Mul(clamp(hn::Add(x, splat(3)), splat(0), splat(6)), splat(1.0F / 6));
@@ -31,7 +34,7 @@ HWY_INLINE Vec tanh(Vec x) {
 
 // tanh(log(1 + e)) = n / (n + 2), where n = e * (e + 2).
 HWY_INLINE Vec mish(Vec x) {
-  const Vec e = exp2(hn::Mul(at_most(x, splat(20)), splat(kLog2E)));
+  const Vec e = hn::Mul(lifted_exp2(hn::Mul(at_most(x, splat(20)), splat(kLog2E))), splat(0x1p-32F));
   const Vec n = hn::Mul(e, hn::Add(e, splat(2)));
   return hn::Mul(x, hn::Div(n, hn::Add(n, splat(2))));
 }
@@ -39,7 +42,7 @@ HWY_INLINE Vec mish(Vec x) {
 // relu(x) - |x| * P(X > |x|). The polynomial is a fit of that tail's logarithm, and falls steeply beyond the fit.
 // The absolute error is under 1e-6.
 HWY_INLINE Vec gelu(Vec x) {
-  const Vec magnitude = hn::Abs(x);
+  const Vec magnitude = hn::Abs(at_most(x, splat(std::numeric_limits<float>::max())));  // Infinity times 0 is NaN.
   const Vec logarithm =
       polynomial(magnitude, -0.000495731731F, 0.00725309839F, -0.0522813513F, -0.459459868F, -1.15104704F, -1.0F);
   return hn::NegMulAdd(magnitude, exp2_in_range(at_least(logarithm, splat(-127))), at_least(x, splat(0)));

@@ -116,8 +116,9 @@ void layer_norm(Rows<const float> x, const float* weight, const float* bias, flo
 
 struct SoftmaxOptions {
   float scale = 1;
-  Rows<const float> mask;         ///< Added after the scale, if it has data.
-  bool zero_masked_rows = false;  ///< A row of minus infinities gives zeros, not NaN.
+  Rows<const float> mask;  ///< Added after the scale, if it has data.
+  /// As in ATen's attention: a row of minus infinities gives zeros, not NaN, and no weight is a denormal.
+  bool is_attention = false;
 };
 
 void softmax(Rows<const float> x, const SoftmaxOptions& options, Rows<float> out, int64_t rows, int64_t columns);

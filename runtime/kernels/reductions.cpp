@@ -61,6 +61,7 @@ void softmax_for(Rows<const float> x, const SoftmaxOptions& options, Rows<float>
                  int64_t columns) {
   const Vec scale = splat(options.scale);
   const Vec lowest = splat(kMinusInfinity);
+  const Vec least_exponent = options.is_attention ? splat(-100) : lowest;
   for (int64_t row = 0; row < rows; ++row) {
     const float* from = x[row];
     const float* mask = options.mask.from(row).data;
@@ -72,11 +73,11 @@ void softmax_for(Rows<const float> x, const SoftmaxOptions& options, Rows<float>
       largest = at_least(largest, access.get_or(lowest, to + i));
     });
     float peak = hn::ReduceMax(Tag(), largest);
-    const bool is_masked = options.zero_masked_rows && peak == kMinusInfinity;
+    const bool is_masked = options.is_attention && peak == kMinusInfinity;
     if (is_masked) peak = 0;
     const float sum = sum_of(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
       const Vec exponent = hn::Mul(hn::Sub(access.get_or(lowest, to + i), splat(peak)), splat(kLog2E));
-      const Vec weight = exp2_in_range(at_least(exponent, splat(-127)));
+      const Vec weight = hn::IfThenZeroElse(hn::Lt(exponent, least_exponent), lifted_exp2(exponent));
       access.put(weight, to + i);
       return weight;
     });

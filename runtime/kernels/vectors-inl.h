@@ -78,10 +78,11 @@ HWY_INLINE Vec polynomial(Vec x, float highest, auto... rest) {
   return sum;
 }
 
-/// 2^x for x in [-127, 128], whose ends give 0 and infinity. The relative error is under 2e-7.
+/// 2^(x + kShift) for x + kShift in [-127, 128], whose ends give 0 and infinity. The relative error is under 2e-7.
+template <int kShift = 0>
 HWY_INLINE Vec exp2_in_range(Vec x) {
   // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits, here with the exponent's bias.
-  const Vec magic = splat(0x1.8p23F + 127);
+  const Vec magic = splat(0x1.8p23F + 127 + kShift);
   const Vec shifted = hn::Add(x, magic);
   const Vec fraction = hn::Sub(x, hn::Sub(shifted, magic));
   const Vec power = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag>(), shifted)));
@@ -91,7 +92,8 @@ HWY_INLINE Vec exp2_in_range(Vec x) {
 
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
-HWY_INLINE Vec exp2(Vec x) { return exp2_in_range(clamp(x, splat(-127), splat(128))); }
+/// 2^32 * 2^x for x up to 96. A later product takes the factor off, and rounds to a denormal where ATen has one.
+HWY_INLINE Vec lifted_exp2(Vec x) { return exp2_in_range<32>(at_least(x, splat(-127 - 32))); }
 
 /// A clamp with its bounds in registers.
 class Bounds {
