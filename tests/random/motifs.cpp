@@ -87,6 +87,10 @@ std::span<const std::string_view> motifs() {
     "%v = <slice(%x, axis=1, end=1)|select(%x, axis=-1)|flatten(%x, first=1)>  %w = aten::<neg_(%v)|zero_(%v)>  %r = $LAYER",
     "%a = $LAYER  %w = aten::add_.Scalar(%x, 1)  %r = add(batch_norm(%a, $NORM), %x)",
     "%w = aten::add_.Scalar(random[1], 1)  %r = mul(%x, %w)",
+    "%s = random[$C, $ONE]  %a = mul($LAYER, %s)  %w = aten::<mul_.Scalar(%s, -0.5)|add_.Tensor(%s, mean(%a))>  %r = add(%a, <%s|%w|clone(%s)>)",
+    "%s = random[2, $C, $ONE]  %c = <clone|identity>(select(%s, index=1))  %w = aten::copy_(select(%s, index=1), mean($LAYER))  %r = add(%x, %c)",
+    "%a = <$LAYER|$ACT($LAYER)>  %v = flatten(%a, first=<1|-2>)  %w = aten::mul_.Scalar(%v, 2)  %r = add(%a, <%x|conv(%a, random[$C, $C, $ONE])>)",
+    "%r = add(%x, aten::as_strided(<$LAYER|$ACT($LAYER)|transpose($LAYER, first=1)>, [1], [1], 1))",
   };
   // clang-format on
   return all;

@@ -1,11 +1,14 @@
 #include "random/trial.h"
 
 #include <tracefold/bindings/torchscript/graph_file.h>
+#include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/pass/schedule.h>
+#include <tracefold/core/text/text.h>
 #include <tracefold/runtime/plan/plan.h>
 #include <tracefold/tracefold.h>
 
+#include <ATen/Parallel.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <ranges>
@@ -18,6 +21,24 @@ constexpr double kInt8Tolerance = 0.1;  // A near tie may round the other way, a
 
 // The outputs of both calls, and the inputs as the calls left them.
 using Observed = std::vector<at::Tensor>;
+
+// A copy with constants of its own, since a graph may write to them.
+Graph fresh(const Graph& graph) {
+  GraphText printed = print(graph);
+  for (at::Tensor& tensor : printed.tensors) tensor = tensor.clone();
+  return parse(printed.text, printed.tensors);
+}
+
+bool runs_on_aten(const Graph& graph, const std::array<Stack, 2>& calls) try {
+  const Interpreter interpreter(fresh(graph));
+  for (Stack call : calls) {
+    for (c10::IValue& input : call) input = input.deepcopy();
+    interpreter.run(call);
+  }
+  return true;
+} catch (const c10::Error&) {
+  return false;
+}
 
 Observed observe(torch::jit::Module module, const std::array<Stack, 2>& calls, double jitter = 0) {
   const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
@@ -86,18 +107,17 @@ Trial Trial::draw(const Sample& sample, Dice& dice) {
   if (trial.has_examples && dice.one_in(5)) trial.config.precision = Precision::Int8;
   if (dice.one_in(10))
     trial.config.keep = {std::string(dice.pick(std::array{"relu", "mul", "conv*", "batch_norm"}))};
+  trial.threads = dice.pick(std::array{1, 2, 3, 5});
   return trial;
 }
 
-bool Trial::can_judge(const Graph& graph) const try {
-  return !difference(observe(module_from(graph), inputs, 1e-6), observe(module_from(graph), inputs),
-                     kTolerance / 10);
-} catch (const std::exception&) {
-  return false;
+bool Trial::can_judge(const Graph& graph) const {
+  return runs_on_aten(graph, inputs) && !difference(observe(module_from(fresh(graph)), inputs, 1e-6),
+                                                    observe(module_from(fresh(graph)), inputs), kTolerance / 10);
 }
 
 std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const try {
-  const torch::jit::Module module = module_from(graph);
+  const torch::jit::Module module = module_from(fresh(graph));
   const bool is_int8 = config.precision == Precision::Int8;
   Report report;
   RunOptions options{.report = &report, .verify = false};
@@ -120,7 +140,10 @@ std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const 
   const runtime::Recorder recorder;
   if (const auto wrong = difference(observe(portable, inputs), expected, is_int8 ? kInfinity : kTolerance))
     return "portable: " + *wrong;
-  if (const auto wrong = difference(observe(cpu, inputs), expected, is_int8 ? kInt8Tolerance : kTolerance))
+  at::set_num_threads(threads);
+  const Observed compiled = observe(cpu, inputs);
+  at::set_num_threads(1);
+  if (const auto wrong = difference(compiled, expected, is_int8 ? kInt8Tolerance : kTolerance))
     return "cpu: " + *wrong;
   for (const runtime::StepRecord& step : recorder.steps) {
     if (!step.kernel.starts_with("aten"))

@@ -18,10 +18,11 @@ struct Trial {
   std::array<Stack, 2> inputs;
   Config config;
   bool has_examples = true;
+  int threads = 1;  ///< For the cpu target.
 
   static Trial draw(const Sample& sample, Dice& dice);
 
-  /// Whether LibTorch runs the graph, with results that do not hinge on rounding.
+  /// Whether ATen runs the graph, with results that do not hinge on rounding. Any failure of ours throws.
   bool can_judge(const Graph& graph) const;
   /// What goes wrong with either target, if anything.
   std::optional<std::string> fault(const Graph& graph, Tally& tally) const;

@@ -7,7 +7,6 @@
 #include <tracefold/runtime/kernels/targets.h>
 #include <tracefold/runtime/program.h>
 
-#include "support/expect.h"
 #include "support/tensors.h"
 
 #include <ATen/Parallel.h>
@@ -17,9 +16,19 @@ namespace tracefold {
 
 namespace {
 
+using Names = std::vector<std::string>;
+
+// A name may go on with details, as "depthwise 3x3" does. What ATen runs begins with "aten".
+bool has_kernel(const Names& names, std::string_view kernel) {
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return (name + " ").starts_with(fmt::format("{} ", kernel)) ||
+           (name + " ").starts_with(fmt::format("int8 {} ", kernel));
+  });
+}
+
 // Returns the names of the kernels that ran.
-std::string run_and_compare(const runtime::Program& program, const Stack& inputs, const Stack& expected,
-                            double tolerance) {
+Names run_and_compare(const runtime::Program& program, const Stack& inputs, const Stack& expected,
+                      double tolerance) {
   const runtime::Recorder recorder;
   const int threads = at::get_num_threads();
   for (const int count : {1, 3}) {
@@ -27,8 +36,8 @@ std::string run_and_compare(const runtime::Program& program, const Stack& inputs
     expect_close(c10::ivalue::Tuple::create(program.run(inputs)), c10::ivalue::Tuple::create(expected), tolerance);
   }
   at::set_num_threads(threads);
-  std::string kernels;
-  for (const runtime::StepRecord& step : recorder.steps) kernels += step.kernel + "\n";
+  Names kernels;
+  for (const runtime::StepRecord& step : recorder.steps) kernels.push_back(step.kernel);
   return kernels;
 }
 
@@ -46,9 +55,9 @@ void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_vi
 
   // A near tie may round the other way. Without exact sums, the weights are rounded again too.
   const double tolerance = kernels::sums_exactly() ? 0.01 : 0.03;
-  const std::string kernels = run_and_compare(runtime::Program(std::move(graph), {}), inputs, simulated, tolerance);
-  expect_contains(kernels, kernel);
-  EXPECT_TRUE(may_use_floats || kernels.find("dequantize") == std::string::npos) << kernels;
+  const Names kernels = run_and_compare(runtime::Program(std::move(graph), {}), inputs, simulated, tolerance);
+  EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
+  EXPECT_TRUE(may_use_floats || !has_kernel(kernels, "dequantize")) << testing::PrintToString(kernels);
 }
 
 std::vector<int64_t> ProgramFixture::instruction_sets() { return hwy::SupportedAndGeneratedTargets(); }
@@ -72,7 +81,8 @@ void ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view te
   const runtime::Program program(std::move(graph), config.runtime);
 
   const Stack inputs = inputs_for(original, 5);
-  expect_contains(run_and_compare(program, inputs, Interpreter(original).run(inputs), 2e-5), kernel);
+  const Names kernels = run_and_compare(program, inputs, Interpreter(original).run(inputs), 2e-5);
+  EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
 
   inputs.front().toTensor().view(-1)[0] = NAN;
   expect_close(c10::ivalue::Tuple::create(program.run(inputs)),
