@@ -35,6 +35,14 @@ void print_places(std::string_view heading, std::span<const Remark> remarks) {
   fmt::print("{}\n", line);
 }
 
+void print_slow_paths(const std::vector<Remark>& remarks) {
+  for (const std::vector<Remark>& group : grouped(remarks)) {
+    fmt::print("{} is slower than it could be: {}\n", place_of(group.front()), group.front().reason);
+    print_places("  likewise", std::span(group).subspan(1));
+  }
+  if (!remarks.empty()) fmt::print("\n");
+}
+
 void print_pass(const PassReport& pass) {
   if (pass.rewritten.empty() && pass.declined.empty()) return;
   fmt::print("{}: {} rewritten, {} left{}\n", pass.name, pass.rewritten.size(), pass.declined.size(),
@@ -57,10 +65,12 @@ int explain(const Arguments& arguments) {
   job.try_examples();
   Report report;
   job.optimize({.report = &report, .verify = false});
+  print_warnings(report);
   if (arguments.json) {
     fmt::print("{}", report.to_json());
     return kDone;
   }
+  print_slow_paths(report.slow_paths);
   for (const PassReport& pass : report.passes) print_pass(pass);
   Table table{{"op", "before", "after"}};
   std::map<std::string, int64_t> ops = report.ops_before;

@@ -60,7 +60,7 @@ torch::jit::Module Job::optimize(const Config& with, RunOptions options) const {
 
 Accuracy Job::compare_with(const torch::jit::Module& other) const {
   try {
-    return compare(module, other, examples);
+    return compare(module, other, examples, config.tolerance);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }

@@ -76,17 +76,12 @@ int optimize(const Arguments& arguments) {
     fmt::print("Left in float to meet the budget: {}.\n", fmt::join(report.float_layers, ", "));
   if (report.error) {
     print_accuracy(accuracy);
-    if (!job.can_verify()) {
-      fmt::print(stderr,
-                 "tracefold: random inputs cannot verify the accuracy of a quantized module; give --examples\n");
-    } else if (const auto doubt = accuracy.warning(job.config); doubt && optimized) {
-      fmt::print(stderr, "tracefold: warning: {}; --min-sqnr returns the worst layers to float\n", *doubt);
-    }
   } else if (optimized && !arguments.no_verify) {
     fmt::print(stderr,
                "tracefold: could not verify the result: {} has no example shapes; give --input or --examples\n",
                arguments.model);
   }
+  print_warnings(report);
   return optimized ? kDone : kCheckFailed;
 }
 

@@ -22,6 +22,10 @@ void print_table(const Table& table, size_t text_columns) {
   }
 }
 
+void print_warnings(const Report& report) {
+  for (const std::string& warning : report.warnings) fmt::print(stderr, "tracefold: warning: {}\n", warning);
+}
+
 void print_accuracy(const Accuracy& accuracy) {
   Table table{{"", "error", "cosine", "SQNR dB", "top-1 agreement"}};
   for (const OutputAccuracy& output : accuracy.outputs) {

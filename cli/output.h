@@ -1,6 +1,8 @@
 // How results are printed.
 #pragma once
 
+#include <tracefold/core/pass/report.h>
+
 #include <nlohmann/json.hpp>
 
 #include <string>
@@ -19,6 +21,8 @@ void print_json(const Json& json);
 /// The first `text_columns` are aligned to the left, and the others to the right.
 void print_table(const Table& table, size_t text_columns = 1);
 
+/// To standard error.
+void print_warnings(const Report& report);
 void print_accuracy(const Accuracy& accuracy);
 Json to_json(const Accuracy& accuracy);
 

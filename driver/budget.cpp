@@ -56,7 +56,8 @@ class Search {
     Pipeline pipeline(*config_, report = {});
     Model model = import_module(*module_, *tests_);
     rewrite_model(model, pipeline, *calibration_, report);
-    return compare(*module_, finish_model(std::move(model), *module_, config_->target, config_->runtime), examples);
+    return compare(*module_, finish_model(std::move(model), *module_, *config_, report), examples,
+                   config_->tolerance);
   }
 
   // A layer's harm is the noise at the outputs when it alone is quantized.

@@ -6,6 +6,7 @@
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/driver/targets/cpu_target.h>
+#include <tracefold/driver/verify/quantized_outputs.h>
 
 #include <set>
 #include <unordered_set>
@@ -66,17 +67,6 @@ bool is_on_cpu(const Graph& graph) {
                              [](const Value* constant) { return constant->tensor().is_cpu(); });
 }
 
-bool has_quantization_steps(const Method& method) {
-  return std::ranges::any_of(method.graph.exprs(), [](const Expr* expr) {
-    const std::string name = op_name(*expr);
-    // A threshold of a mask or of an input is exact, and no reason to be lenient.
-    if (expr->op() == Op::Threshold)
-      return expr->operand(0)->facts().is_floating() && expr->operand(0)->producer() != nullptr;
-    return expr->op() == Op::Quantize || name.find("fake_quant") != std::string::npos ||
-           name.starts_with("aten::quantize_per");
-  });
-}
-
 void add_default_arguments(const c10::FunctionSchema& schema, std::vector<Stack>& calls) {
   for (Stack& call : calls) {
     while (call.size() + 1 < schema.arguments().size())
@@ -106,17 +96,17 @@ void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, R
                               std::back_inserter(report.removed_tensors));
 }
 
-torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Target target,
-                                const RuntimeConfig& config) {
+torch::jit::Module finish_model(Model model, const torch::jit::Module& original, const Config& config,
+                                Report& report) {
   detach_from(original, model);
-  if (!original.hasattr(kQuantizedMark) && std::ranges::any_of(model.methods, has_quantization_steps))
-    model.metadata.emplace_back(kQuantizedMark, true);
+  mark_quantized_outputs(model, original);
   for (Method& method : model.methods) {
-    if (target == Target::Portable && calls_runtime(method.graph)) {
+    if (config.target == Target::Portable && calls_runtime(method.graph)) {
       fail("the module is already compiled for the cpu target; make the portable module from the original");
     }
     release_owners(method.graph);
-    if (target == Target::Cpu && is_on_cpu(method.graph)) compile_parts(method.graph, config);
+    if (config.target == Target::Cpu && is_on_cpu(method.graph))
+      compile_parts(method.graph, config.runtime, report);
   }
   torch::jit::Module module = export_module(std::move(model));
   for (const auto& call : original.retrieve_traced_inputs())

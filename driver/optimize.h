@@ -12,7 +12,7 @@ namespace tracefold {
 void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, Report& report);
 
 /// The rewritten model as a module for the target. It shares no memory with `original`.
-torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Target target,
-                                const RuntimeConfig& config);
+torch::jit::Module finish_model(Model model, const torch::jit::Module& original, const Config& config,
+                                Report& report);
 
 }  // namespace tracefold

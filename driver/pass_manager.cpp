@@ -10,24 +10,37 @@ namespace tracefold {
 
 namespace {
 
-bool computes_in_halves(const Model& model) {
-  const auto makes_halves = [](const Expr* expr) {
-    return !expr->results().empty() &&
-           c10::isReducedFloatingType(expr->result()->facts().dtype.value_or(at::kFloat));
-  };
-  return std::ranges::any_of(
-      model.methods, [&](const Method& method) { return std::ranges::any_of(method.graph.exprs(), makes_halves); });
+bool has_expr(const Model& model, bool (*test)(const Expr*)) {
+  return std::ranges::any_of(model.methods,
+                             [&](const Method& method) { return std::ranges::any_of(method.graph.exprs(), test); });
+}
+
+bool makes_halves(const Expr* expr) {
+  return !expr->results().empty() && c10::isReducedFloatingType(expr->result()->facts().dtype.value_or(at::kFloat));
 }
 
 // Hands the accuracy to the caller, and returns why it is not good enough, if it is not.
-std::optional<std::string> judge(const Accuracy& accuracy, const Config& config, const RunOptions& options,
+std::optional<std::string> judge(Accuracy accuracy, const Config& config, const RunOptions& options,
                                  Report& report) {
   report.error = accuracy.error();
   if (options.accuracy != nullptr) *options.accuracy = accuracy;
   // Random inputs lie outside the ranges of real ones, so they say nothing about the noise.
-  if (config.precision == Precision::Int8 && !options.calibrate && std::isfinite(accuracy.error()))
-    return std::nullopt;
-  return accuracy.failure(config);
+  if (config.precision == Precision::Int8 && !options.calibrate) {
+    std::erase_if(accuracy.outputs,
+                  [](const OutputAccuracy& output) { return !output.is_unquantized && output.mismatch.empty(); });
+    report.warnings.emplace_back("random inputs cannot verify the accuracy of a quantized module; give --examples");
+    return accuracy.failure({.tolerance = config.tolerance});
+  }
+  auto failure = accuracy.failure(config);
+  if (const auto doubt = accuracy.warning(config); doubt && !failure)
+    report.warnings.push_back(*doubt + "; min_sqnr (--min-sqnr) returns the worst layers to float");
+  return failure;
+}
+
+bool may_use_winograd(const Model& model, const Config& config) {
+  return config.target == Target::Cpu && config.runtime.winograd && has_expr(model, [](const Expr* expr) {
+           return expr->op() == Op::Conv && expr->operand(1)->shape().at(-1) == 3;
+         });
 }
 
 }  // namespace
@@ -49,22 +62,39 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
     report.float_layers = meet_budget(module, config_, tests, calibration);
   }
 
-  for (bool may_round_halves = true;; may_round_halves = false) {
-    Pipeline pipeline(config_, report, options.hooks);
-    if (!may_round_halves) pipeline.keep_halves_exact();
+  // Each attempt after the first gives up something that rounds.
+  Config config = config_;
+  bool keeps_halves_exact = false;
+  std::vector<std::string> given_up;
+  for (;;) {
+    report = {.float_layers = report.float_layers};
+    Pipeline pipeline(config, report, options.hooks);
+    if (keeps_halves_exact) pipeline.keep_halves_exact();
     Model model = import_module(module, options.examples);
-    const bool has_halves = computes_in_halves(model);
+    const bool has_halves = has_expr(model, makes_halves);
     rewrite_model(model, pipeline, calibration, report);
     if (options.ranges != nullptr) *options.ranges = calibration.ranges;
-    const torch::jit::Module optimized = finish_model(std::move(model), module, config_.target, config_.runtime);
+    const bool has_winograd = may_use_winograd(model, config);
+    const torch::jit::Module optimized = finish_model(std::move(model), module, config, report);
     if (tests.empty() || !options.verify) return optimized;
 
-    const auto failure = judge(compare(module, optimized, tests), config_, options, report);
-    if (!failure) return optimized;
-    // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.
-    if (!has_halves || !may_round_halves)
+    const auto failure = judge(compare(module, optimized, tests, config.tolerance), config, options, report);
+    if (!failure) {
+      report.warnings.insert(report.warnings.end(), given_up.begin(), given_up.end());
+      return optimized;
+    }
+    if (has_halves && !keeps_halves_exact) {
+      // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.
+      keeps_halves_exact = true;
+    } else if (has_winograd) {
+      config.runtime.winograd = false;
+      given_up.push_back(
+          fmt::format("with Winograd's convolution, {}, so the slower direct one is used; raise the tolerance to "
+                      "allow it, or set winograd to false to silence this",
+                      *failure));
+    } else {
       throw blame(module, config_, tests, calibration, pipeline.rewrites(), *failure);
-    report = {.float_layers = report.float_layers};
+    }
   }
 } catch (const Error&) {
   throw;

@@ -13,7 +13,8 @@ c10::IValue DeepCopier::operator()(const c10::IValue& value) {
 }
 
 at::Tensor DeepCopier::copy_tensor(const at::Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
+  if (!tensor.defined() || (tensor.has_storage() && shared_.contains(tensor.storage().unsafeGetStorageImpl())))
+    return tensor;
   if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested() || tensor.is_conj() ||
       tensor.is_neg()) {
     return tensor.detach().clone();

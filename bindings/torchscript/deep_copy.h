@@ -4,6 +4,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <unordered_map>
+#include <unordered_set>
 
 namespace tracefold {
 
@@ -11,12 +12,16 @@ namespace tracefold {
 /// C++ classes are not copied.
 class DeepCopier {
  public:
+  /// It returns the tensors that lie in these storages as they are.
+  explicit DeepCopier(std::unordered_set<const void*> shared = {}) : shared_(std::move(shared)) {}
+
   c10::IValue operator()(const c10::IValue& value);
 
  private:
   at::Tensor copy_tensor(const at::Tensor& tensor);
   c10::IValue copy_container(const c10::IValue& value);
 
+  std::unordered_set<const void*> shared_;
   std::unordered_map<const void*, c10::IValue> copies_;
   std::unordered_map<const void*, c10::Storage> storages_;
 };

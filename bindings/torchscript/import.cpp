@@ -30,11 +30,19 @@ void learn_from_examples(Graph& graph, size_t index, const std::vector<Example>&
   Graph::set_facts(input, std::move(agreed));
 }
 
+bool is_training(const torch::jit::Module& module) {
+  return module.hasattr("training") && module.attr("training").isBool() && module.attr("training").toBool();
+}
+
+bool has_hooks(const torch::jit::Module& module) {
+  return !module.type()->getForwardHooks().empty() || !module.type()->getForwardPreHooks().empty();
+}
+
 void check_importable(const torch::jit::Module& module) {
-  if (module.hasattr("training") && module.attr("training").isBool() && module.attr("training").toBool()) {
+  if (is_training(module)) {
     fail("the module is in training mode; call eval() on it before you trace or save it");
   }
-  if (!module.type()->getForwardHooks().empty() || !module.type()->getForwardPreHooks().empty()) {
+  if (has_hooks(module)) {
     fail("the module has forward hooks of its own, which the result would lose; wrap it in another module");
   }
 }
@@ -63,6 +71,8 @@ bool has_state(const Graph* graph) {
 }
 
 }  // namespace
+
+bool is_importable(const torch::jit::Module& module) { return !is_training(module) && !has_hooks(module); }
 
 Model import_module(const torch::jit::Module& module, const std::vector<Example>& examples) {
   check_importable(module);

@@ -5,6 +5,9 @@
 
 namespace tracefold {
 
+/// False in training mode, or with forward hooks of its own.
+bool is_importable(const torch::jit::Module& module);
+
 /// Every method of the module, with its calls inlined, ready for passes. Constants share the module's memory.
 /// The examples are calls of `forward`.
 Model import_module(const torch::jit::Module& module, const std::vector<Example>& examples = {});

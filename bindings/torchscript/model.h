@@ -15,9 +15,6 @@ struct CompilationUnit;
 
 namespace tracefold {
 
-/// An attribute that an optimized module has if it has quantization steps.
-inline constexpr const char* kQuantizedMark = "tracefold_quantized";
-
 struct Method {
   c10::FunctionSchema schema;  ///< Its first argument, `self`, is not an input of the graph.
   Graph graph;

@@ -160,6 +160,7 @@ function showSummary() {
   document.title = find("#model").textContent = data.model;
   add(find("#summary"), "span", {}, `${before} ops became ${after}, for the ${config.target} target in ${config.precision}.${error}`);
   if (!data.passed) add(find("#summary"), "b", { class: "warning" }, " Verification failed, and no module was written.");
+  for (const warning of report.warnings) add(find("header"), "p", { class: "warning" }, `Warning: ${warning}.`);
 }
 
 showSummary();

@@ -78,6 +78,7 @@ struct ConvAttrs {
   int64_t groups = 1;
   bool transposed = false;
   bool batch_optional = false;  ///< The input may lack its batch axis.
+  bool exact = false;           ///< Sums that the direct method gets exact must be so, which rules out Winograd's.
 
   void fields(auto&& visit) {
     visit("stride", stride);
@@ -88,6 +89,7 @@ struct ConvAttrs {
     visit("groups", groups);
     visit("transposed", transposed);
     visit("batch_optional", batch_optional);
+    visit("exact", exact);
   }
   bool operator==(const ConvAttrs&) const = default;
 };

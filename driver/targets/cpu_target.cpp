@@ -1,8 +1,10 @@
 #include <tracefold/driver/targets/cpu_target.h>
 
 #include <tracefold/bindings/torchscript/export.h>
+#include <tracefold/core/analysis/exact_sums.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ir/copy.h>
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/driver/verify/sandbox.h>
 #include <tracefold/profile.h>
@@ -55,6 +57,19 @@ const torch::jit::RegisterOperators kRunOperator({torch::jit::Operator(
     fmt::format("{}(__torch__.torch.classes.tracefold.Program program, Any[] inputs) -> Any[]", kRunProgram),
     run_program, c10::AliasAnalysisKind::CONSERVATIVE)});
 
+// Only a 3x3 convolution has a method other than the direct one.
+void keep_sums_exact(const Graph& graph, Report& report) {
+  for (const auto& [layer, reason] : find_exact_sums(graph)) {
+    ConvAttrs attrs = layer->attrs<ConvAttrs>();
+    const Shape& weight = layer->operand(1)->shape();
+    if (weight.at(-1) != 3 || weight.at(-2) != 3 || attrs.stride != Ints{1, 1} || attrs.groups != 1) continue;
+    attrs.exact = true;
+    Graph::set_attrs(layer, attrs);
+    report.slow_paths.push_back(
+        {describe(*layer), layer->origin().line(), "it cannot use Winograd's convolution, since " + reason});
+  }
+}
+
 void compile_part(Graph& graph, const std::vector<Expr*>& part, const RuntimeConfig& config) {
   const std::unordered_set<const Expr*> inside(part.begin(), part.end());
   Values outputs;
@@ -82,7 +97,8 @@ void compile_part(Graph& graph, const std::vector<Expr*>& part, const RuntimeCon
 
 }  // namespace
 
-void compile_parts(Graph& graph, const RuntimeConfig& config) {
+void compile_parts(Graph& graph, const RuntimeConfig& config, Report& report) {
+  if (config.winograd) keep_sums_exact(graph, report);
   for (const std::vector<Expr*>& part : runtime::partition(graph)) compile_part(graph, part, config);
   graph.release_unread_constants();
 }

@@ -6,7 +6,7 @@
 
 namespace tracefold {
 
-void compile_parts(Graph& /*graph*/, const RuntimeConfig& /*config*/) {
+void compile_parts(Graph& /*graph*/, const RuntimeConfig& /*config*/, Report& /*report*/) {
   fail("this build has no cpu target; use the portable target, or build with -DTRACEFOLD_RUNTIME=ON");
 }
 

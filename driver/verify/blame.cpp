@@ -39,7 +39,9 @@ VerificationError blame(const torch::jit::Module& module, const Config& config,
     pipeline.limit_rewrites(count);
     Model model = import_module(module, examples);
     rewrite_model(model, pipeline, calibration, report);
-    return !compare(module, finish_model(std::move(model), module, Target::Portable, {}), examples).failure(config);
+    const torch::jit::Module portable =
+        finish_model(std::move(model), module, {.target = Target::Portable}, report);
+    return !compare(module, portable, examples, config.tolerance).failure(config);
   };
 
   Rewrite culprit;
@@ -47,8 +49,7 @@ VerificationError blame(const torch::jit::Module& module, const Config& config,
   if (!agrees_after(0)) {
     cause = "It differs with no rewrite at all, so the module may not be deterministic";
   } else if (config.target == Target::Cpu && agrees_after(rewrites.size())) {
-    cause =
-        R"(The rewrites are within it, so the cause is the cpu target's kernels; try "winograd": false, or the portable target)";
+    cause = "The rewrites are within it, so the cause is the cpu target's kernels; try the portable target";
   } else {
     const auto counts = std::views::iota(size_t{1}, rewrites.size());
     culprit = rewrites.at(std::ranges::partition_point(counts, agrees_after) - counts.begin());

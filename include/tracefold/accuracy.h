@@ -17,18 +17,22 @@ using Example = std::vector<c10::IValue>;
 /// examples.
 struct OutputAccuracy {
   std::string name;  ///< `output`, `output[1]`, `output["boxes"]`, or `input 0` for an argument that was written.
-  double error = 0;  ///< The largest difference over the largest magnitude; for integers, the share that differs.
+  /// The largest difference over the largest magnitude, outliers aside; for integers, the share that differs.
+  double error = 0;
   bool is_integer = false;
   double cosine = 1;
   double sqnr_db = std::numeric_limits<double>::infinity();
   std::optional<double>
       top1_agreement;    ///< For a matrix: the share of all rows whose largest element is the same one.
   std::string mismatch;  ///< A difference that no tolerance covers: shape, dtype, NaN or infinity.
+  bool is_unquantized =
+      false;  ///< No quantization step reaches it, so the tolerance holds even in a quantized module.
 };
 
 struct Accuracy {
   std::vector<OutputAccuracy> outputs;
-  /// A module has quantization steps, which turn rounding into whole steps. It is judged by signal over noise.
+  /// A module has quantization steps, which turn rounding into whole steps. The outputs that they reach are judged
+  /// by signal over noise.
   bool is_quantized = false;
 
   /// The largest over the floating-point outputs; infinite if there is a mismatch.
@@ -42,5 +46,10 @@ struct Accuracy {
 /// Calls copies of both modules on copies of the examples. Throws an Error if the original fails on one.
 Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
                  const std::vector<Example>& examples);
+
+/// The same, for a verdict with this tolerance. An output that misses it only where large values cancel is held
+/// against the original's own rounding, which takes more calls.
+Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
+                 const std::vector<Example>& examples, double tolerance);
 
 }  // namespace tracefold

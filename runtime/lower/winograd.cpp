@@ -150,8 +150,8 @@ bool add_winograd_step(Builder& builder, const Stage& stage, const View& x, cons
   const auto fits = [](const kernels::Sweep& sweep) {
     return sweep.taps == 3 && sweep.stride == 1 && sweep.dilation == 1;
   };
-  if (!builder.config().winograd || stage.kind != Stage::Kind::Dense || !fits(stage.window.y) ||
-      !fits(stage.window.x))
+  if (!builder.config().winograd || stage.kind != Stage::Kind::Dense || stage.expr->attrs<ConvAttrs>().exact ||
+      !fits(stage.window.y) || !fits(stage.window.x))
     return false;
   const int64_t size =
       std::ranges::min({1, 2, 4}, {}, [&](int64_t candidate) { return cycles_with(stage, candidate); });

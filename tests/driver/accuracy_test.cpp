@@ -7,12 +7,13 @@
 namespace tracefold {
 namespace {
 
+torch::jit::Module module_of(std::string_view result) {
+  return script(fmt::format("def forward(self, x):\n  return {}\n", result));
+}
+
 // Compares two functions of x = [[1, -2], [4, 0]].
 Accuracy accuracy_of(std::string_view original, std::string_view optimized) {
-  const auto module = [](std::string_view body) {
-    return script(fmt::format("def forward(self, x):\n  return {}\n", body));
-  };
-  return compare(module(original), module(optimized), {{at::tensor({1.0F, -2.0F, 4.0F, 0.0F}).view({2, 2})}});
+  return compare(module_of(original), module_of(optimized), {{at::tensor({1.0F, -2.0F, 4.0F, 0.0F}).view({2, 2})}});
 }
 
 std::string failure_of(std::string_view original, std::string_view optimized) {
@@ -31,8 +32,40 @@ TEST(Accuracy, GivesCosineNoiseAndAgreement) {
   EXPECT_EQ(negated.top1_agreement, 0);
 }
 
-TEST(Accuracy, LetsNanSpreadButNotVanishOrAppear) {
-  EXPECT_EQ(failure_of("x.sqrt()", "x.sqrt() + x.sqrt().sum()"), "");
+TEST(Accuracy, IsNotFooledByOutliers) {
+  for (const char* mask : {".masked_fill(x > 3, -1e4)", ".masked_fill(x > -1, -1e9)", " - 1e4 * (x > 3)"})
+    expect_contains(failure_of(fmt::format("x.cos(){}", mask), fmt::format("(x.cos() * 1.5){}", mask)),
+                    "is off by");
+  EXPECT_EQ(failure_of("(x * 9).exp()", "(x * 9.00001).exp()"), "");
+}
+
+TEST(Accuracy, AllowsWhatCancellationCostsTheOriginalToo) {
+  const auto beside_x = [](std::string_view small) {
+    return fmt::format("torch.cat([x.flatten(), {} + 1e-6])", small);
+  };
+  const std::string original = beside_x("(self.w.flatten() + 0.3) - self.w.flatten() - 0.3");
+  EXPECT_EQ(failure_of(original, beside_x("(self.w.flatten() + 7.3) - self.w.flatten() - 7.3")), "");
+  expect_contains(failure_of(original, beside_x("self.w.flatten() * 1e-3")), "is off by");
+}
+
+TEST(Accuracy, JudgesNoiseWithoutAMask) {
+  EXPECT_NEAR(
+      accuracy_of("x.masked_fill(x == 0, -1e4)", "(x * 1.1).masked_fill(x == 0, -1e4)").outputs.at(0).sqnr_db, 20,
+      0.01);
+}
+
+TEST(Accuracy, LetsTheNanOfAnInputSpreadOnlyIfAllElseAgrees) {
+  const auto failure_beside_nan = [](std::string_view optimized) {
+    return compare(module_of("x"), module_of(optimized), {{at::tensor({1.0F, NAN, 4.0F})}})
+        .failure({})
+        .value_or("");
+  };
+  EXPECT_EQ(failure_beside_nan("x + x.sum() * 0"), "");
+  expect_contains(failure_beside_nan("x + x.sum()"), "is off by");
+}
+
+TEST(Accuracy, LetsNoOtherNanSpreadVanishOrAppear) {
+  expect_contains(failure_of("x.sqrt()", "x.sqrt() + x.sqrt().sum()"), "has nan where");
   expect_contains(failure_of("x.sqrt()", "x.relu().sqrt()"), "where the original has");
   expect_contains(failure_of("x.relu().sqrt()", "x.sqrt()"), "nan");
   expect_contains(failure_of("1 / x", "1 / (x + 1e-30)"), "inf");

@@ -1,0 +1,182 @@
+// Runs two modules side by side, and measures each output.
+#include <tracefold/accuracy.h>
+#include <tracefold/core/support/error.h>
+#include <tracefold/driver/verify/measure.h>
+#include <tracefold/driver/verify/quantized_outputs.h>
+#include <tracefold/driver/verify/sandbox.h>
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+
+namespace tracefold {
+namespace {
+
+using Part = std::pair<std::string, c10::IValue>;
+
+std::vector<Part> parts_of(const std::string& name, const c10::IValue& value) {
+  std::vector<Part> parts;
+  c10::ArrayRef<c10::IValue> elements;
+  if (value.isTuple()) elements = value.toTupleRef().elements();
+  if (value.isList()) elements = value.toListRef();
+  if (value.isObject()) elements = value.toObjectRef().slots();
+  for (const c10::IValue& element : elements) parts.emplace_back(name_of_part(name, std::ssize(parts)), element);
+  if (!value.isGenericDict()) return parts;
+  for (const auto& entry : value.toGenericDict())
+    parts.emplace_back(name_of_part(name, entry.key()), entry.value());
+  return parts;
+}
+
+// The worst of each output over all calls.
+class Comparison {
+ public:
+  std::vector<Measurement> outputs;
+
+  void run(Sandbox& reference, Example theirs, Sandbox& candidate, Example ours, size_t number) {
+    c10::IValue expected;
+    try {
+      expected = reference.call(theirs);
+    } catch (const std::exception& error) {
+      fail("the original module fails on example {}: {}; check the shapes and dtypes of the inputs", number,
+           cause_of(error));
+    }
+    try {
+      add("output", expected, candidate.call(ours));
+    } catch (const std::exception& error) {
+      merge({{.name = "output", .mismatch = "could not be computed: " + cause_of(error)}});
+    }
+    for (size_t i = 0; i < ours.size(); ++i)
+      add(fmt::format("input {}", i), theirs[i], ours[i], /*only_if_different=*/true);
+  }
+
+  Measurement* find(const std::string& name) {
+    const auto known =
+        std::ranges::find(outputs, name, [](const Measurement& output) { return output.accuracy.name; });
+    return known != outputs.end() ? &*known : nullptr;
+  }
+
+ private:
+  void add(const std::string& name, const c10::IValue& expected, const c10::IValue& actual,
+           bool only_if_different = false) {
+    if (expected.tagKind() != actual.tagKind())
+      return merge({{.name = name, .mismatch = "is of another kind than the original's"}});
+    if (expected.isTensor() || expected.isScalar()) {
+      const auto tensor = [](const c10::IValue& x) {
+        return x.isTensor() ? x.toTensor() : at::scalar_tensor(x.toScalar(), x.toScalar().type());
+      };
+      Measurement next = measure(name, tensor(expected), tensor(actual));
+      if (!only_if_different || next.accuracy.error != 0 || next.spread_nans > 0 || !next.accuracy.mismatch.empty())
+        merge(std::move(next), tensor(expected).dim() == 2 ? tensor(expected).size(0) : 0);
+      return;
+    }
+    const std::vector<Part> wanted = parts_of(name, expected);
+    const std::vector<Part> got = parts_of(name, actual);
+    if (!std::ranges::equal(wanted, got, {}, &Part::first, &Part::first) ||
+        (expected.isString() && expected != actual)) {
+      return merge({{.name = name, .mismatch = "has other contents than the original's"}});
+    }
+    for (size_t i = 0; i < wanted.size(); ++i)
+      add(wanted[i].first, wanted[i].second, got[i].second, only_if_different);
+  }
+
+  void merge(Measurement measured, int64_t rows = 0) {
+    OutputAccuracy& next = measured.accuracy;
+    const auto all_rows = static_cast<double>(rows_[next.name] += rows);
+    Measurement* worst = find(next.name);
+    if (worst == nullptr) return outputs.push_back(std::move(measured));
+    worst->lenient_error = std::max(worst->lenient_error, measured.lenient_error);
+    worst->spread_nans += measured.spread_nans;
+    OutputAccuracy& known = worst->accuracy;
+    known.error = std::max(known.error, next.error);
+    known.cosine = std::min(known.cosine, next.cosine);
+    known.sqnr_db = std::min(known.sqnr_db, next.sqnr_db);
+    if (next.top1_agreement) {
+      known.top1_agreement =
+          std::lerp(known.top1_agreement.value_or(1), *next.top1_agreement, static_cast<double>(rows) / all_rows);
+    }
+    if (known.mismatch.empty()) known.mismatch = std::move(next.mismatch);
+  }
+
+  std::map<std::string, int64_t> rows_;
+};
+
+Comparison run_both(Sandbox reference, Sandbox candidate, const std::vector<Example>& theirs,
+                    const std::vector<Example>& ours) {
+  Comparison comparison;
+  for (size_t i = 0; i < theirs.size(); ++i) comparison.run(reference, theirs[i], candidate, ours[i], i + 1);
+  return comparison;
+}
+
+std::vector<Example> changed(std::vector<Example> examples, TensorChange change) {
+  for (Example& example : examples)
+    example = copy_and_change(c10::ivalue::Tuple::create(example), change).toTupleRef().elements().vec();
+  return examples;
+}
+
+// Moves each element by a few of its last bits. Whole numbers stay, since they may be masks or indices.
+void jitter(const at::Tensor& x) {
+  constexpr double kSteps = 4;
+  const std::map<c10::ScalarType, double> steps{
+      {at::kHalf, 0x1p-10}, {at::kBFloat16, 0x1p-7}, {at::kFloat, 0x1p-23}, {at::kDouble, 0x1p-52}};
+  const auto found = steps.find(x.scalar_type());
+  if (found == steps.end()) return;
+  const double step = found->second;
+  const at::Tensor shares =
+      x.new_empty(x.sizes()).cpu().uniform_(-kSteps * step, kSteps * step, at::detail::createCPUGenerator(0));
+  x.copy_(x.addcmul(x, shares.to(x.device())).where(x.frac().ne(0), x));
+}
+
+// A NaN in an input may reach more of an output than it did, as when two kernels are merged into a wider one. It
+// could then hide any error, so the output must agree without it too.
+void judge_spread_nans(Comparison& comparison, const torch::jit::Module& original,
+                       const torch::jit::Module& optimized, const std::vector<Example>& examples) {
+  if (std::ranges::none_of(comparison.outputs, &Measurement::spread_nans)) return;
+  const std::vector<Example> finite = changed(examples, [](const at::Tensor& x) { x.nan_to_num_(0, 0, 0); });
+  comparison = run_both(Sandbox(original), Sandbox(optimized), finite, finite);
+  for (Measurement& output : comparison.outputs) {
+    if (output.spread_nans > 0) output.accuracy.mismatch = "has nan where the original has a number";
+  }
+}
+
+// Small elements that come from cancelling large ones are not exact in the original either. Where it moves as much
+// when its inputs and weights move by a few bits, the large elements do set the scale.
+void excuse_cancellation(Comparison& comparison, const torch::jit::Module& original,
+                         const std::vector<Example>& examples, double tolerance) {
+  constexpr double kMargin = 16;
+  const auto is_in_doubt = [&](const Measurement& output) {
+    return output.accuracy.error > tolerance && output.lenient_error <= tolerance;
+  };
+  if (std::ranges::none_of(comparison.outputs, is_in_doubt)) return;
+  Comparison noise = run_both(Sandbox(original), Sandbox(original, jitter), examples, changed(examples, jitter));
+  for (Measurement& output : comparison.outputs) {
+    const Measurement* own = noise.find(output.accuracy.name);
+    if (is_in_doubt(output) && own != nullptr && output.accuracy.error <= kMargin * own->accuracy.error)
+      output.accuracy.error = output.lenient_error;
+  }
+}
+
+}  // namespace
+
+Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
+                 const std::vector<Example>& examples, double tolerance) {
+  const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
+  Comparison comparison = run_both(Sandbox(original), Sandbox(optimized), examples, examples);
+  judge_spread_nans(comparison, original, optimized, examples);
+  excuse_cancellation(comparison, original, examples, tolerance);
+
+  Accuracy accuracy{.is_quantized = is_quantized(original) || is_quantized(optimized)};
+  for (Measurement& output : comparison.outputs) {
+    const std::string& name = output.accuracy.name;
+    output.accuracy.is_unquantized = !is_quantized(original, name) && !is_quantized(optimized, name);
+    accuracy.outputs.push_back(std::move(output.accuracy));
+  }
+  return accuracy;
+}
+
+Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
+                 const std::vector<Example>& examples) {
+  return compare(original, optimized, examples, Config().tolerance);
+}
+
+}  // namespace tracefold
