@@ -319,7 +319,10 @@ class Speller {
 void replace_by_calls(Graph& graph, Expr& expr, bool in_place) {
   const Values results = Speller(graph, expr, in_place).spell();
   if (results.empty()) return;
-  for (size_t i = 0; i < results.size(); ++i) Graph::replace_uses(expr.results()[i], results[i]);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (expr.op() != Op::Identity) Graph::set_pins(results[i], expr.results()[i]->pins());
+    Graph::replace_uses(expr.results()[i], results[i]);
+  }
   graph.erase(&expr);
 }
 

@@ -79,6 +79,7 @@ void unfuse(Graph& graph, Expr* fused) {
   Copier copier(graph);
   for (Value* operand : fused->operands()) copier.map(operand, operand);
   copier.copy_contents(*fused, fused);
+  if (fused->result()->pins().any()) Graph::set_pins(copier[fused->result()], fused->result()->pins());
   Graph::replace_uses(fused->result(), copier[fused->result()]);
   graph.erase(fused);
 }

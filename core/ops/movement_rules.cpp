@@ -4,6 +4,7 @@
 #include <c10/util/safe_numerics.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace tracefold::rules {
 namespace {
@@ -168,6 +169,21 @@ Facts split(const Expr& expr, size_t piece) {
                                         : std::clamp<int64_t>(attrs.size, 0, total);
   return resized(expr, attrs.axis,
                  std::max(std::min(size, total - (size * static_cast<int64_t>(piece))), kUnknownDim));
+}
+
+Ints piece_sizes(const Expr& split, int64_t total) {
+  const auto& attrs = split.attrs<SplitAttrs>();
+  if (total <= 0) return {};
+  Ints sizes = attrs.sizes;
+  if (sizes.empty()) {
+    const int64_t size = attrs.chunks > 0 ? ((total - 1) / attrs.chunks) + 1 : std::min(attrs.size, total);
+    if (size <= 0 || std::cmp_not_equal(((total - 1) / size) + 1, split.results().size())) return {};
+    sizes.assign(split.results().size(), size);
+    sizes.back() = ((total - 1) % size) + 1;
+  }
+  const auto fits = [&](int64_t size) { return size >= 0 && size <= total; };
+  const bool is_whole = std::ranges::all_of(sizes, fits) && std::reduce(sizes.begin(), sizes.end()) == total;
+  return is_whole && sizes.size() == split.results().size() ? sizes : Ints();
 }
 
 Facts pad(const Expr& expr) {

@@ -42,6 +42,8 @@ Facts slice(const Expr& expr);
 Facts select(const Expr& expr);
 Facts concat(const Expr& expr);
 Facts split(const Expr& expr, size_t piece);
+/// The sizes of the pieces of a split, for an axis of this size. Empty if it would fail, or give other pieces.
+Ints piece_sizes(const Expr& split, int64_t total);
 Facts pad(const Expr& expr);
 
 /// `shape`, with unknown axes in front where that is needed to list its last `rank` axes.

@@ -1,4 +1,5 @@
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/ops/shape_rules.h>
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/affine.h>
 #include <tracefold/passes/common/constants.h>
@@ -25,18 +26,7 @@ bool has_neutral_constant(const Expr& expr) {
 // The sizes of a split's pieces. Empty unless it is proven to succeed, since it also checks the size of its
 // operand.
 Ints proven_sizes(const Expr& split) {
-  const auto& attrs = split.attrs<SplitAttrs>();
-  const Dim total = split.operand(0)->shape().at(attrs.axis);
-  if (total <= 0) return {};
-  Ints sizes = attrs.sizes;
-  if (sizes.empty()) {
-    const int64_t size = attrs.chunks > 0 ? ((total - 1) / attrs.chunks) + 1 : std::min(attrs.size, total);
-    if (size <= 0 || std::cmp_not_equal(((total - 1) / size) + 1, split.results().size())) return {};
-    sizes.assign(split.results().size(), size);
-    sizes.back() = ((total - 1) % size) + 1;
-  }
-  return sizes.size() == split.results().size() && std::reduce(sizes.begin(), sizes.end()) == total ? sizes
-                                                                                                    : Ints();
+  return rules::piece_sizes(split, split.operand(0)->shape().at(split.attrs<SplitAttrs>().axis));
 }
 
 // Whether its result is its first operand.
