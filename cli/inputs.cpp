@@ -59,13 +59,21 @@ Example fit(Example example, const c10::FunctionSchema& schema, const Convert& c
 
 // The arrays of an .npz are arguments by name if they all have such names, and otherwise in order.
 Example in_argument_order(const std::vector<NamedArray>& arrays, const c10::FunctionSchema& schema) {
-  Example example(arrays.size());
-  const auto place = [&](const NamedArray& array) {
-    return static_cast<size_t>(schema.argumentIndexWithName(array.name).value_or(0) - 1);
-  };
-  const bool by_name =
-      std::ranges::all_of(arrays, [&](const NamedArray& array) { return place(array) < arrays.size(); });
-  for (size_t i = 0; i < arrays.size(); ++i) example[by_name ? place(arrays[i]) : i] = arrays[i].tensor;
+  const auto place = [&](const NamedArray& array) { return schema.argumentIndexWithName(array.name).value_or(0); };
+  const bool by_name = std::ranges::all_of(arrays, [&](const NamedArray& array) { return place(array) > 0; });
+  Example example;
+  for (const NamedArray& array : arrays) {
+    const size_t slot = by_name ? place(array) - 1 : example.size();  // The schema starts with `self`.
+    example.resize(std::max(example.size(), slot + 1));
+    example[slot] = array.tensor;
+  }
+  for (size_t slot = 0; by_name && slot < example.size(); ++slot) {
+    if (!example[slot].isNone()) continue;
+    const c10::Argument& skipped = schema.arguments()[slot + 1];
+    const std::optional<c10::IValue>& fallback = skipped.default_value();
+    if (!fallback) fail("there is no array for the argument {}, which has no default", skipped.name());
+    example[slot] = *fallback;
+  }
   return example;
 }
 

@@ -63,6 +63,21 @@ def test_examples_come_in_every_format(tracefold, model, tmp_path):
     assert len(set(results[1:])) == 1
 
 
+class Optionals(torch.nn.Module):
+    def forward(self, x, shift: torch.Tensor | None = None, times: int = 2, gain: torch.Tensor | None = None):
+        assert shift is None and times == 2 and gain is not None
+        return x.view(3) * gain
+
+
+def test_named_arrays_may_skip_arguments_that_have_defaults(tracefold, tmp_path):
+    torch.jit.script(Optionals().eval()).save(tmp_path / "model.pt")
+    np.savez(tmp_path / "both.npz", gain=np.ones(1), x=np.ones(3))
+    np.savez(tmp_path / "gain.npz", gain=np.ones(3))
+    tracefold("check", "model.pt", "model.pt", "--examples", "both.npz")
+    errors = tracefold("check", "model.pt", "model.pt", "--examples", "gain.npz", status=2).stderr
+    assert "no array for the argument x" in errors
+
+
 def test_check_fails_on_another_module(tracefold, model, network, tmp_path):
     torch.jit.trace(network[0], torch.randn(1, 4, 8, 8)).save(tmp_path / "other.pt")
     assert "over the tolerance" in tracefold("check", model, "other.pt", status=1).stderr
