@@ -1,9 +1,11 @@
+#include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/affine.h>
 #include <tracefold/passes/common/constants.h>
 
 #include <numeric>
+#include <unordered_set>
 
 namespace tracefold {
 namespace {
@@ -20,6 +22,10 @@ bool has_neutral_constant(const Expr& expr) {
   const Value& constant = *expr.operand(1);
   return is_affine(expr) && (constant.immediate() == neutral ||
                              (is_real_tensor(constant) && constant.tensor().eq(neutral).all().item<bool>()));
+}
+
+bool is_cast(const Expr& expr) {
+  return expr.op() == Op::Cast || (expr.op() == Op::Opaque && expr.callee()->is_aten("type_as"));
 }
 
 // Whether its result is its first operand.
@@ -52,10 +58,8 @@ bool does_nothing(const Expr& expr, Rewriter& rewriter) {
     case Op::Mul:
       return has_neutral_constant(expr) && Affine::of(expr, rewriter);
     case Op::Opaque:
-      if (!expr.callee()->is_aten("type_as")) return false;
-      [[fallthrough]];
     case Op::Cast:
-      return x.dtype && x.dtype == expr.result()->facts().dtype;
+      return is_cast(expr) && x.dtype && x.dtype == expr.result()->facts().dtype;
     default:
       return false;
   }
@@ -102,9 +106,62 @@ Outcome split_to_slice(const Expr& split, Rewriter& rewriter) {
   return rewriter.replace(split.results()[piece], rewriter.create(Op::Slice, {split.operand(0)}, slice));
 }
 
+// Facts give the dtypes of a call without autocast. Under the caller's autocast, a layer on ATen gives 16 bits, and
+// a `.float()` after it does something after all.
+class Autocast {
+ public:
+  Autocast(const Graph& graph, Target target) {
+    const std::vector<Expr*> exprs = graph.exprs();
+    is_ignored_ = target == Target::Cpu && std::ranges::any_of(exprs, is_compiled);
+    if (is_ignored_) return;
+    steady_.insert(graph.inputs().begin(), graph.inputs().end());
+    for (const Expr* expr : exprs) {
+      if (expr->op() == Op::Cast || (keeps_dtype(*expr) && !reaches(*expr)))
+        steady_.insert(expr->results().begin(), expr->results().end());
+    }
+  }
+
+  // Whether it could change the dtype of an operand.
+  bool reaches(const Expr& expr) const {
+    return !is_ignored_ && std::ranges::any_of(expr.operands(), [&](const Value* operand) {
+      const Facts& facts = operand->facts();
+      const bool is_exempt = facts.dtype && (facts.dtype == at::kDouble || !facts.is_floating());
+      return is_mutable(*operand) && !operand->is_constant() && !is_exempt && !steady_.contains(operand);
+    });
+  }
+
+ private:
+  // The cpu target compiles the code around such layers, and compiled code ignores autocast.
+  static bool is_compiled(const Expr* expr) {
+    if (!has_trait(*expr, Trait::Layer)) return false;
+    const Value& weight = *expr->operand(1);
+    return weight.produced_by(Op::Dequantize) != nullptr ||
+           (weight.is_constant_tensor() && weight.tensor().is_cpu() && weight.facts().dtype == at::kFloat);
+  }
+
+  // Autocast lowers the ops that multiply matrices, and raises many others from 16 bits.
+  static bool keeps_dtype(const Expr& expr) {
+    if (!expr.blocks().empty() || expr.results().empty()) return false;
+    if (has_trait(expr, Trait::View) || expr.op() == Op::Attribute) return true;
+    if (expr.result()->facts().dtype != at::kFloat) return false;
+    if (expr.op() == Op::Opaque) return has_trait(expr, Trait::Elementwise);
+    return !has_trait(expr, Trait::Layer) && expr.op() != Op::Matmul && expr.op() != Op::Attention &&
+           expr.op() != Op::Prelu;
+  }
+
+  bool is_ignored_ = false;
+  std::unordered_set<const Value*> steady_;
+};
+
 class EliminateNoOps final : public Pass {
+  std::optional<Autocast> autocast_;
+
+  void prepare(const PassContext& context) override { autocast_.emplace(context.graph, context.config.target); }
+
   Outcome visit(Expr& expr, Rewriter& rewriter) override {
     if (does_nothing(expr, rewriter)) {
+      if (is_cast(expr) && autocast_ && autocast_->reaches(expr))
+        return decline("the cast is needed when the caller uses autocast");
       // The caller would get the view itself, whose elements may overlap.
       const Expr* source = expr.operand(0)->producer();
       const bool copies_view =

@@ -87,6 +87,35 @@ def test_other_floats(optimize, network, dtype):
     assert (actual - expected).abs().max() <= 16 * torch.finfo(dtype).eps * expected.abs().max()
 
 
+class Casting(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.linear = function, nn.Linear(8, 8)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+CASTS = {
+    "after a layer": lambda m, x: m.linear(x).relu().transpose(0, 1).float() + 1,
+    "like the input": lambda m, x: m.linear(x).type_as(x) + 1,
+    "without a layer": lambda m, x: (x @ x).float() + 1,
+}
+
+
+@pytest.mark.parametrize("name", CASTS)
+def test_a_cast_to_float_holds_under_the_callers_autocast(optimize, name):
+    fast = optimize(Casting(CASTS[name]).eval(), X)
+    with torch.autocast("cpu"), torch.jit.optimized_execution(False):
+        assert fast(X).dtype == torch.float32
+
+
+@pytest.mark.parametrize(("target", "casts"), [("cpu", 0), ("portable", 1)])
+def test_a_cast_that_autocast_cannot_reach_is_dropped(target, casts):
+    model = Casting(lambda m, x: m.linear(x.tanh().float()).float().tanh().float()).eval()
+    assert tracefold.explain(model, X, target=target)["ops_after"].get("cast", 0) == casts
+
+
 def test_bfloat16_is_folded_only_if_the_tolerance_allows(network):
     model, x = network.bfloat16(), X.bfloat16()
     assert torch.equal(tracefold.optimize(model, x)(x), model(x))
