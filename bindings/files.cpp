@@ -92,7 +92,7 @@ torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFile
     const std::string cause = cause_of(error);
     const bool lacks_op = cause.starts_with("Unknown builtin op") || cause.starts_with("Unknown type name");
     fail("{}: cannot load it: {}{}", path.string(), cause,
-         lacks_op ? " Load the library that defines it first" : "");
+         lacks_op ? " Load the library that defines it first, with --plugin or tracefold.load_plugin" : "");
   }
 }
 

@@ -111,6 +111,10 @@ std::optional<Values> emit_on_numbers(const Emitter& emitter, const Callee& call
 }
 
 Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, const Json& node, std::string name) {
+  if (Callee::find(name) == nullptr) {
+    fail("the op {} is unknown; load the library that defines it first, with --plugin or tracefold.load_plugin",
+         name);
+  }
   // It repeats what follows from the checks of the inputs, and would tie the module to one device.
   if (name == "aten::_assert_tensor_metadata") return {};
   Values operands = read_operands(emitter, scope, node, *Callee::get(name)->schema());

@@ -96,7 +96,7 @@ def test_a_missing_custom_op_is_named(tracefold, tmp_path, name):
     torch.export.save(torch.export.export(Twice(), (torch.ones(2),)), tmp_path / "model.pt2")
     errors = tracefold("optimize", name, "-o", "out.pt", status=2).stderr
     assert "elsewhere::twice" in errors
-    assert "the library that defines it" in errors
+    assert "the library that defines it first, with --plugin or tracefold.load_plugin" in errors
 
 
 def test_a_graph_past_the_limit_is_refused(tracefold, tmp_path):
