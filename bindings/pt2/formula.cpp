@@ -16,23 +16,13 @@ struct Infix {
 };
 
 constexpr int kNotBinding = 3;
-constexpr int kSignBinding = 7;
+constexpr int kSignBinding = 11;
 // A longer operator stands before any that it begins with.
-constexpr std::array<Infix, 15> kInfixes{{{"or ", "or_", 1},
-                                          {"and ", "and_", 2},
-                                          {"==", "eq", 4},
-                                          {"!=", "ne", 4},
-                                          {"<=", "le", 4},
-                                          {">=", "ge", 4},
-                                          {"<", "lt", 4},
-                                          {">", "gt", 4},
-                                          {"+", "add", 5},
-                                          {"-", "sub", 5},
-                                          {"**", "pow", 8},
-                                          {"*", "mul", 6},
-                                          {"//", "floordiv", 6},
-                                          {"/", "truediv", 6},
-                                          {"%", "mod", 6}}};
+constexpr std::array<Infix, 20> kInfixes{
+    {{"or ", "or_", 1}, {"and ", "and_", 2}, {"<<", "lshift", 8},    {">>", "rshift", 8},  {"==", "eq", 4},
+     {"!=", "ne", 4},   {"<=", "le", 4},     {">=", "ge", 4},        {"<", "lt", 4},       {">", "gt", 4},
+     {"|", "or_", 5},   {"^", "xor", 6},     {"&", "and_", 7},       {"+", "add", 9},      {"-", "sub", 9},
+     {"**", "pow", 12}, {"*", "mul", 10},    {"//", "floordiv", 10}, {"/", "truediv", 10}, {"%", "mod", 10}}};
 
 std::string function_named(std::string_view name) {
   static const std::map<std::string_view, std::string> sympy = {
@@ -93,6 +83,10 @@ class FormulaReader {
       expect(infix->text);
       value = emitter_->compute(infix->function, {value, read(infix->binding + (infix->text == "**" ? 0 : 1))});
     }
+    if (least_binding == 0 && accept("if ")) {
+      Value* condition = read_until("else ");
+      value = emitter_->compute("ite", {condition, value, read(0)});
+    }
     --depth_;
     return value;
   }
@@ -108,10 +102,21 @@ class FormulaReader {
       expect(")");
       return value;
     }
+    if (!rest_.empty() && std::isdigit(static_cast<unsigned char>(rest_.front())) != 0) return read_number();
+    if (accept("math.inf")) return emitter_->constant(std::numeric_limits<double>::infinity());
     const std::string_view word = take_word(/*with_dots=*/true);
     if (word == "True" || word == "False") return emitter_->constant(word == "True");
     if (accept("(")) return read_call(function_named(word));
-    return word.find('.') == std::string_view::npos ? number<int64_t>(word) : number<double>(word);
+    fail("{} is not a number", quote(word));
+  }
+
+  Value* read_number() {
+    char last = 0;
+    const std::string_view digits = take_while([&](unsigned char c) {
+      const bool follows_exponent = std::exchange(last, c) == 'e';
+      return std::isalnum(c) != 0 || c == '.' || (follows_exponent && (c == '-' || c == '+'));
+    });
+    return digits.find_first_of(".e") == std::string_view::npos ? number<int64_t>(digits) : number<double>(digits);
   }
 
   Value* read_until(std::string_view close) {

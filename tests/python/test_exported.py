@@ -1,8 +1,10 @@
 """Archives from torch.export.save."""
 
 import collections
+import contextlib
 import dataclasses
 import json
+import math
 import zipfile
 
 import pytest
@@ -159,6 +161,28 @@ def test_a_branch_that_export_decided_is_guarded(optimize):
         fast(torch.zeros(5, 6))
 
 
+CONDITIONS = {
+    "round": lambda n: round(n / 8) % 2 == 0,
+    "round to digits": lambda n: round(n / 20, 1) > 0.15 and round(n / 20, 1) < 0.35,
+    "and": lambda n: n & 3 == 0,
+    "or": lambda n: n | 1 < 8,
+    "xor": lambda n: n ^ 5 < 4,
+    "shifts": lambda n: (n >> 1) + (1 << n) < 99,
+    "exponents": lambda n: n * 1e-7 < 9.5e-7,
+    "functions": lambda n: math.ceil(n / 3) < 4 and torch.sym_sqrt(n) > 1.9,
+}
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="it fixes the size for some of these")
+@pytest.mark.parametrize("name", CONDITIONS)
+def test_a_guard_passes_just_the_sizes_that_python_does(optimize, name):
+    holds = CONDITIONS[name]
+    fast = optimize(export(Function(lambda m, x: x + 1 if holds(x.size(0)) else x), (X,), ({0: Dim.AUTO},)))
+    for rows in range(2, 24):
+        with contextlib.nullcontext() if holds(rows) else pytest.raises(torch.jit.Error, match="the export needs"):
+            assert fast(torch.zeros(rows, 6)).min() == 1
+
+
 def nodes(model):
     return model["graph_module"]["graph"]["nodes"]
 
@@ -176,7 +200,7 @@ def nodes(model):
             "as_custom_obj is not supported",
         ),
         (lambda model: nodes(model)[0]["inputs"][0].update(name="novel"), 'has no argument "novel"'),
-        (lambda model: model.update(guards_code=["sin(1) > 0"]), r'"sin\(1\) > 0" is not supported'),
+        (lambda model: model.update(guards_code=["erf(1) > 0"]), r'"erf\(1\) > 0" is not supported'),
         (lambda model: nodes(model).clear(), "read before it is made"),
         (lambda model: model.pop("graph_module"), "damaged"),
     ],
