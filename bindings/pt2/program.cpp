@@ -1,5 +1,6 @@
 #include <tracefold/bindings/pt2/program.h>
 
+#include <tracefold/bindings/pt2/bit_casts.h>
 #include <tracefold/bindings/pt2/constraints.h>
 #include <tracefold/bindings/pt2/nodes.h>
 #include <tracefold/bindings/pt2/tensors.h>
@@ -49,6 +50,7 @@ class ProgramReader {
     const Values inputs = bind_inputs(read_arguments());
     const Values outputs = emit_graph(emitter_, Origins(module_), graph_, inputs);
     Graph::add_operand(emitter_.block->terminator(), bind_outputs(outputs));
+    copy_bit_casts(program_.graph);
     verify(program_.graph);
     return std::move(program_);
   }
