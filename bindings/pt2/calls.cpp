@@ -35,18 +35,22 @@ std::string op_named(std::string_view target) {
   return plain.contains(name) ? plain.at(name) : name;
 }
 
-// Where a number stands for a tensor, there is often a twin overload that takes the number.
+// Many ops have one overload for a tensor as the second operand, and a twin for a number. A truth value goes to the
+// first: as a number it would be an integer, which a write to a mask cannot take.
 std::string overload_for(const std::string& name, const Values& operands) {
-  const auto takes = [&](const Callee& callee, const c10::TypePtr& second) {
-    return callee.operand_count() == std::ssize(operands) && *callee.schema()->arguments()[1].type() == *second;
+  if (operands.size() < 2 || !has_type(operands[1], "int float bool")) return name;
+  const auto takes = [&](const Callee& callee, std::string_view second) {
+    return callee.operand_count() == std::ssize(operands) &&
+           callee.schema()->arguments()[1].type()->str() == second;
   };
-  const size_t at = name.find(".Tensor");
-  if (at == std::string::npos || operands.size() < 2 || !has_type(operands[1], "int float bool") ||
-      !takes(*Callee::get(name), c10::TensorType::get()))
-    return name;
-  const std::string twin_name = std::string(name).replace(at + 1, std::string_view("Tensor").size(), "Scalar");
+  const bool is_truth = has_type(operands[1], "bool");
+  const std::string given = is_truth ? "Scalar" : "Tensor";
+  const std::string wanted = is_truth ? "Tensor" : "Scalar";
+  const size_t at = name.find("." + given);
+  if (at == std::string::npos || !takes(*Callee::get(name), given)) return name;
+  const std::string twin_name = std::string(name).replace(at + 1, given.size(), wanted);
   const auto twin = Callee::find(twin_name);
-  return twin != nullptr && takes(*twin, c10::NumberType::get()) ? twin_name : name;
+  return twin != nullptr && takes(*twin, wanted) ? twin_name : name;
 }
 
 Value* convert(const Emitter& emitter, Value* value, const c10::Argument& parameter) {
@@ -77,9 +81,11 @@ Values read_operands(const Emitter& emitter, const Scope& scope, const Json& nod
   Values operands;
   for (const c10::Argument& parameter : schema.arguments())
     operands.push_back(emitter.constant(parameter.default_value().value_or(c10::IValue())));
-  for (const Json& input : list_in(node.at("inputs"))) {
+  for (int place = 0; const Json& input : list_in(node.at("inputs"))) {
+    // An op that another one wraps has no names for its positional arguments.
     const std::string name = input.at("name");
-    const auto slot = schema.argumentIndexWithName(name);
+    const bool is_positional = name.empty() && place < std::ssize(operands);
+    const auto slot = is_positional ? std::optional(place++) : schema.argumentIndexWithName(name);
     if (!slot) fail("in this LibTorch it has no argument {}", quote(name));
     const c10::TypePtr type = without_optional(schema.arguments()[*slot].type());
     operands[*slot] = scope.read(emitter, input.at("arg"),
@@ -110,6 +116,21 @@ std::optional<Values> emit_on_numbers(const Emitter& emitter, const Callee& call
   return emitter.call(reader != readers.end() ? reader->second : "aten::Float.Tensor", operands)->results();
 }
 
+// TorchScript takes an op without results for dead code, so one that checks a tensor becomes a guard.
+bool emit_check(const Emitter& emitter, const Callee& callee, const Values& operands) {
+  const auto truth_of = [&](Value* tensor) { return emitter.call("aten::Bool.Tensor", {tensor})->result(); };
+  if (callee.is_aten("_assert_async")) {
+    emitter.require(truth_of(operands[0]), operands.size() > 1 ? operands[1]->constant().toStringRef()
+                                                               : "an assertion on a tensor failed");
+    return true;
+  }
+  if (!callee.is_aten("_linalg_check_errors")) return false;
+  Value* has_failed = truth_of(emitter.call("aten::any", {operands[0]})->result());
+  emitter.require(emitter.compute("not", {has_failed}),
+                  operands[1]->constant().toStringRef() + ": a matrix is singular, or otherwise does not suit it");
+  return true;
+}
+
 Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, const Json& node, std::string name) {
   if (Callee::find(name) == nullptr) {
     fail("the op {} is unknown; load the library that defines it first, with --plugin or tracefold.load_plugin",
@@ -119,6 +140,7 @@ Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, co
   if (name == "aten::_assert_tensor_metadata") return {};
   Values operands = read_operands(emitter, scope, node, *Callee::get(name)->schema());
   if (const auto results = emit_on_numbers(emitter, *Callee::get(name), operands, node)) return *results;
+  if (emit_check(emitter, *Callee::get(name), operands)) return {};
 
   name = overload_for(name, operands);
   bool may_promote = false;

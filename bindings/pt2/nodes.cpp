@@ -91,8 +91,22 @@ class HigherOrderNode {
   const Json* node_;
 };
 
+// `token, results = with_effects(token, op, arguments...)` as `results = op(arguments...)`. The token only keeps
+// such calls in order, as our graphs do anyway.
+Json without_token(const Emitter& emitter, Scope& scope, Json node) {
+  Json& inputs = node.at("inputs");
+  Json& outputs = node.at("outputs");
+  scope.define(emitter, outputs.at(0), scope.read(emitter, inputs.at(0).at("arg")));
+  node.at("target") = inputs.at(1).at("arg").at("as_operator");
+  inputs.erase(inputs.begin(), inputs.begin() + 2);
+  outputs.erase(0);
+  return node;
+}
+
 void emit_node(const Emitter& emitter, const Origins& origins, Scope& scope, const Json& graph, const Json& node) {
   const std::string target = node.at("target");
+  if (target == fmt::format("{}with_effects", kHigherOrder))
+    return emit_node(emitter, origins, scope, graph, without_token(emitter, scope, node));
   const bool is_higher_order = target.starts_with(kHigherOrder);
   const Values results =
       is_higher_order ? HigherOrderNode(emitter, origins, scope, node).emit(target.substr(kHigherOrder.size()))

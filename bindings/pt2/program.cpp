@@ -10,6 +10,8 @@
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/strings.h>
 
+#include <ATen/ops/empty.h>
+
 namespace tracefold::pt2 {
 namespace {
 
@@ -75,7 +77,7 @@ class ProgramReader {
     Stack samples;
     for (size_t i = 0; i < flat.size(); ++i) {
       const Choice spec(specs("input_specs", flat.size())[i]);
-      if (is_stored(spec)) continue;
+      if (is_stored(spec) || spec.kind == "token") continue;
       if (!is_among(spec.kind, "user_input constant_input"))
         fail("an input of the kind {} is not supported", spec.kind);
       leaves.push_back({.paths = {fmt::format("L['flat_args'][{}]", leaves.size())}, .argument = &flat[i]});
@@ -132,7 +134,11 @@ class ProgramReader {
     auto leaf = leaves.begin();
     for (const Json& json : specs("input_specs", graph_.at("inputs").size())) {
       const Choice spec(json);
-      inputs.push_back(is_stored(spec) ? stored(spec.value.at(spec.kind + "_name")) : (leaf++)->value);
+      if (spec.kind == "token") {
+        inputs.push_back(emitter_.constant(at::empty({0})));  // Branches and loops may pass it on; no op reads it.
+      } else {
+        inputs.push_back(is_stored(spec) ? stored(spec.value.at(spec.kind + "_name")) : (leaf++)->value);
+      }
     }
     for (const Input& input : leaves) user_inputs_.define(emitter_, *input.argument, input.value);
     return inputs;
@@ -149,7 +155,7 @@ class ProgramReader {
         const std::string name = spec.at(kind.substr(0, kind.rfind('_')) + "_name");
         emitter_.call("aten::copy_",
                       {kind == "user_input_mutation" ? user_inputs_.find(name) : stored(name), outputs[i]});
-      } else {
+      } else if (kind != "token") {
         fail("an output of the kind {} is not supported; export the model for inference", kind);
       }
     }
