@@ -26,15 +26,86 @@ std::vector<Example> to_examples(const Module& module, const std::vector<py::tup
   return examples;
 }
 
+// Carries what a signal handler raised through the library, which turns any std::exception into an Error.
+struct Interruption {
+  py::error_already_set raised;
+};
+
+// Python only notes a signal, and runs its handler when asked to.
+Hooks hooks_that_handle_signals() {
+  const auto handle_signals = [](const auto&... /*place*/) {
+    const py::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw Interruption{py::error_already_set()};
+  };
+  return {.before_pass = handle_signals,
+          .progress = handle_signals,
+          .before_passes = handle_signals,
+          .after_passes = handle_signals};
+}
+
 // The optimized module, and the report in JSON.
 std::pair<Module, std::string> run(const PassManager& manager, const Module& module,
-                                   const std::vector<py::tuple>& calls, bool verify) {
+                                   const std::vector<py::tuple>& calls, bool verify) try {
   const std::vector<Example> examples = to_examples(module, calls);
   const py::gil_scoped_release unlocked;
   Report report;
-  const Module optimized = manager.run(module, {.examples = examples, .report = &report, .verify = verify});
+  const Module optimized = manager.run(
+      module, {.examples = examples, .report = &report, .verify = verify, .hooks = hooks_that_handle_signals()});
   return {optimized, report.to_json()};
+} catch (const Interruption& interruption) {
+  throw interruption.raised;
 }
+
+std::pair<Module, py::dict> load_with_extra_files(const std::string& path) {
+  torch::jit::ExtraFilesMap files;
+  const Module module = [&] {
+    const py::gil_scoped_release unlocked;
+    return load(path, &files);
+  }();
+  const py::dict contents;
+  for (const auto& [name, bytes] : files) contents[py::str(name)] = py::bytes(bytes);
+  return {module, contents};
+}
+
+// Those in lists, tuples and dicts too, and those of submodules.
+std::vector<std::pair<std::string, at::Tensor>> tensor_attributes(const Module& module) {
+  std::vector<std::pair<std::string, at::Tensor>> tensors;
+  for (const torch::jit::NameValue& attribute : module.named_attributes()) {
+    if (attribute.value.isObject() || attribute.value.isPyObject()) continue;
+    attribute.value.visit([&](const c10::IValue& part) {
+      if (part.isTensor() && part.toTensor().defined()) tensors.emplace_back(attribute.name, part.toTensor());
+      return part.isObject();
+    });
+  }
+  return tensors;
+}
+
+// What the attributes of a module and its submodules refer to. Tensors are not copied.
+class SavedAttributes {
+ public:
+  explicit SavedAttributes(const Module& module) {
+    for (const Module& part : module.modules()) saved_.emplace_back(part, copy_of(part._ivalue()->slots()));
+  }
+
+  void restore() const {
+    for (const auto& [part, slots] : saved_) {
+      const std::vector<c10::IValue> copies = copy_of(slots);
+      for (size_t slot = 0; slot < copies.size(); ++slot) part._ivalue()->setSlot(slot, copies[slot]);
+    }
+  }
+
+ private:
+  // A method may change a list or a dict without assigning it.
+  static std::vector<c10::IValue> copy_of(std::vector<c10::IValue> slots) {
+    for (c10::IValue& slot : slots) {
+      if (slot.isList()) slot = slot.toList().copy();
+      if (slot.isGenericDict()) slot = slot.toGenericDict().copy();
+    }
+    return slots;
+  }
+
+  std::vector<std::pair<Module, std::vector<c10::IValue>>> saved_;
+};
 
 std::map<std::string, int64_t> counters_by_name(const Module& module) {
   const auto [plans, plans_made, hits, fallbacks, arena_bytes, weight_bytes] = counters(module);
@@ -50,9 +121,18 @@ void define(py::module_& native) {
   py::class_<PassManager>(native, "PassManager")
       .def(py::init([](const std::string& json) { return PassManager(Config::from_json(json)); }))
       .def("run", run);
+  py::class_<SavedAttributes>(native, "SavedAttributes")
+      .def(py::init<const Module&>())
+      .def("restore", &SavedAttributes::restore);
   native.def("read_config", [](const std::string& path) { return Config::from_file(path).to_json(); });
-  native.def("load", [](const std::string& path) { return load(path); }, Unlocked());
-  native.def("save", [](const Module& module, const std::string& path) { save(module, path); }, Unlocked());
+  native.def("load", load_with_extra_files);
+  native.def(
+      "save",
+      [](const Module& module, const std::string& path, const torch::jit::ExtraFilesMap& extra_files) {
+        save(module, path, extra_files);
+      },
+      Unlocked());
+  native.def("tensor_attributes", tensor_attributes);
   native.def("warm_up", warm_up, Unlocked());
   native.def("counters", counters_by_name);
 }

@@ -112,6 +112,12 @@ class Frame {
         constant.unsafeToTensorImpl()->is_wrapped_number()) {
       return graph_->constant(constant, name);
     }
+    if (constant.toTensor().key_set().has(c10::DispatchKey::Python)) {
+      fail("{} is of a tensor subclass whose ops run in Python; replace it by a plain tensor",
+           name.empty() ? fmt::format("a constant of the shape {} in {}", c10::str(constant.toTensor().sizes()),
+                                      scope_->name())
+                        : "the tensor " + name);
+    }
     at::Tensor& detached = state_->detached[constant.unsafeToTensorImpl()];
     if (!detached.defined()) detached = constant.toTensor().detach();
     return graph_->constant(detached, name);

@@ -42,7 +42,25 @@ def without_gradients(model, x):
         return model.first(x) + 1
 
 
+def changing_a_mask_in_place(model, x):
+    mask = x > 0
+    mask ^= True
+    mask |= False
+    mask &= True
+    return model.first(x) * mask.mul_(True).add_(False)
+
+
+def clearing_bits_in_place(model, x):
+    bits = (x * 2).view(torch.int32)
+    bits &= -256
+    return model.first(bits.view(torch.float32))
+
+
 FUNCTIONS = {
+    "a mask changed in place": changing_a_mask_in_place,
+    "bits": lambda m, x: (x.view(torch.int32) >> 23, x.view(torch.uint8), m.first(x).view(torch.complex64)),
+    "bits changed in place": clearing_bits_in_place,
+    "an op with an effect": lambda m, x: torch.linalg.inv(m.first(x).T @ m.first(x) + 9 * torch.eye(6)),
     "stored tensors": lambda m, x: m.tied(m.first(x)) * m.constant + m.scratch + torch.tensor([1.0, 2, 3, 4, 5, 6]),
     "sizes": lambda m, x: (
         m.first(x).reshape(x.size(0) * 2, -1) / x.size(0) ** 2,
@@ -88,6 +106,51 @@ def test_writes_to_buffers_and_inputs_happen(optimize, agree, decompose):
     ours, theirs = X.clone(), X.clone()
     for _ in range(3):
         agree((fast(ours), ours), (model(theirs), theirs))
+
+
+@pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
+def test_a_program_may_return_its_buffer(optimize, agree, decompose):
+    model = Function(lambda m, x: m.total.add_(x.sum(0)))
+    fast = optimize(export(model, (X,), decompose=decompose), X)
+    for calls in (1, 2, 3):
+        agree(fast(X), calls * X.sum(0))
+
+
+def test_a_program_may_return_constants(optimize):
+    constants = ("cat", 3, 2.5, True, None, {"label": "dog"})
+    fast = optimize(export(Function(lambda m, x: (m.first(x), *constants)), (X,)), X)
+    assert fast(X)[1:] == constants
+    assert optimize(export(Function(lambda m, x: "cat"), (X,)), X)(X) == "cat"
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(torch.linalg.inv, "singular"), (lambda x: torch._assert_async(x.any(), "all zero") or x, "all zero")],
+)
+def test_a_check_of_a_tensor_still_raises(optimize, function, message):
+    fast = optimize(export(Function(lambda m, x: m.first(function(x))), (torch.eye(6),), decompose=True))
+    with pytest.raises(torch.jit.Error, match=message):
+        fast(torch.zeros(6, 6))
+
+
+def writing_the_view(model, x):
+    y = x * 2
+    y.view(torch.int32).bitwise_and_(-256)
+    return y + 1
+
+
+def writing_the_source(model, x):
+    y = x * 2
+    bits = y.view(torch.int32)
+    y[0].zero_()
+    return bits + 1
+
+
+@pytest.mark.parametrize("function", [writing_the_view, writing_the_source])
+def test_a_write_that_is_read_as_another_dtype_needs_decomposing(agree, function):
+    with pytest.raises(tracefold.Error, match=r"written as one dtype and read as another.*run_decompositions"):
+        tracefold.optimize(export(Function(function), (X,)))
+    agree(tracefold.optimize(export(Function(function), (X,), decompose=True))(X), function(None, X))
 
 
 def test_tied_weights_stay_one_tensor(tmp_path):

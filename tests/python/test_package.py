@@ -1,5 +1,6 @@
 import copy
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -31,6 +32,54 @@ def test_a_module_can_be_pickled_copied_saved_and_loaded(network, tmp_path):
     loaded = tracefold.load(tmp_path / "fast.pt")
     for twin in (pickle.loads(pickle.dumps(fast)), copy.deepcopy(fast), loaded, pickle.loads(pickle.dumps(loaded))):
         assert torch.equal(twin(X), fast(X))
+
+
+def test_copies_can_be_pickled_and_keep_the_extra_files(network, tmp_path):
+    torch.jit.save(torch.jit.trace(network, X), tmp_path / "model.pt", {"labels.bin": b"cat\xff"})
+    fast = tracefold.optimize(tracefold.load(tmp_path / "model.pt"))
+    for twin in (fast, copy.copy(fast), copy.deepcopy(fast)):
+        tracefold.save(pickle.loads(pickle.dumps(twin)), tmp_path / "fast.pt")
+        files = {"labels.bin": ""}
+        assert torch.equal(torch.jit.load(tmp_path / "fast.pt", _extra_files=files)(X), fast(X))
+        assert files == {"labels.bin": b"cat\xff"}
+
+
+def test_the_reports_warnings_are_issued_at_the_callers_line(network):
+    class Doubtful:
+        def run(self, module, calls, verify):
+            return module, '{"warnings": ["one", "two"]}'
+
+    manager = tracefold.PassManager()
+    manager._native = Doubtful()
+    with pytest.warns(tracefold.OptimizationWarning) as seen:
+        manager.run(torch.jit.script(network))
+    ours = [(str(w.message), w.filename) for w in seen if w.category is tracefold.OptimizationWarning]
+    assert ours == [("one", __file__), ("two", __file__)]
+
+
+def test_ctrl_c_interrupts_the_passes():
+    calls = []
+    library = torch.library.Library("interrupted", "DEF")
+    library.define("count(Tensor x) -> Tensor")
+    library.impl("count", lambda x: calls.append(x) or x.clone(), "CPU")
+    layers = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(300))).eval()
+    layers.register_forward_hook(lambda module, inputs, y: torch.ops.interrupted.count(y))
+    model = torch.jit.trace(torch.nn.Sequential(layers).eval(), X, check_trace=False)
+    native, press = tracefold.PassManager()._native, threading.Event()
+    thread = threading.Thread(target=lambda: (press.wait(), signal.raise_signal(signal.SIGINT)))
+    thread.start()
+    calls.clear()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # The other thread now runs only once the passes have released the GIL.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            press.set()
+            native.run(model._c, [(X,)], True)
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+    assert not calls, "it went on to verify the result"
 
 
 def test_settings_override_the_config(network, tmp_path):

@@ -5,9 +5,11 @@ from tracefold._command import bench, load_plugin
 from tracefold._modules import OptimizedModule, counters, load, save, warm_up
 from tracefold._native import Error, VerificationError
 from tracefold._passes import PassManager, explain, optimize
+from tracefold._warnings import OptimizationWarning
 
 __all__ = [
     "Error",
+    "OptimizationWarning",
     "OptimizedModule",
     "PassManager",
     "VerificationError",

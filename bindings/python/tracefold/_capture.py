@@ -2,43 +2,62 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from torch.jit import _trace  # Newer versions of PyTorch have `trace` only here.
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
+from tracefold._agreement import difference, failure, leaves_of
+from tracefold._calls import Call, copy_of
+from tracefold._holdings import holdings
 from tracefold._modules import load
 from tracefold._native import Error, VerificationError
+from tracefold._snapshot import Snapshot
+from tracefold._tracing import trace
 
 Model: TypeAlias = torch.nn.Module | torch.export.ExportedProgram
-Call: TypeAlias = tuple[Any, ...]
 Examples: TypeAlias = torch.Tensor | Call | list[Call] | list[torch.Tensor] | None
 
-TOLERANCE = 1e-3
+
+class Captured(NamedTuple):
+    module: torch.jit.ScriptModule
+    calls: list[Call]
+    warnings: list[str]
 
 
-def capture(model: Model, examples: Examples, *, verify: bool) -> tuple[torch.jit.ScriptModule, list[Call]]:
-    """Returns the module, and the examples as calls. With `verify`, it must agree with the model on them."""
+def capture(model: Model, examples: Examples, *, verify: bool) -> Captured:
+    """With `verify`, the module must agree with the model on the examples."""
     listed = [] if examples is None else examples if isinstance(examples, list) else [examples]
     calls = [call if isinstance(call, tuple) else (call,) for call in listed]
-    if isinstance(model, torch.jit.ScriptModule):
-        return model, calls
+    for number, call in enumerate(calls, start=1):
+        require_plain_tensors((f"in example {number}", leaf) for leaf in tree_leaves(call))
     if isinstance(model, torch.export.ExportedProgram):
+        require_plain_tensors([*model.state_dict.items(), *model.constants.items()])
         return from_program(model, calls, verify=verify)
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"expected an nn.Module, a ScriptModule or an ExportedProgram, not {type(model).__name__}")
-    return trace(model, calls, verify=verify), calls
+    require_plain_tensors(holdings(model))
+    if isinstance(model, torch.jit.ScriptModule):
+        return Captured(model, calls, [])
+    module, warnings = trace(model, calls, verify=verify)
+    return Captured(module, calls, warnings)
 
 
-def from_program(
-    program: torch.export.ExportedProgram, calls: list[Call], *, verify: bool
-) -> tuple[torch.jit.ScriptModule, list[Call]]:
+def require_plain_tensors(named_values: Iterable[tuple[str, Any]]) -> None:
+    for name, value in named_values:
+        if torch.nn.parameter.is_lazy(value):
+            raise Error(f"the tensor {name} has no values yet; call the model once first")
+        if isinstance(value, torch.Tensor) and torch._C._dispatch_keys(value).has(torch._C.DispatchKey.Python):
+            raise Error(
+                f"the tensor {name} is of the subclass {type(value).__name__}, whose ops run in Python; "
+                "replace it by a plain tensor, as dequantize() gives for a quantized one"
+            )
+
+
+def from_program(program: torch.export.ExportedProgram, calls: list[Call], *, verify: bool) -> Captured:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pt2"
         torch.export.save(program, path)
@@ -52,67 +71,23 @@ def from_program(
     if not calls and own and all(type(argument) is torch.Tensor for argument in own):
         calls = [own]
     if verify and calls and own:
-        original, count = program.module(), len(positional)
-
-        def run(*call: Any) -> Any:
-            return original(*call[:count], **dict(zip(keywords, call[count:], strict=False)))
-
-        for number, call in enumerate(calls, start=1):
-            if not agrees(module, original, run, call):
-                raise VerificationError(
-                    f"the program, as tracefold reads it, disagrees with PyTorch on example {number}"
-                )
-    return module, calls
+        check_reading(program, module, calls)
+    return Captured(module, calls, [])
 
 
-def trace(model: torch.nn.Module, calls: list[Call], *, verify: bool) -> torch.jit.ScriptModule:
-    if model.training:
-        raise Error("the module is in training mode; call eval() on it first")
-    if not calls:
-        raise Error("an nn.Module is traced, which needs example_inputs")
-    with without_consequence(model):
-        traced = _trace.trace(model, copy_of(calls[0]), strict=False, check_trace=False)
-    # A trace records one path through the Python code, so the other examples must be seen to take it too.
-    for number, call in enumerate(calls[1:] if verify else [], start=2):
-        if not agrees(traced, model, model, call):
-            raise VerificationError(
-                f"the trace of example 1 does not agree with the model on example {number}; "
-                "pass the model through torch.export.export or torch.jit.script, which keep its branches"
-            )
-    return traced
-
-
-def agrees(module: torch.nn.Module, original: torch.nn.Module, run: Callable[..., Any], call: Call) -> bool:
-    """`run` calls the original."""
-    with without_consequence(original):
-        expected = tree_leaves(run(*copy_of(call)))
-    try:
-        with without_consequence(module):
-            actual = tree_leaves(module(*copy_of(call)))
-        for got, wanted in zip(actual, expected, strict=True):
-            torch.testing.assert_close(got, wanted, rtol=0, atol=TOLERANCE * magnitude(wanted), equal_nan=True)
-    except (AssertionError, RuntimeError, ValueError, torch.jit.Error):
-        return False
-    return True
-
-
-def magnitude(leaf: Any) -> float:
-    is_inexact = isinstance(leaf, torch.Tensor) and (leaf.is_floating_point() or leaf.is_complex())
-    return float(leaf.abs().nan_to_num(0, 0).max()) if is_inexact and leaf.numel() else 0
-
-
-def copy_of(call: Call) -> Call:
-    return copy.deepcopy(tuple(tree_map_only(torch.Tensor, torch.Tensor.detach, call)))
-
-
-@contextlib.contextmanager
-def without_consequence(model: torch.nn.Module) -> Iterator[None]:
-    """Puts back the buffers and the random state, which running the model may change."""
-    saved = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    with torch.no_grad(), torch.random.fork_rng([]), torch.jit.optimized_execution(False):
-        try:
-            yield
-        finally:
-            for buffer, contents in saved:
-                if not torch.equal(buffer, contents):
-                    buffer.copy_(contents)
+def check_reading(program: torch.export.ExportedProgram, module: torch.jit.ScriptModule, calls: list[Call]) -> None:
+    positional, keywords = program.example_inputs
+    original, count = program.module(), len(positional)
+    theirs, ours = Snapshot(original), Snapshot(module)
+    for number, call in enumerate(calls, start=1):
+        with theirs.undone():
+            copied = copy_of(call)
+            expected = leaves_of(original(*copied[:count], **dict(zip(keywords, copied[count:], strict=False))))
+        fault = f"the program, as tracefold reads it, disagrees with PyTorch on example {number}"
+        with ours.undone():
+            try:
+                how = difference(leaves_of(module(*copy_of(call))), expected)
+            except (RuntimeError, torch.jit.Error) as error:
+                raise VerificationError(f"{fault}: {failure(error)}") from error
+        if how:
+            raise VerificationError(f"{fault}: {how}")

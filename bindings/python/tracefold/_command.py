@@ -13,10 +13,12 @@ from typing import Any, NoReturn
 
 import torch
 
-from tracefold._capture import Examples, Model, capture, copy_of
+from tracefold._calls import copy_of
+from tracefold._capture import Examples, Model, capture
 from tracefold._modules import PathLike, save
 from tracefold._native import Error, VerificationError
 from tracefold._passes import Config, config_text
+from tracefold._warnings import warn
 
 COMMAND = Path(__file__).parent / "bin" / "tracefold"
 
@@ -45,7 +47,8 @@ def bench(
     **settings: Any,
 ) -> dict[str, Any]:
     """Returns what `tracefold bench --json` prints. It runs in a process of its own, with threads of its own."""
-    module, calls = capture(model, example_inputs, verify=True)
+    module, calls, warnings = capture(model, example_inputs, verify=True)
+    warn(warnings)
     options = [f"--threads={threads or torch.get_num_threads()}", f"--clients={clients}", f"--seconds={seconds}"]
     options += [f"--plugin={plugin}" for plugin in plugins] + ["--profile"] * profile
     with tempfile.TemporaryDirectory() as name:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import os
 from collections.abc import Callable, Iterable
@@ -13,34 +14,47 @@ from torch.jit import _serialization  # Newer versions of PyTorch have `load` on
 from tracefold import _native
 
 PathLike = str | os.PathLike[str]
+ExtraFiles = dict[str, bytes]
 
 
 class OptimizedModule(torch.jit.RecursiveScriptModule):
     """A ScriptModule that can be pickled. Calls release the GIL."""
 
-    def __reduce__(self) -> tuple[Callable[[bytes], OptimizedModule], tuple[bytes]]:
-        return from_archive, (self.save_to_buffer(),)
+    def __reduce__(self) -> tuple[Callable[..., OptimizedModule], tuple[bytes, ExtraFiles]]:
+        return from_archive, (self.save_to_buffer(), extra_files_of(self))
+
+    def __copy__(self) -> OptimizedModule:
+        return wrap(copy.copy(self._c), extra_files_of(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> OptimizedModule:
+        return wrap(copy.deepcopy(self._c, memo), extra_files_of(self))
 
 
-def wrap(native_module: Any) -> OptimizedModule:
+def wrap(native_module: Any, extra_files: ExtraFiles) -> OptimizedModule:
     module = torch.jit._recursive.wrap_cpp_module(native_module)
     object.__setattr__(module, "__class__", OptimizedModule)
+    object.__setattr__(module, "_extra_files", extra_files)
     return cast(OptimizedModule, module)
 
 
-def from_archive(archive: bytes) -> OptimizedModule:
+def extra_files_of(module: torch.jit.ScriptModule) -> ExtraFiles:
+    """Those of the archive that the module came from, such as its labels."""
+    return dict(vars(module).get("_extra_files", {}))
+
+
+def from_archive(archive: bytes, extra_files: ExtraFiles | None = None) -> OptimizedModule:
     """Stored pickles name this function, so it must stay where it is."""
-    return wrap(_serialization.load(io.BytesIO(archive))._c)
+    return wrap(_serialization.load(io.BytesIO(archive))._c, extra_files or {})
 
 
 def load(path: PathLike) -> OptimizedModule:
     """Reads a TorchScript file, optimized or not, or an archive from `torch.export.save`."""
-    return wrap(_native.load(os.fspath(path)))
+    return wrap(*_native.load(os.fspath(path)))
 
 
 def save(module: torch.jit.ScriptModule, path: PathLike) -> None:
     """Writes a TorchScript file. If anything fails, an older file at that path stays whole."""
-    _native.save(module._c, os.fspath(path))
+    _native.save(module._c, os.fspath(path), extra_files_of(module))
 
 
 def warm_up(module: torch.jit.ScriptModule, calls: str | Iterable[str]) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from tracefold import _native
 from tracefold._capture import Examples, Model, capture
-from tracefold._modules import OptimizedModule, PathLike, wrap
+from tracefold._modules import OptimizedModule, PathLike, extra_files_of, wrap
+from tracefold._warnings import warn
 
 Config = Mapping[str, Any] | PathLike | None
 
@@ -32,13 +33,17 @@ class PassManager:
 
         The examples are a tensor, a tuple of arguments, or a list of such calls. The model is left as it is.
         """
-        module, calls = capture(model, example_inputs, verify=verify)
-        return wrap(self._native.run(module._c, calls, verify)[0])
+        module, calls, warnings = capture(model, example_inputs, verify=verify)
+        warn(warnings)
+        optimized, report = self._native.run(module._c, calls, verify)
+        warn(json.loads(report)["warnings"])
+        return wrap(optimized, extra_files_of(module))
 
     def explain(self, model: Model, example_inputs: Examples = None) -> dict[str, Any]:
         """Returns the report: what each pass rewrote, what it declined, and why."""
-        module, calls = capture(model, example_inputs, verify=False)
+        module, calls, warnings = capture(model, example_inputs, verify=False)
         report: dict[str, Any] = json.loads(self._native.run(module._c, calls, False)[1])
+        report["warnings"][:0] = warnings
         return report
 
 
