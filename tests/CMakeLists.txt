@@ -81,6 +81,7 @@ endfunction()
 tracefold_pytest(command cli)
 tracefold_pytest(python python)
 tracefold_pytest(models models)
+tracefold_pytest(ops ops)
 # These start a compiler and a browser, which the sanitizers' runtime must stay out of.
 if(NOT TRACEFOLD_SANITIZE)
   tracefold_pytest(install install)
