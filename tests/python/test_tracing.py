@@ -52,6 +52,7 @@ SIZED = {
     "width": lambda m, x: m.conv(x) * float(x.size(3)),
     "odd sizes": lambda m, x: m.conv(F.pad(x, (0, 1)) if x.size(3) % 2 else x),
     "small sizes": lambda m, x: m.conv(x if x.size(2) > 10 else -x),
+    "large sizes": lambda m, x: m.conv(x if x.size(2) < 50 else -x),
     "grid": with_cached_grid,
     "squares only": with_strict_stride,
     "beside a mask": lambda m, x: (m.conv(x) + int(x.size(2)) / 99).masked_fill(x < 1, -1e4),
@@ -81,6 +82,11 @@ def test_a_grid_is_found_where_only_the_sides_can_be_swapped():
     model = Model(lambda m, x: with_cached_grid(m, x).view(1, 2, 48), shape=None)
     with pytest.warns(tracefold.OptimizationWarning, match="at 1x2x8x6"):
         tracefold.optimize(model, torch.randn(1, 2, 6, 8))
+
+
+def test_a_branch_for_one_row_is_found():
+    with pytest.warns(tracefold.OptimizationWarning, match="at 1x4"):
+        tracefold.optimize(Model(lambda m, x: m.linear(x - x.mean(0) if len(x) > 1 else x)), ROWS)
 
 
 def test_a_length_that_two_inputs_share_is_tried():
@@ -228,10 +234,10 @@ def test_whatever_forward_changes_is_put_back():
 
 
 def test_tracing_copies_no_weights():
-    model = nn.Sequential(nn.Linear(4, 1 << 16), nn.Linear(1 << 16, 4)).eval()
+    model = nn.Sequential(nn.Linear(4, 512), nn.Linear(512, 512)).eval()
     model.register_buffer("table", torch.zeros(1 << 18))
     with torch.profiler.profile(profile_memory=True) as profile:
-        tracefold._capture.capture(model, ROWS[:1], verify=True)
+        tracefold._capture.capture(model, ROWS, verify=True)
     assert 0 < max(event.cpu_memory_usage for event in profile.events()) < model.table.nbytes
 
 

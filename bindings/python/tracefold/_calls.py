@@ -16,6 +16,8 @@ Axis: TypeAlias = tuple[int, int]
 
 # Few models halve their input more than six times, so a step of this size keeps a size valid.
 LARGEST_STRIDE = 64
+# Beyond this, several times the size would take too long.
+LARGEST_SIZE_TO_MULTIPLY = 32
 
 
 def copy_of(call: Call) -> Call:
@@ -58,10 +60,11 @@ def at_other_sizes(call: Call, accepts: Callable[[Call], bool]) -> None:
                 try_together(tied[first:])
 
     spatial = [axis for axis in free if axis[0] > 0] or free
-    # A size that no stride divides takes the branches that pad, and a small one those for a window that covers all.
+    # These take the branches that pad, those for one row or one window, and those for what is long.
     uneven = {(axis, size): size + 1 for axis, size in spatial}
-    halved = {(axis, size): size // 2 for axis, size in spatial if size > 1}
-    for sizes in (uneven, halved):
+    small = {(axis, size): size // 2 if axis > 0 else 1 for axis, size in free if size > 1}
+    large = {(axis, size): 5 * size for axis, size in spatial if size <= LARGEST_SIZE_TO_MULTIPLY}
+    for sizes in (uneven, small, large):
         if sizes:
             accepts(resized(call, sizes))
     # With height and width swapped, a stale grid still has the right number of elements.

@@ -15,7 +15,7 @@ from torch.jit import _trace  # Newer versions of PyTorch have `trace` only here
 from tracefold._agreement import difference, failure, leaves_of
 from tracefold._calls import Call, at_other_sizes, copy_of, shapes_of, with_other_values
 from tracefold._native import Error, VerificationError
-from tracefold._snapshot import Snapshot
+from tracefold._snapshot import Snapshot, is_dense_with_values
 
 KEEP_THE_CODE = "pass the model through torch.export.export or torch.jit.script"
 CALLS_IN_A_ROW = 4
@@ -24,7 +24,7 @@ CALLS_IN_A_ROW_WITH_A_COUNTER = 16
 
 
 def trace(model: torch.nn.Module, calls: list[Call], *, verify: bool) -> tuple[torch.jit.ScriptModule, list[str]]:
-    """Returns the trace, and warnings. Without `verify`, a trace that is wrong on the examples is a warning."""
+    """Returns the trace, and warnings. Without `verify`, nothing is refused, and only the first example is run."""
     if model.training:
         raise Error("the module is in training mode; call eval() on it first")
     if not calls:
@@ -32,7 +32,7 @@ def trace(model: torch.nn.Module, calls: list[Call], *, verify: bool) -> tuple[t
     twins = Twins(model, calls[0])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The model's own were issued while tracing, or are about made-up inputs.
-        fault = missed_branch(twins, calls)
+        fault = missed_branch(twins, calls) if verify else None
         doubt = wrong_at_once(twins)
         if not doubt:
             fault = fault or missed_state(twins)
@@ -125,7 +125,7 @@ def missed_state(twins: Twins) -> str | None:
 
 def lost_buffer(twins: Twins) -> str | None:
     """A buffer that drifts slowly, such as a moving average, does not show in a few calls."""
-    names = [name for name, _ in twins.model.named_buffers() if name in twins.assigned]
+    names = [name for name, x in twins.model.named_buffers() if name in twins.assigned and is_dense_with_values(x)]
     if not names:
         return None
     with twins.snapshot.undone():
