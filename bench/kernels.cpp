@@ -2,7 +2,8 @@
 // ours.
 
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/program.h>
+#include <tracefold/runtime/context.h>
+#include <tracefold/runtime/plan/recorder.h>
 
 #include "pairs.h"
 
@@ -33,7 +34,7 @@ Desc any_layout(const Ints& sizes) { return {sizes, dnnl::memory::data_type::f32
 
 // Leaves out the copy into the result's layout, which a model pays only once.
 Timed ours(const Ints& sizes, const std::string& body) {
-  const auto program = std::make_shared<const runtime::Program>(
+  const auto program = std::make_shared<const runtime::Context>(
       parse(fmt::format("graph(%x: f32[{}]) {{ return {} }}", fmt::join(sizes, ", "), body)), RuntimeConfig());
   return [program, x = tensor(sizes)] {
     const runtime::Recorder recorder;

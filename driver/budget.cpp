@@ -56,7 +56,7 @@ class Search {
     Pipeline pipeline(*config_, report = {});
     Model model = import_module(*module_, *tests_);
     rewrite_model(model, pipeline, *calibration_, report);
-    return compare(*module_, finish_model(std::move(model), *module_, *config_, report), examples,
+    return compare(*module_, finish_model(std::move(model), *module_, *make_backend(*config_), report), examples,
                    config_->tolerance);
   }
 

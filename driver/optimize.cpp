@@ -1,11 +1,8 @@
 #include <tracefold/driver/optimize.h>
 
 #include <tracefold/bindings/torchscript/export.h>
-#include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/pins.h>
 #include <tracefold/core/ops/op_info.h>
-#include <tracefold/core/support/error.h>
-#include <tracefold/driver/targets/cpu_target.h>
 #include <tracefold/driver/verify/quantized_outputs.h>
 
 #include <set>
@@ -43,41 +40,32 @@ const void* storage_of(const at::Tensor& tensor) {
   return tensor.defined() && tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
 }
 
-// Copies the constants that still lie in the original's memory, which its owner may go on to change.
-void detach_from(const torch::jit::Module& original, Model& model) {
-  std::unordered_set<const void*> borrowed;
-  for (const c10::IValue& attribute : original.attributes()) {
-    if (attribute.isTensor()) borrowed.insert(storage_of(attribute.toTensor()));
-  }
-  std::unordered_map<const void*, std::pair<at::Tensor, at::Tensor>> copies;
-  for (Method& method : model.methods) {
-    for (Value* constant : constant_tensors(method.graph)) {
-      const at::Tensor tensor = constant->tensor();
-      const bool is_copied_by_export = constant->uses().front().reader->op() == Op::Attribute;
-      if (is_copied_by_export || !borrowed.contains(storage_of(tensor))) continue;
-      auto& [source, copy] = copies[tensor.unsafeGetTensorImpl()];
-      if (!copy.defined()) copy = (source = tensor).clone();
-      method.graph.swap_tensor(constant, copy);
+// Copies the tensors that lie in the original's memory, which its owner may go on to change. Each is copied once.
+class Detacher {
+ public:
+  explicit Detacher(const torch::jit::Module& original) {
+    for (const c10::IValue& attribute : original.attributes()) {
+      if (attribute.isTensor()) borrowed_.insert(storage_of(attribute.toTensor()));
     }
   }
-}
 
-bool is_on_cpu(const Graph& graph) {
-  return std::ranges::all_of(constant_tensors(graph),
-                             [](const Value* constant) { return constant->tensor().is_cpu(); });
-}
+  at::Tensor operator()(const at::Tensor& tensor) {
+    if (!tensor.defined() || !borrowed_.contains(storage_of(tensor))) return tensor;
+    auto& [source, copy] = copies_[tensor.unsafeGetTensorImpl()];
+    if (!copy.defined()) copy = (source = tensor).clone();
+    return copy;
+  }
+
+ private:
+  std::unordered_set<const void*> borrowed_;
+  std::unordered_map<const void*, std::pair<at::Tensor, at::Tensor>> copies_;
+};
 
 void add_default_arguments(const c10::FunctionSchema& schema, std::vector<Stack>& calls) {
   for (Stack& call : calls) {
     while (call.size() + 1 < schema.arguments().size())
       call.push_back(schema.arguments()[call.size() + 1].default_value().value_or(c10::IValue()));
   }
-}
-
-bool calls_runtime(const Graph& graph) {
-  return std::ranges::any_of(graph.exprs(), [](const Expr* expr) {
-    return expr->callee() != nullptr && expr->callee()->name() == kRunProgram;
-  });
 }
 
 }  // namespace
@@ -96,17 +84,16 @@ void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, R
                               std::back_inserter(report.removed_tensors));
 }
 
-torch::jit::Module finish_model(Model model, const torch::jit::Module& original, const Config& config,
-                                Report& report) {
-  detach_from(original, model);
+torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Backend& backend, Report& report) {
   mark_quantized_outputs(model, original);
+  for (Method& method : model.methods) release_owners(method.graph);
+  Detacher detach(original);
+  backend.compile(model, std::ref(detach), report);
   for (Method& method : model.methods) {
-    if (config.target == Target::Portable && calls_runtime(method.graph)) {
-      fail("the module is already compiled for the cpu target; make the portable module from the original");
+    for (Value* constant : constant_tensors(method.graph)) {
+      const bool is_copied_by_export = constant->uses().front().reader->op() == Op::Attribute;
+      if (!is_copied_by_export) method.graph.swap_tensor(constant, detach(constant->tensor()));
     }
-    release_owners(method.graph);
-    if (config.target == Target::Cpu && is_on_cpu(method.graph))
-      compile_parts(method.graph, config.runtime, report);
   }
   torch::jit::Module module = export_module(std::move(model));
   for (const auto& call : original.retrieve_traced_inputs())

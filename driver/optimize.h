@@ -3,6 +3,7 @@
 
 #include <tracefold/bindings/torchscript/model.h>
 #include <tracefold/core/pass/pipeline.h>
+#include <tracefold/driver/targets/backend.h>
 
 #include <torch/csrc/jit/api/module.h>
 
@@ -12,7 +13,6 @@ namespace tracefold {
 void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, Report& report);
 
 /// The rewritten model as a module for the target. It shares no memory with `original`.
-torch::jit::Module finish_model(Model model, const torch::jit::Module& original, const Config& config,
-                                Report& report);
+torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Backend& backend, Report& report);
 
 }  // namespace tracefold

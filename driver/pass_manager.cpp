@@ -75,12 +75,17 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
     rewrite_model(model, pipeline, calibration, report);
     if (options.ranges != nullptr) *options.ranges = calibration.ranges;
     const bool has_winograd = may_use_winograd(model, config);
-    const torch::jit::Module optimized = finish_model(std::move(model), module, config, report);
-    if (tests.empty() || !options.verify) return optimized;
+    const std::unique_ptr<Backend> backend = make_backend(config);
+    const torch::jit::Module optimized = finish_model(std::move(model), module, *backend, report);
 
-    const auto failure = judge(compare(module, optimized, tests, config.tolerance), config, options, report);
+    const auto failure =
+        tests.empty() || !options.verify
+            ? std::nullopt
+            : judge(compare(module, optimized, tests, config.tolerance, options.poll), config, options, report);
     if (!failure) {
       report.warnings.insert(report.warnings.end(), given_up.begin(), given_up.end());
+      if (options.poll) options.poll();
+      if (options.report != nullptr) backend->report_coverage(optimized, options.examples, report);
       return optimized;
     }
     if (has_halves && !keeps_halves_exact) {
@@ -93,7 +98,7 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
                       "allow it, or set winograd to false to silence this",
                       *failure));
     } else {
-      throw blame(module, config_, tests, calibration, pipeline.rewrites(), *failure);
+      throw blame(module, config_, tests, calibration, pipeline.rewrites(), *failure, options.poll);
     }
   }
 } catch (const Error&) {

@@ -6,12 +6,10 @@
 #include <tracefold/core/aten/spell_out.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/ops/op_info.h>
-#include <tracefold/core/support/strings.h>
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/weights.h>
+#include <tracefold/runtime/memory/weights.h>
 
-#include <algorithm>
-#include <unordered_set>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -30,8 +28,7 @@ void keep_sensitive_in_aten(Graph& graph) {
     if (expr->op() == Op::Fused) unfuse(graph, expr);
   }
   for (Expr* expr : sensitive_exprs()) {
-    if (!has_trait(*expr, Trait::Layer | Trait::View) && !expr->result()->pins().any() && expr->op() != Op::Own)
-      spell_out(graph, *expr);
+    if (!has_trait(*expr, Trait::Layer | Trait::View) && expr->op() != Op::Own) spell_out(graph, *expr);
   }
 }
 
@@ -47,32 +44,54 @@ void localize(Graph& graph, bool (*is_local)(const Expr&)) {
   }
 }
 
-bool is_plain(const Value* value) {
-  const c10::TypeKind kind = value->facts().type->kind();
-  return kind == c10::TypeKind::TensorType || kind == c10::TypeKind::IntType || kind == c10::TypeKind::FloatType ||
-         kind == c10::TypeKind::BoolType || kind == c10::TypeKind::NumberType ||
-         kind == c10::TypeKind::DeviceObjType;
+bool is_container(const Expr& expr) {
+  return expr.op() == Op::List || expr.op() == Op::Tuple || expr.op() == Op::Dict;
 }
 
-const Expr* local_list(const Value& value) {
-  const Expr* list = value.produced_by(Op::List);
-  return list != nullptr && is_transient_list(*list) && round_trips(*list) ? list : nullptr;
-}
-
-// The operands, with lists replaced by their elements.
-Values leaves_of(const Expr& expr) {
-  Values leaves;
-  for (Value* operand : expr.operands()) {
-    const Expr* list = local_list(*operand);
-    std::ranges::copy(list != nullptr ? list->operands() : Values{operand}, std::back_inserter(leaves));
+// A container only refers to its elements, so it can as well be made just before its one reader.
+void sink_containers(Graph& graph) {
+  const std::vector<Expr*> exprs = graph.exprs(Nesting::ControlFlow);
+  for (Expr* expr : exprs | std::views::reverse) {
+    if (!is_container(*expr) || expr->result()->uses().size() != 1) continue;
+    Expr* reader = expr->result()->uses().front().reader;
+    if (reader->parent() != expr->parent() || reader == expr->next()) continue;
+    Value* moved = graph.insert(reader, ExprSpec::like(*expr, expr->operands()))->result();
+    Graph::set_pins(moved, expr->result()->pins());
+    Graph::replace_uses(expr->result(), moved);
+    graph.erase(expr);
   }
-  return leaves;
+}
+
+// A branch that does nothing but raise an error with a fixed message.
+bool is_guard(const Expr& expr) {
+  const auto only_raises = [](const Block* block) {
+    return std::ranges::all_of(block->exprs(), [](const Expr* inner) {
+      return inner->callee() != nullptr && inner->callee()->name() == "prim::RaiseException" &&
+             round_trips(*inner) && std::ranges::all_of(inner->operands(), &Value::is_constant);
+    });
+  };
+  return expr.op() == Op::If && expr.results().empty() && std::ranges::all_of(expr.blocks(), only_raises);
+}
+
+// An effect outside ATen's dispatcher may need TorchScript's interpreter, as a warning does.
+bool needs_torchscript(const Expr& expr) {
+  if (expr.op() == Op::Attribute || expr.op() == Op::SetAttribute || is_container(expr) || !round_trips(expr))
+    return true;
+  if (expr.op() != Op::Opaque) return !expr.blocks().empty() && expr.op() != Op::Fused && !is_guard(expr);
+  return has_effect(expr) && !c10::Dispatcher::singleton().findSchema(expr.callee()->schema()->operator_name());
+}
+
+// A program knows a tensor by its sizes and strides, so it cannot follow one that is reshaped in place.
+bool can_join(const Expr& expr) {
+  const auto is_shapeless = [](const Value* value) { return value->pins().shapeless; };
+  return !needs_torchscript(expr) && std::ranges::none_of(expr.results(), is_shapeless) &&
+         std::ranges::none_of(written_operands(expr), is_shapeless);
 }
 
 bool is_worth_compiling(const Expr* expr) {
   if (expr->op() == Op::Fused) return std::ranges::any_of(expr->blocks().front()->exprs(), is_worth_compiling);
-  return is_stored_weight(*expr) || (has_trait(*expr, Trait::Layer) && expr->operand(1)->is_constant() &&
-                                     expr->operand(1)->facts().dtype == at::kFloat);
+  if (expr->op() == Op::Attention || expr->op() == Op::Matmul) return expr->result()->facts().dtype == at::kFloat;
+  return is_stored_weight(*expr) || (has_trait(*expr, Trait::Layer) && is_plain_float(*expr->operand(1)));
 }
 
 class Partitioner {
@@ -81,11 +100,15 @@ class Partitioner {
 
   void scan(const Block& block) {
     for (Expr* expr : block.exprs()) {
-      if (expr->op() == Op::List && local_list(*expr->result()) != nullptr) {
+      if (is_transient_list(*expr) && expr->result()->uses().size() == 1 && round_trips(*expr) &&
+          can_join(*expr->result()->uses().front().reader)) {
         lists_.push_back(expr);
       } else if (can_join(*expr)) {
-        join(expr);
-      } else {
+        lists_.push_back(expr);
+        current_.insert(current_.end(), lists_.begin(), lists_.end());
+        made_.insert(expr);
+        lists_.clear();
+      } else if (!can_go_first(*expr)) {
         close();
         for (const Block* inner : expr->op() != Op::Fused ? expr->blocks() : std::vector<Block*>()) scan(*inner);
       }
@@ -94,57 +117,25 @@ class Partitioner {
   }
 
  private:
-  bool is_static(const Value* value) const {
-    return value->is_constant() || !value->facts().is_tensor() || static_tensors_.contains(value);
-  }
-
-  bool depends_on_data(const Expr& expr, const Values& leaves) const {
-    const auto all_static = [&](std::span<Value* const> values) {
-      return std::ranges::all_of(values, [&](const Value* value) { return is_static(value); });
+  // A program is called in the place of its last expression, so what does not depend on it need not end it. That
+  // is how the reads of a model's buffers come to stand before it.
+  bool can_go_first(const Expr& expr) const {
+    const auto depends = [&](const Value* operand) {
+      return made_.contains(operand->producer()) || (operand->pins().written && !is_container(expr));
     };
-    if (all_static(leaves) || reads_only_metadata(expr)) return false;
-    if (std::ranges::any_of(expr.results(), [](const Value* result) { return !result->facts().is_tensor(); }))
-      return true;
-    if (expr.callee() == nullptr || !expr.callee()->is_data_dependent()) return false;
-    const auto is_known_index = [&](const Value* index) {
-      return is_static(index) || index->facts().dtype == at::kLong;
-    };
-    return !expr.callee()->is_aten("index") || !std::ranges::all_of(std::span(leaves).subspan(1), is_known_index);
-  }
-
-  bool can_join(const Expr& expr) const {
-    const bool is_structure = expr.op() == Op::Attribute || (!expr.blocks().empty() && expr.op() != Op::Fused);
-    if (is_structure || has_effect(expr) || !round_trips(expr) || !std::ranges::all_of(expr.results(), is_plain))
-      return false;
-    // A program's results are always new memory, in a layout of its own choosing.
-    const auto is_observed = [&](const Value* result) {
-      return result->pins().layout || result->pins().shapeless || (result->pins().any() && !is_fresh(expr));
-    };
-    const Values leaves = leaves_of(expr);
-    return std::ranges::none_of(expr.results(), is_observed) && !depends_on_data(expr, leaves) &&
-           std::ranges::all_of(leaves, [](const Value* leaf) { return leaf->is_constant() || is_plain(leaf); });
-  }
-
-  void join(Expr* expr) {
-    if (std::ranges::all_of(leaves_of(*expr), [&](const Value* leaf) { return is_static(leaf); })) {
-      static_tensors_.insert(expr->results().begin(), expr->results().end());
-    }
-    current_.insert(current_.end(), lists_.begin(), lists_.end());
-    current_.push_back(expr);
-    lists_.clear();
+    return expr.blocks().empty() && !has_effect(expr) && std::ranges::none_of(expr.operands(), depends);
   }
 
   void close() {
     if (std::ranges::any_of(current_, is_worth_compiling)) parts_.push_back(current_);
     current_.clear();
-    lists_.clear();
-    static_tensors_.clear();
+    made_.clear();
   }
 
   std::vector<std::vector<Expr*>> parts_;
   std::vector<Expr*> current_;
-  std::vector<Expr*> lists_;                         // Those of the next expression.
-  std::unordered_set<const Value*> static_tensors_;  // Made in the current run from sizes and constants alone.
+  std::unordered_set<const Expr*> made_;  // The same, without the lists.
+  std::vector<Expr*> lists_;              // Those of the next expression.
 };
 
 }  // namespace
@@ -153,13 +144,10 @@ std::vector<std::vector<Expr*>> partition(Graph& graph) {
   keep_sensitive_in_aten(graph);
   localize(graph, is_stored_weight);
   localize(graph, is_transient_list);
+  sink_containers(graph);
   Partitioner partitioner;
   partitioner.scan(graph.body());
   return std::move(partitioner).take();
-}
-
-bool reads_only_metadata(const Expr& expr) {
-  return expr.op() == Op::Size || has_property(expr, Property::ReadsOnlyShape);
 }
 
 }  // namespace tracefold::runtime

@@ -2,15 +2,11 @@
 
 #include <tracefold/core/ir/graph.h>
 
-#include <vector>
-
 namespace tracefold::runtime {
 
-/// Finds the runs of neighbouring expressions that can each become a Program and gain by it: they are pure, their
-/// shapes follow from those of their inputs, and they hold a layer. It may respell expressions to make that so.
+/// Finds the runs of expressions that each become a program. Only branches, loops, assignments to attributes and
+/// what TorchScript alone can run end one. A run is left out unless it has a layer or a matrix product in float32.
+/// It may respell and move expressions to make the runs longer.
 std::vector<std::vector<Expr*>> partition(Graph& graph);
-
-/// Whether it reads nothing of its tensor operands but their shape, dtype or device.
-bool reads_only_metadata(const Expr& expr);
 
 }  // namespace tracefold::runtime

@@ -1,23 +1,24 @@
 #include <tracefold/runtime/program.h>
 
-#include <tracefold/core/ir/copy.h>
-#include <tracefold/runtime/lower/lower.h>
+#include <tracefold/core/analysis/sensitivity.h>
+#include <tracefold/core/support/error.h>
 
 #include <ATen/Parallel.h>
-#include <c10/core/GradMode.h>
+#include <ATen/core/grad_mode.h>
 
 #include <bit>
 
 namespace tracefold::runtime {
 namespace {
 
-// All that a plan depends on. Nothing if an input is of a kind that plans do not take.
-std::optional<Ints> key_of(const Stack& inputs) {
+// All that a plan depends on.
+Ints key_of(const Stack& inputs) {
+  constexpr size_t kUsualLength = 12;
   Ints key{at::get_num_threads()};
+  key.reserve(1 + (kUsualLength * inputs.size()));
   for (const c10::IValue& input : inputs) {
-    if (input.isTensor()) {
+    if (input.isTensor() && is_addressable(input.toTensor())) {
       const at::Tensor& tensor = input.toTensor();
-      if (!is_addressable(tensor)) return std::nullopt;
       key.insert(key.end(), {static_cast<int64_t>(tensor.scalar_type()), tensor.dim(),
                              tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
       key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
@@ -26,73 +27,83 @@ std::optional<Ints> key_of(const Stack& inputs) {
       key.insert(key.end(), {-1, std::bit_cast<int64_t>(input.toDouble())});
     } else if (input.isInt() || input.isBool()) {
       key.insert(key.end(), {input.isInt() ? -2 : -3, input.toScalar().toLong()});
-    } else if (!input.isDevice() || !input.toDevice().is_cpu()) {
-      return std::nullopt;
+    } else if (input.isDevice()) {
+      key.insert(key.end(), {-4, static_cast<int64_t>(input.toDevice().type()), input.toDevice().index()});
+    } else {
+      key.push_back(input.isNone() ? -5 : -6);
     }
   }
   return key;
 }
 
+// Dequantized weights have become constants.
+std::vector<Group> with_steps_only(std::vector<Group> groups) {
+  for (Group& group : groups)
+    std::erase_if(group.parts,
+                  [](const Expr* part) { return part->parent() == nullptr || is_operand_list(*part); });
+  return groups;
+}
+
+Plan::Output bind_output(Binder& binder, const Value& output) {
+  const View* view = binder.view(output);
+  if (view == nullptr || (output.pins().any() && view->buffer.kind == Buffer::Kind::Held))
+    return {binder[output], true};
+  const bool is_ready =
+      view->buffer.kind == Buffer::Kind::Held && view->offset == 0 && view->is_dense(row_major(view->rank()));
+  return {Binding(std::in_place_type<View>, is_ready ? *view : copy_to_tensor(binder, *view))};
+}
+
 }  // namespace
 
-Program::Source::Source(Graph& graph) {
-  GraphText printed = print(graph);
-  text = std::move(printed.text);
-  for (const at::Tensor& tensor : printed.tensors) tensors.push_back(graph.constant(tensor));
+Program::Program(const Graph& graph, std::vector<Group> groups, const Shared& shared, size_t most_kept_bytes)
+    : graph_(&graph),
+      shared_(&shared),
+      groups_(with_steps_only(std::move(groups))),
+      values_(graph, groups_),
+      most_kept_bytes_(most_kept_bytes),
+      plans_(shared.config.max_plans) {
+  // The partition has spelled out the core ops whose last bit matters.
+  const Sensitivity sensitivity(graph);
+  for (const Group& group : groups_) {
+    for (size_t i = 0; i < group.parts.size(); ++i) {
+      const Expr& part = *group.parts[i];
+      const bool is_sensitive =
+          part.op() == Op::Opaque && !part.results().empty() && sensitivity.jump_after(*part.result()) != nullptr;
+      nodes_.emplace_back(std::span(group.parts).subspan(i), group.origin, is_sensitive, shared);
+    }
+  }
 }
 
-Program::Program(Graph graph, const RuntimeConfig& config)
-    : graph_(std::move(graph)),
-      source_(graph_),
-      config_(config),
-      weights_(graph_),
-      plans_(config.max_plans),
-      arenas_(config.max_arena_bytes) {}
-
-GraphText Program::printed() const {
-  GraphText printed{source_.text};
-  for (const Value* constant : source_.tensors) printed.tensors.push_back(weights_.original(*constant));
-  return printed;
-}
-
-Stack Program::run(const Stack& inputs) const {
+Stack Program::run(Stack inputs) const {
+  if (inputs.size() != graph_->inputs().size())
+    fail("the program takes {} inputs, not {}", graph_->inputs().size(), inputs.size());
   const c10::NoGradGuard no_grad;
   // Plans are shared, so they must not take after the thread that happens to make them.
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const std::shared_ptr<const Plan> plan = plan_for(inputs);
-  if (plan == nullptr) return interpret(inputs);
-  Pages arena = arenas_.take(plan->arena_bytes + kernels::kByteSlack);
-  std::optional<Stack> outputs = plan->run(inputs, arena.data());
-  arenas_.give_back(std::move(arena));
-  return outputs ? *std::move(outputs) : interpret(inputs);
+  Ints key = key_of(inputs);
+  const std::shared_ptr<const Plan> known = plans_.find(key);
+  Frame frame(shared_->arenas, known != nullptr ? known->arena_bytes : 0, std::move(inputs));
+  std::optional<Surprise> surprise = known != nullptr ? known->replay(frame) : std::nullopt;
+  if (known != nullptr && !surprise) return known->results(frame);
+
+  Binder binder(values_, frame, most_kept_bytes_);
+  if (surprise) binder.resume(*known, *std::move(surprise));
+  const auto plan = std::make_shared<const Plan>(bind(binder));
+  plans_.keep(std::move(key), plan);
+  return plan->results(frame);
 }
 
-Graph Program::unpacked_graph() const {
-  Graph copy;
-  Copier copier(copy);
-  for (const Expr* expr : graph_.exprs()) {
-    for (const Value* operand : expr->operands()) {
-      if (operand->is_constant_tensor() && operand->uses().front().reader == expr)
-        copier.map(operand, copy.constant(weights_.original(*operand), operand->name()));
-    }
+Plan Program::bind(Binder& binder) const {
+  binder.bind_inputs(graph_->inputs());
+  for (size_t next = 0; next < nodes_.size();) {
+    for (const size_t end = next + nodes_[next].bind(binder); next < end; ++next)
+      binder.release(values_.dying_at(next));
   }
-  copier.copy(graph_.body(), copy.body());
-  return copy;
-}
-
-std::shared_ptr<const Plan> Program::plan_for(const Stack& inputs) const {
-  const std::optional<Ints> key = key_of(inputs);
-  return key ? plans_.find_or_make(*key, [&] { return make_plan(graph_, weights_, config_, inputs); }) : nullptr;
-}
-
-Stack Program::interpret(const Stack& inputs) const {
-  ++fallbacks_;
-  Recorder::note({.origin = "", .kernel = "reference interpreter"});
-  Stack outputs = Interpreter(unpacked_graph()).run(inputs);
-  for (c10::IValue& output : outputs) {
-    if (output.isTensor()) output = output.toTensor().clone(at::MemoryFormat::Contiguous);
-  }
-  return outputs;
+  binder.set_origin("output");
+  std::vector<Plan::Output> outputs;
+  outputs.reserve(graph_->outputs().size());
+  for (const Value* output : graph_->outputs()) outputs.push_back(bind_output(binder, *output));
+  return binder.finish(std::move(outputs), shared_->arenas);
 }
 
 }  // namespace tracefold::runtime

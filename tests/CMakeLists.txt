@@ -42,9 +42,9 @@ endif()
 add_test(NAME unit COMMAND tracefold_tests)
 
 # Without LibTorch and OpenMP, whose synchronization ThreadSanitizer cannot see.
-add_executable(race_tests EXCLUDE_FROM_ALL runtime/sharing_test.cpp ../runtime/arena_pool.cpp ../runtime/memory.cpp)
+add_executable(race_tests EXCLUDE_FROM_ALL runtime/sharing_test.cpp ../runtime/memory/arena_pool.cpp ../core/support/pages.cpp)
 set_target_properties(race_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(race_tests PRIVATE ${PROJECT_BINARY_DIR}/include/runtime)
+target_include_directories(race_tests PRIVATE ${PROJECT_BINARY_DIR}/include/runtime ${PROJECT_BINARY_DIR}/include/core)
 target_link_libraries(race_tests PRIVATE GTest::gtest_main)
 target_compile_options(race_tests PRIVATE -fsanitize=thread -O1 -g)
 target_link_options(race_tests PRIVATE -fsanitize=thread)

@@ -32,16 +32,10 @@ struct Interruption {
 };
 
 // Python only notes a signal, and runs its handler when asked to.
-Hooks hooks_that_handle_signals() {
-  const auto handle_signals = [](const auto&... /*place*/) {
-    const py::gil_scoped_acquire locked;
-    if (PyErr_CheckSignals() != 0) throw Interruption{py::error_already_set()};
-  };
-  return {.before_pass = handle_signals,
-          .progress = handle_signals,
-          .before_passes = handle_signals,
-          .after_passes = handle_signals};
-}
+constexpr auto kHandleSignals = [](const auto&... /*place*/) {
+  const py::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw Interruption{py::error_already_set()};
+};
 
 // The optimized module, and the report in JSON.
 std::pair<Module, std::string> run(const PassManager& manager, const Module& module,
@@ -49,8 +43,14 @@ std::pair<Module, std::string> run(const PassManager& manager, const Module& mod
   const std::vector<Example> examples = to_examples(module, calls);
   const py::gil_scoped_release unlocked;
   Report report;
-  const Module optimized = manager.run(
-      module, {.examples = examples, .report = &report, .verify = verify, .hooks = hooks_that_handle_signals()});
+  const Module optimized = manager.run(module, {.examples = examples,
+                                                .report = &report,
+                                                .verify = verify,
+                                                .hooks = {.before_pass = kHandleSignals,
+                                                          .progress = kHandleSignals,
+                                                          .before_passes = kHandleSignals,
+                                                          .after_passes = kHandleSignals},
+                                                .poll = kHandleSignals});
   return {optimized, report.to_json()};
 } catch (const Interruption& interruption) {
   throw interruption.raised;

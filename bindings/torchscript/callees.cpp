@@ -1,5 +1,6 @@
 #include <tracefold/bindings/torchscript/callees.h>
 
+#include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/core/support/strings.h>
 
 #include <torch/csrc/jit/runtime/operator.h>
@@ -31,6 +32,9 @@ std::shared_ptr<const Callee> resolve(const std::string& name, const std::string
 std::shared_ptr<const Callee> callee_of(torch::jit::Node& node) {
   const std::string name = node.kind().toQualString();
   const c10::FunctionSchema* schema = node.maybeSchema();
+  // A compiled program may write to any of its inputs, as an op without a schema may.
+  const NodePrototype prototype{node.owningGraph()->shared_from_this(), &node};
+  if (name == kRunProgram) return std::make_shared<const Callee>(name, prototype, /*has_effect=*/true);
   // The schemas of these say less than their nodes do.
   const bool needs_node = is_among(name, kPureNodes);
   if (!needs_node && schema != nullptr && is_fixed(*schema) && schema->arguments().size() == node.inputs().size()) {
@@ -43,8 +47,7 @@ std::shared_ptr<const Callee> callee_of(torch::jit::Node& node) {
   }
   const bool is_pure = needs_node || (schema != nullptr && node.kind().is_aten() && !schema->is_mutable() &&
                                       !node.hasSideEffects() && !node.isNondeterministic());
-  return std::make_shared<const Callee>(name, NodePrototype{node.owningGraph()->shared_from_this(), &node},
-                                        !is_pure);
+  return std::make_shared<const Callee>(name, prototype, !is_pure);
 }
 
 }  // namespace tracefold

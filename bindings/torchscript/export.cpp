@@ -45,8 +45,7 @@ class Attributes {
 
   const std::string& of_constant(const Value& constant) {
     const c10::IValue& value = constant.constant();
-    std::string& name =
-        by_identity_[value.isTensor() ? value.unsafeToTensorImpl() : static_cast<const void*>(&constant)];
+    std::string& name = by_identity_[value.isTensor() || value.isObject() ? value.internalToPointer() : &constant];
     if (name.empty()) name = add(constant.name(), constant.facts().type, value);
     return name;
   }
@@ -122,7 +121,7 @@ class MethodExporter {
       target_->insertNode(target_->createSetAttr(self_, attributes_->of_read(*expr.operand(1)->producer()),
                                                  value_of(expr.operand(0))));
     } else if (expr.callee() != nullptr && expr.callee()->name() == kRunProgram &&
-               expr.callee()->schema() == nullptr) {
+               !expr.callee()->prototype().has_value()) {
       emit_program_call(expr);
     } else {
       emit_node(expr);
@@ -135,6 +134,7 @@ class MethodExporter {
         target_->insertNode(target_->createList(c10::AnyType::get(), c10::ArrayRef(operands).slice(1)))->output();
     jit::Value* outputs =
         target_->insert(c10::Symbol::fromQualString(std::string(kRunProgram)), {operands.front(), inputs});
+    if (expr.results().empty()) return;
     jit::Node* unpack = target_->insertNode(target_->createListUnpack(outputs, expr.results().size()));
     for (size_t i = 0; i < expr.results().size(); ++i) {
       values_[expr.results()[i]] = target_->insertUncheckedCast(unpack->output(i), expr.results()[i]->facts().type);

@@ -12,6 +12,10 @@ constexpr std::string_view kSeparator = " at ";
 
 std::string base_name(std::string_view path) { return std::filesystem::path(path).filename().string(); }
 
+std::string text_of(const torch::jit::SourceRange& range) {
+  return range.source() != nullptr ? range.text().str() : "";
+}
+
 // A trace records the Python stack, innermost first, as lines of `file(line): function`.
 std::string first_user_frame(std::string_view stack) {
   while (!stack.empty()) {
@@ -29,15 +33,18 @@ std::string first_user_frame(std::string_view stack) {
 
 }  // namespace
 
+Origin origin_in(const torch::jit::SourceRange& range) {
+  const std::string text = text_of(range.findSourceRangeThatGenerated().value_or(range));
+  const size_t split = text.rfind(kSeparator);
+  if (!text.starts_with(kMarker) || split == std::string::npos || split < kMarker.size()) return {};
+  return Origin({text.substr(kMarker.size(), split - kMarker.size()), text.substr(split + kSeparator.size())});
+}
+
 Origin origin_of(const torch::jit::Node& node, const std::string& path, bool is_leaf) {
+  if (Origin known = origin_in(node.sourceRange()); !known.empty()) return known;
   const torch::jit::SourceRange range =
       node.sourceRange().findSourceRangeThatGenerated().value_or(node.sourceRange());
-  const std::string text = range.source() != nullptr ? range.text().str() : "";
-  if (const size_t split = text.rfind(kSeparator);
-      text.starts_with(kMarker) && split != std::string::npos && split >= kMarker.size()) {
-    return Origin({text.substr(kMarker.size(), split - kMarker.size()), text.substr(split + kSeparator.size())});
-  }
-
+  const std::string text = text_of(range);
   Source source{path, first_user_frame(text)};
   if (source.line.empty() && text.find("): ") == std::string::npos) {
     if (const auto place = range.file_line_col())

@@ -11,7 +11,9 @@ namespace tracefold {
 /// path.
 Origin origin_of(const torch::jit::Node& node, const std::string& path, bool is_leaf);
 
-/// A range that TorchScript shows in errors, and from which `origin_of` recovers the origin.
+/// Empty unless the range is from `range_of`.
+Origin origin_in(const torch::jit::SourceRange& range);
+/// A range that TorchScript shows in errors.
 torch::jit::SourceRange range_of(const Origin& origin);
 
 }  // namespace tracefold

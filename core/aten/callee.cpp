@@ -35,8 +35,7 @@ Callee::Callee(std::string name, std::any prototype, bool has_effect)
       prototype_(std::move(prototype)),
       info_(&opaque_info({}, {}, false)),
       properties_(properties_of(name_, {})),
-      has_effect_(has_effect),
-      is_data_dependent_(true) {}
+      has_effect_(has_effect) {}
 
 std::shared_ptr<const Callee> Callee::from_dispatcher(const std::string& name, const std::string& overload) {
   const auto found = c10::Dispatcher::singleton().findSchema({name, overload});
@@ -56,8 +55,7 @@ std::shared_ptr<const Callee> Callee::from_dispatcher(const std::string& name, c
   callee->declares_aliases_ = !callee->has(Property::HidesAliases) &&
                               (!is_composed || op.hasTag(at::Tag::pointwise) || op.schema().hasAnyAliasInfo() ||
                                callee->has(Property::MarksAliases));
-  callee->is_data_dependent_ =
-      op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output);
+
   callee->reshapes_in_place_ =
       op.hasTag(at::Tag::inplace_view) || std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out);
   if (name.ends_with('_') && op.schema().is_mutable() && op.schema().returns().size() == 1 && callee->writes(0) &&

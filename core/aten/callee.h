@@ -58,8 +58,7 @@ class Callee {
   bool writes(size_t slot) const;
   /// Whether a result, or a container among the operands, may come to share memory with this operand.
   bool may_alias(size_t slot) const;
-  /// The shape of a result may depend on the elements of an operand.
-  bool is_data_dependent() const { return is_data_dependent_; }
+
   /// It may change the shape or strides of a tensor that it writes.
   bool reshapes_in_place() const { return reshapes_in_place_; }
 
@@ -74,7 +73,7 @@ class Callee {
   Properties properties_;
   bool has_effect_ = false;
   bool declares_aliases_ = false;
-  bool is_data_dependent_ = false;
+
   bool reshapes_in_place_ = false;
 };
 

@@ -19,18 +19,19 @@ enum class Property : std::uint8_t {
   MarksAliases,  ///< It is composed of other ops, and yet never returns an operand unmarked.
   HidesAliases,  ///< It may return an operand unmarked.
   // Values
-  Jumps,      ///< A change in the last bit of an operand can change its result by a whole step.
-  Converts,   ///< It gives its operands the dtype of its result, which is a jump unless that is floating.
-  Divides,    ///< It divides its first operand by its second. A third, if there is one, is a rounding mode.
-  Singular,   ///< Its slope is infinite at zero, so it tells an exact zero from a tiny number.
-  Quantizes,  ///< It rounds to a grid.
+  Jumps,       ///< A change in the last bit of an operand can change its result by a whole step.
+  Converts,    ///< It gives its operands the dtype of its result, which is a jump unless that is floating.
+  Divides,     ///< It divides its first operand by its second. A third, if there is one, is a rounding mode.
+  Singular,    ///< Its slope is infinite at zero, so it tells an exact zero from a tiny number.
+  Quantizes,   ///< It rounds to a grid.
+  Multiplies,  ///< It does the work of a layer, or of a matrix product.
   // Layouts
   ReadsLayout,       ///< Its result depends on the strides of its first operand.
   PicksNearest,      ///< A nearest resize. For some scales, ATen picks other pixels in channels-last input.
   CopiesByLayout,    ///< It returns a view if the strides allow one, and otherwise a copy.
   ReadsOnlyOptions,  ///< It takes nothing but the dtype and the device from its first operand.
-  ReadsOnlyShape,    ///< It returns a tensor's sizes, dtype or device.
-  TakesAnyLayout,    ///< It gives the same values for any strides, up to rounding, and needs no copy.
+
+  TakesAnyLayout,  ///< It gives the same values for any strides, up to rounding, and needs no copy.
   Count,
 };
 

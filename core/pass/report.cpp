@@ -18,6 +18,13 @@ Json to_list(const std::vector<Remark>& remarks) {
   return list;
 }
 
+Json to_object(const Coverage& coverage) {
+  Json left = Json::array();
+  for (const auto& [origin, op, share, reason, remedy] : coverage.left)
+    left.push_back({{"origin", origin}, {"op", op}, {"share", share}, {"reason", reason}, {"remedy", remedy}});
+  return {{"compiled", coverage.compiled}, {"left", left}};
+}
+
 }  // namespace
 
 const PassReport* Report::find(std::string_view pass) const {
@@ -26,10 +33,15 @@ const PassReport* Report::find(std::string_view pass) const {
 }
 
 std::string Report::to_json() const {
-  Json json = {{"passes", Json::array()},      {"ops_before", ops_before},
-               {"ops_after", ops_after},       {"removed_tensors", removed_tensors},
-               {"float_layers", float_layers}, {"error", error ? Json(*error) : Json()},
-               {"warnings", warnings},         {"slow_paths", to_list(slow_paths)}};
+  Json json = {{"passes", Json::array()},
+               {"ops_before", ops_before},
+               {"ops_after", ops_after},
+               {"removed_tensors", removed_tensors},
+               {"float_layers", float_layers},
+               {"error", error ? Json(*error) : Json()},
+               {"warnings", warnings},
+               {"slow_paths", to_list(slow_paths)},
+               {"coverage", coverage ? to_object(*coverage) : Json()}};
   for (const PassReport& pass : passes) {
     json["passes"].push_back({{"name", pass.name},
                               {"rewrites", pass.rewritten.size()},

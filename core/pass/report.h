@@ -29,6 +29,21 @@ struct PassReport {
   bool hit_bound = false;  ///< It was still rewriting when the bound on repeats stopped it.
 };
 
+/// How much of a model runs on the cpu target's kernels.
+struct Coverage {
+  struct Left {
+    std::string origin;  ///< The module path.
+    std::string op;
+    double share = 0;
+    std::string reason;
+    std::string remedy;
+  };
+
+  /// The share of the first example's multiply-adds; with no example, that of the layers' weights.
+  double compiled = 1;
+  std::vector<Left> left;  ///< The largest first.
+};
+
 struct Report {
   std::vector<PassReport> passes;  ///< In the order in which they first ran.
   std::map<std::string, int64_t> ops_before;
@@ -39,6 +54,7 @@ struct Report {
   std::optional<double> error;        ///< Against the original, if examples were checked.
   std::vector<std::string> warnings;  ///< Sentences, each with a cause and a remedy. An ordinary model gets none.
   std::vector<Remark> slow_paths;  ///< Where the cpu target passes over a faster kernel to keep the answers right.
+  std::optional<Coverage> coverage;  ///< Nothing for the portable target.
 
   /// Null if it did not run.
   const PassReport* find(std::string_view pass) const;

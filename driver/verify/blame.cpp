@@ -31,17 +31,19 @@ void write_reproducer(const torch::jit::Module& module, const Config& config, co
 
 VerificationError blame(const torch::jit::Module& module, const Config& config,
                         const std::vector<Example>& examples, Calibration& calibration,
-                        const std::vector<Rewrite>& rewrites, const std::string& failure) {
+                        const std::vector<Rewrite>& rewrites, const std::string& failure,
+                        const std::function<void()>& poll) {
   // The portable target keeps the runtime's kernels out of the question.
   const auto agrees_after = [&](size_t count) {
+    if (poll) poll();
     Report report;
     Pipeline pipeline(config, report);
     pipeline.limit_rewrites(count);
     Model model = import_module(module, examples);
     rewrite_model(model, pipeline, calibration, report);
     const torch::jit::Module portable =
-        finish_model(std::move(model), module, {.target = Target::Portable}, report);
-    return !compare(module, portable, examples, config.tolerance).failure(config);
+        finish_model(std::move(model), module, *make_backend({.target = Target::Portable}), report);
+    return !compare(module, portable, examples, config.tolerance, poll).failure(config);
   };
 
   Rewrite culprit;

@@ -102,9 +102,12 @@ class Comparison {
 };
 
 Comparison run_both(Sandbox reference, Sandbox candidate, const std::vector<Example>& theirs,
-                    const std::vector<Example>& ours) {
+                    const std::vector<Example>& ours, const std::function<void()>& poll = {}) {
   Comparison comparison;
-  for (size_t i = 0; i < theirs.size(); ++i) comparison.run(reference, theirs[i], candidate, ours[i], i + 1);
+  for (size_t i = 0; i < theirs.size(); ++i) {
+    if (poll) poll();
+    comparison.run(reference, theirs[i], candidate, ours[i], i + 1);
+  }
   return comparison;
 }
 
@@ -159,9 +162,9 @@ void excuse_cancellation(Comparison& comparison, const torch::jit::Module& origi
 }  // namespace
 
 Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
-                 const std::vector<Example>& examples, double tolerance) {
+                 const std::vector<Example>& examples, double tolerance, const std::function<void()>& poll) {
   const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
-  Comparison comparison = run_both(Sandbox(original), Sandbox(optimized), examples, examples);
+  Comparison comparison = run_both(Sandbox(original), Sandbox(optimized), examples, examples, poll);
   judge_spread_nans(comparison, original, optimized, examples);
   excuse_cancellation(comparison, original, examples, tolerance);
 

@@ -62,7 +62,9 @@ c10::IValue Sandbox::call(Example& arguments) {
   const at::Tensor state = generator.get_state();
   lock.unlock();
   const at::NoGradGuard no_grad;
+  const auto start = std::chrono::steady_clock::now();
   const c10::IValue output = module_.forward(arguments);
+  milliseconds_ = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
   lock.lock();
   if (!generator.get_state().equal(state)) generator.set_state(state);
   return output;

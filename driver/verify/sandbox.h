@@ -19,8 +19,12 @@ class Sandbox {
   /// Swaps the arguments for copies, and calls `forward` on those. The random generator ends as it began.
   c10::IValue call(Example& arguments);
 
+  /// How long `forward` took in the last call.
+  double milliseconds() const { return milliseconds_; }
+
  private:
   torch::jit::Module module_;
+  double milliseconds_ = 0;
 };
 
 }  // namespace tracefold

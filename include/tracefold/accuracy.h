@@ -4,6 +4,7 @@
 
 #include <torch/csrc/jit/api/module.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -48,8 +49,8 @@ Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& o
                  const std::vector<Example>& examples);
 
 /// The same, for a verdict with this tolerance. An output that misses it only where large values cancel is held
-/// against the original's own rounding, which takes more calls.
+/// against the original's own rounding, which takes more calls. `poll` is called before each example.
 Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
-                 const std::vector<Example>& examples, double tolerance);
+                 const std::vector<Example>& examples, double tolerance, const std::function<void()>& poll = {});
 
 }  // namespace tracefold

@@ -28,6 +28,9 @@ struct RunOptions {
   bool calibrate = true;
   /// For int8: ranges found earlier, which spare the examples. It gets those that are found now.
   Ranges* ranges = nullptr;
+  /// Called between the stages of the work, and before each example. To stop the run, throw what is no
+  /// `std::exception`.
+  std::function<void()> poll;
 };
 
 /// The optimized module did not agree with the original on the examples.

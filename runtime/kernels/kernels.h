@@ -111,7 +111,14 @@ void copy(Rows<const float> from, int64_t from_column_stride, Rows<float> to, in
 // ---- Along rows ----
 
 /// `weight` and `bias` may be null.
-void layer_norm(Rows<const float> x, const float* weight, const float* bias, float epsilon, Rows<float> out,
+struct NormParameters {
+  const float* weight = nullptr;
+  const float* bias = nullptr;
+  float epsilon = 0;
+};
+
+/// Of `x + addend`, if the addend has data.
+void layer_norm(Rows<const float> x, Rows<const float> addend, const NormParameters& parameters, Rows<float> out,
                 int64_t rows, int64_t columns);
 
 struct SoftmaxOptions {

@@ -30,12 +30,19 @@ HWY_INLINE float sum_of(int64_t count, const auto& term) {
   return hn::ReduceSum(Tag(), total);
 }
 
-void layer_norm_for(Rows<const float> x, const float* weight, const float* bias, float epsilon, Rows<float> out,
-                    int64_t rows, int64_t columns) {
+void layer_norm_for(Rows<const float> x, Rows<const float> addend, const NormParameters& parameters,
+                    Rows<float> out, int64_t rows, int64_t columns) {
+  const auto [weight, bias, epsilon] = parameters;
   const auto count = static_cast<float>(columns);
   for (int64_t row = 0; row < rows; ++row) {
     const float* from = x[row];
     float* to = out[row];
+    if (addend.data != nullptr) {
+      for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+        access.put(hn::Add(access.get(from + i), access.get(addend[row] + i)), to + i);
+      });
+      from = to;
+    }
     // Measuring from the first element makes the mean of equal elements exact.
     const Vec first = splat(from[0]);
     const Vec mean =
@@ -117,9 +124,9 @@ HWY_EXPORT(layer_norm_for);
 HWY_EXPORT(softmax_for);
 HWY_EXPORT(column_means_for);
 
-void layer_norm(Rows<const float> x, const float* weight, const float* bias, float epsilon, Rows<float> out,
+void layer_norm(Rows<const float> x, Rows<const float> addend, const NormParameters& parameters, Rows<float> out,
                 int64_t rows, int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(layer_norm_for)(x, weight, bias, epsilon, out, rows, columns);
+  HWY_DYNAMIC_DISPATCH(layer_norm_for)(x, addend, parameters, out, rows, columns);
 }
 
 void softmax(Rows<const float> x, const SoftmaxOptions& options, Rows<float> out, int64_t rows, int64_t columns) {

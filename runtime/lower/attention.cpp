@@ -1,12 +1,7 @@
 // Attention, a head at a time. Keys and values are packed as the right operands of two products, straight from
 // their strided views, and the scores of a block of queries never leave the cache.
-#include <tracefold/runtime/lower/layouts.h>
-#include <tracefold/runtime/lower/rules.h>
-#include <tracefold/runtime/parallel.h>
-
-#include <ATen/ExpandUtils.h>
-
-#include <cmath>
+#include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/lower/common/matrices.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -17,6 +12,19 @@ using kernels::Rows;
 
 constexpr int64_t kQueryBlock = 48;
 
+// An attention op, or the same spelled out.
+struct Spelling {
+  const Value* queries = nullptr;
+  const Value* keys = nullptr;
+  const Value* values = nullptr;
+  const Value* mask = nullptr;
+  const Value* result = nullptr;
+  std::optional<double> scale = 1;  // Nothing for one over the root of the width.
+  int64_t softmax_axis = -1;
+  bool is_causal = false;
+  bool is_whole = false;
+};
+
 // The last two axes of each view are a matrix; those before them count the heads.
 struct Attention {
   View queries;  // [queries, width]
@@ -25,10 +33,10 @@ struct Attention {
   std::optional<View> mask;
   float scale = 1;
   bool is_causal = false;
-  bool zeroes_masked_rows = false;
+  bool is_whole = false;
 
-  Ints score_sizes() const {
-    Ints sizes = queries.sizes;
+  Dims score_sizes() const {
+    Dims sizes = queries.sizes;
     sizes.back() = keys.sizes.back();
     return sizes;
   }
@@ -38,107 +46,94 @@ struct Attention {
     const auto has_same_heads = [&](const View& view) {
       return view.rank() == rank && std::equal(view.sizes.begin(), view.sizes.end() - 2, queries.sizes.begin());
     };
-    return rank >= 2 && has_same_heads(keys) && has_same_heads(values) &&
-           keys.sizes[rank - 2] == queries.sizes.back() && values.sizes[rank - 2] == keys.sizes.back() &&
-           (!mask || at::is_expandable_to(mask->sizes, score_sizes()));
+    return has_same_heads(keys) && has_same_heads(values) && keys.sizes[rank - 2] == queries.sizes.back() &&
+           values.sizes[rank - 2] == keys.sizes.back() &&
+           (!mask || broadcast_sizes(mask->sizes, score_sizes()) == score_sizes());
   }
 };
 
-View transposed(const View& view) {
-  Ints axes = row_major(view.rank());
-  if (view.rank() >= 2) std::swap(axes[view.rank() - 2], axes.back());
-  return view.permuted(axes);
-}
-
-std::optional<Attention> take_whole(Builder& builder, Parts& parts) {
+std::optional<Spelling> take_whole(Parts& parts) {
   const Expr& expr = parts.advance();
-  const auto queries = builder.float_view(*expr.operand(0));
-  const auto keys = builder.float_view(*expr.operand(1));
-  const auto values = builder.float_view(*expr.operand(2));
-  if (!queries || !keys || !values || queries->rank() < 2) return std::nullopt;
   const auto [scale, causal] = expr.attrs<AttentionAttrs>();
-  Attention attention{*queries,
-                      transposed(*keys),
-                      *values,
-                      std::nullopt,
-                      static_cast<float>(scale != 0 ? scale : 1 / std::sqrt(queries->sizes.back())),
-                      causal,
-                      true};
-  if (expr.operand(3)->is_none()) return attention;
-  attention.mask = builder.view(*expr.operand(3));
-  return !causal && (attention.mask->dtype == at::kFloat || attention.mask->dtype == at::kBool)
-             ? std::optional(attention)
-             : std::nullopt;
+  const Value* mask = expr.operand(3)->is_none() ? nullptr : expr.operand(3);
+  if (causal && mask != nullptr) return std::nullopt;
+  return Spelling{expr.operand(0),
+                  expr.operand(1),
+                  expr.operand(2),
+                  mask,
+                  expr.result(),
+                  scale != 0 ? std::optional(scale) : std::nullopt,
+                  -1,
+                  causal,
+                  true};
 }
 
 // matmul, multiply by a number, add of a mask, softmax, matmul
-std::optional<Attention> take_spelled_out(Builder& builder, Parts& parts) {
+std::optional<Spelling> take_spelled_out(Parts& parts) {
   const Expr& scores = parts.advance();
-  const auto comes = [&](Op op) { return parts.reader() != nullptr && parts.reader()->op() == op; };
-  const auto other_operand = [&] {
-    return parts.reader()->operand(parts.reader()->operand(0) == &parts.result() ? 1 : 0);
-  };
-  const auto queries = builder.float_view(*scores.operand(0));
-  const auto keys = builder.float_view(*scores.operand(1));
-  if (!queries || !keys) return std::nullopt;
-  Attention attention{*queries, *keys};
-  if (comes(Op::Mul) && other_operand()->is_immediate()) {
-    attention.scale = static_cast<float>(other_operand()->immediate().value_or(1));
+  Spelling spelling{scores.operand(0), scores.operand(1)};
+  if (parts.is_read_by(Op::Mul) && parts.other_operand().is_immediate()) {
+    spelling.scale = parts.other_operand().immediate();
     parts.advance();
   }
-  if (comes(Op::Add)) {
-    attention.mask = builder.float_view(*other_operand());
-    if (!attention.mask) return std::nullopt;
+  if (parts.is_read_by(Op::Add)) {
+    spelling.mask = &parts.other_operand();
     parts.advance();
   }
-  if (!comes(Op::Softmax)) return std::nullopt;
-  const int64_t axis = parts.advance().attrs<AxisAttrs>().axis;
-  if ((axis != -1 && axis != queries->rank() - 1) || !comes(Op::Matmul) ||
-      parts.reader()->operand(0) != &parts.result())
+  if (!parts.is_read_by(Op::Softmax)) return std::nullopt;
+  spelling.softmax_axis = parts.advance().attrs<AxisAttrs>().axis;
+  if (!parts.is_read_by(Op::Matmul) || !parts.flows_on()) return std::nullopt;
+  spelling.values = parts.advance().operand(1);
+  spelling.result = &parts.result();
+  return spelling;
+}
+
+std::optional<Attention> find_operands(const Binder& binder, const Spelling& spelling) {
+  const View* queries = binder.reals(*spelling.queries);
+  const View* keys = binder.reals(*spelling.keys);
+  const View* values = binder.reals(*spelling.values);
+  if (queries == nullptr || keys == nullptr || values == nullptr || queries->rank() < 2 ||
+      wrap_axis(spelling.softmax_axis, queries->rank()) != queries->rank() - 1)
     return std::nullopt;
-  const auto values = builder.float_view(*parts.advance().operand(1));
-  if (!values) return std::nullopt;
-  attention.values = *values;
-  return attention;
+  Attention attention{*queries,
+                      spelling.is_whole ? transposed(*keys) : *keys,
+                      *values,
+                      std::nullopt,
+                      static_cast<float>(spelling.scale.value_or(1 / std::sqrt(queries->sizes.back()))),
+                      spelling.is_causal,
+                      spelling.is_whole};
+  if (spelling.mask != nullptr) {
+    const View* mask = binder.view(*spelling.mask);
+    if (mask == nullptr || !(mask->has_reals() || (spelling.is_whole && mask->dtype == at::kBool)))
+      return std::nullopt;
+    attention.mask = *mask;
+  }
+  return attention.is_consistent() ? std::optional(std::move(attention)) : std::nullopt;
 }
 
 // Floats to add, with contiguous rows. Axes along which the mask is only repeated are not written out.
-View additive_mask(Builder& builder, View mask, const Ints& score_sizes) {
-  mask = mask.broadcast_to(score_sizes);
+View additive_mask(Binder& binder, View mask, const Dims& score_sizes) {
+  mask = as_floats(binder, mask).broadcast_to(score_sizes);
   if (mask.dtype == at::kFloat && mask.strides.back() == 1) return mask;
   for (int64_t axis = 0; axis + 1 < mask.rank(); ++axis) {
     if (mask.strides[axis] == 0) mask.sizes[axis] = 1;
   }
-  const View dense = as_dense(builder, mask, row_major(mask.rank()));
-  if (mask.dtype == at::kFloat) return dense.broadcast_to(score_sizes);
-  const View floats = builder.allocate(mask.sizes, row_major(mask.rank()));
-  builder.add_step("mask", 0, {dense, floats}, [=](Frame& frame) {
-    const auto* flags = static_cast<const uint8_t*>(frame.tensor(dense).const_data_ptr());
-    float* terms = frame[floats];
-    const int64_t count = floats.numel();
+  if (mask.dtype == at::kFloat) return as_dense(binder, mask, row_major(mask.rank())).broadcast_to(score_sizes);
+  const View floats = binder.allocate(mask.sizes, row_major(mask.rank()));
+  const Matrix flags = as_matrix(binder, mask);
+  const Matrix terms = as_matrix(binder, floats);
+  binder.add_step({"mask"}, Tasks(binder.threads_for(static_cast<double>(floats.numel()) / 4), {flags.rows}),
+                  [flags, terms](const Frame& frame, const Task& task) {
+                    const int64_t count = flags.columns;
+                    for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
+                      const uint8_t* from = frame.bytes(flags)[row];
+                      float* to = frame.floats(terms)[row];
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) terms[i] = flags[i] != 0 ? 0 : -std::numeric_limits<float>::infinity();
-  });
+                      for (int64_t i = 0; i < count; ++i)
+                        to[i] = from[i] != 0 ? 0 : -std::numeric_limits<float>::infinity();
+                    }
+                  });
   return floats.broadcast_to(score_sizes);
-}
-
-Rows<float> matrix_of(const Frame& frame, const View& view, int64_t head) {
-  float* start = frame[view];
-  for (int64_t axis = view.rank() - 3; head > 0; head /= view.sizes[axis--])
-    start += head % view.sizes[axis] * view.strides[axis];
-  return {start, view.strides[view.rank() - 2]};
-}
-
-void pack(const Frame& frame, const View& view, int64_t head, float* panels) {
-  const Rows<float> matrix = matrix_of(frame, view, head);
-  const int64_t depth = view.sizes[view.rank() - 2];
-  const int64_t panel = kernels::panel_width();
-  for (int64_t column = 0; column < view.sizes.back(); column += panel) {
-    const int64_t columns = std::min(panel, view.sizes.back() - column);
-    const Rows<float> to{panels + (column * depth), round_up(columns, kernels::lanes())};
-    if (columns < to.stride) std::fill_n(to.data, depth * to.stride, 0);
-    kernels::copy(matrix.from(0, column * view.strides.back()), view.strides.back(), to, depth, columns);
-  }
 }
 
 class Heads {
@@ -162,8 +157,8 @@ class Heads {
     float* packed_keys = scores[kQueryBlock];
     float* packed_values = packed_keys + (width_ * padded_keys_);
     for (int64_t head = own.begin / queries_; head * queries_ < own.end; ++head) {
-      pack(frame, attention_.keys, head, packed_keys);
-      pack(frame, attention_.values, head, packed_values);
+      pack_matrix(frame, attention_.keys, head, {0, keys_}, packed_keys);
+      pack_matrix(frame, attention_.values, head, {0, out_.sizes.back()}, packed_values);
       const Rows<float> queries = matrix_of(frame, attention_.queries, head);
       const Range rows{std::max<int64_t>(own.begin - (head * queries_), 0),
                        std::min(own.end - (head * queries_), queries_)};
@@ -183,7 +178,7 @@ class Heads {
   void normalize(const Frame& frame, int64_t head, Range block, Rows<float> scores) const {
     const Rows<float> mask =
         attention_.mask ? matrix_of(frame, *attention_.mask, head).from(block.begin) : Rows<float>();
-    const kernels::SoftmaxOptions options{attention_.scale, mask, attention_.zeroes_masked_rows};
+    const kernels::SoftmaxOptions options{attention_.scale, mask, attention_.is_whole};
     if (!attention_.is_causal) return kernels::softmax(scores, options, scores, block.size(), keys_);
     for (int64_t row = 0; row < block.size(); ++row) {
       const int64_t seen = std::min(keys_, block.begin + row + 1);
@@ -200,39 +195,43 @@ class Heads {
   int64_t padded_keys_;
 };
 
-}  // namespace
-
-bool lower_attention(Builder& builder, Parts& parts) {
-  const Op op = parts.next()->op();
-  if (op != Op::Attention && op != Op::Matmul) return false;
-  Parts ahead = parts;
-  std::optional<Attention> attention =
-      op == Op::Attention ? take_whole(builder, ahead) : take_spelled_out(builder, ahead);
-  if (!attention || !attention->is_consistent()) return false;
-  parts = ahead;
-
+bool bind_attention(Binder& binder, const Spelling& spelling) {
+  std::optional<Attention> attention = find_operands(binder, spelling);
+  if (!attention) return false;
   const int64_t rank = attention->queries.rank();
+  for (View* operand : {&attention->queries, &attention->keys, &attention->values})
+    *operand = as_floats(binder, *operand);
   if (attention->queries.strides.back() != 1)
-    attention->queries = as_dense(builder, attention->queries, row_major(rank));
-  std::vector<View> views{attention->queries, attention->keys, attention->values};
-  if (attention->mask)
-    attention->mask = views.emplace_back(additive_mask(builder, *attention->mask, attention->score_sizes()));
-  // With the heads of a query side by side, the transpose and reshape that usually follow are views.
-  Ints order = row_major(rank);
-  if (rank > 3) std::swap(order[rank - 3], order[rank - 2]);
-  Ints sizes = attention->queries.sizes;
-  sizes.back() = attention->values.sizes.back();
-  builder.bind(parts.result(), views.emplace_back(builder.allocate(sizes, order)));
+    attention->queries = as_dense(binder, attention->queries, row_major(rank));
+  if (attention->mask) attention->mask = additive_mask(binder, *attention->mask, attention->score_sizes());
 
-  const Heads heads(*attention, views.back());
-  const int64_t tasks = builder.tasks_for(heads.flops() / static_cast<double>(2 * kernels::lanes()));
-  const View scratch = views.emplace_back(builder.allocate({tasks, heads.scratch_floats()}, {0, 1}));
-  builder.add_step("attention", heads.flops(), views, [=](Frame& frame) {
-    parallel(tasks, [&](int64_t task) {
-      heads.run(frame, Range{0, heads.all_queries()}.part(task, tasks), rows_of(frame, scratch)[task]);
-    });
-  });
+  // With the heads of a query side by side, the transpose and reshape that usually follow are views.
+  Dims order = row_major(rank);
+  if (rank > 3) std::swap(order[rank - 3], order[rank - 2]);
+  Dims sizes = attention->queries.sizes;
+  sizes.back() = attention->values.sizes.back();
+  const View out = binder.allocate(sizes, order);
+  binder.bind(*spelling.result, out);
+
+  const Heads heads(*attention, out);
+  const Tasks tasks(binder.threads_for(heads.flops() / static_cast<double>(2 * kernels::lanes())),
+                    {heads.all_queries()});
+  const Matrix scratch = binder.allocate_scratch(tasks, heads.scratch_floats());
+  binder.add_step({"attention", heads.flops(), true}, tasks,
+                  [heads, scratch](const Frame& frame, const Task& task) {
+                    heads.run(frame, task.rows, frame.floats(scratch)[task.index]);
+                  });
   return true;
 }
 
+Bind attention(Parts& parts, const Shared& /*shared*/) {
+  const std::optional<Spelling> spelling =
+      parts.next()->op() == Op::Attention ? take_whole(parts) : take_spelled_out(parts);
+  if (!spelling) return {};
+  return [spelling = *spelling](Binder& binder) { return bind_attention(binder, spelling); };
+}
+
+TRACEFOLD_REGISTER_LOWERING(attention, .ops = {Op::Attention, Op::Matmul});
+
+}  // namespace
 }  // namespace tracefold::runtime

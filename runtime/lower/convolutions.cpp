@@ -1,81 +1,112 @@
-// Chooses the steps for a series of convolutions and pools.
-#include <tracefold/runtime/lower/layouts.h>
-#include <tracefold/runtime/lower/rules.h>
-#include <tracefold/runtime/lower/stage.h>
+// A series of convolutions and pools, with the arithmetic before the first if that is pointwise.
+#include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/lower/common/arithmetic.h>
+#include <tracefold/runtime/lower/common/bands.h>
+#include <tracefold/runtime/lower/common/winograd.h>
+#include <tracefold/runtime/memory/caches.h>
 
 namespace tracefold::runtime {
 namespace {
 
+using Stages = c10::SmallVector<Stage, kMostStages>;
+
+struct Series {
+  std::optional<Arithmetic> prologue;
+  std::vector<Stage> stages;
+  bool may_use_winograd = false;
+};
+
 // Arithmetic can run as a pointwise convolution loads its input if its other operands are the same for all pixels.
-std::optional<Stage> take_with_prologue(Builder& builder, Parts& parts) {
-  Parts ahead = parts;
-  std::optional<Arithmetic> arithmetic = Arithmetic::take(builder, ahead);
-  if (!arithmetic || ahead.reader() == nullptr || ahead.reader()->operand(0) != &ahead.result())
-    return std::nullopt;
-  std::vector<View>& operands = arithmetic->operands;
+// Returns that input.
+std::optional<View> bind_prologue(const Binder& binder, const Arithmetic& arithmetic, Stage& stage) {
+  Arithmetic::Operands operands = arithmetic.operands(binder);
+  const auto is_floats = [](const View& view) { return view.rank() == 4 && view.dtype == at::kFloat; };
   const auto is_per_image = [](const View& view) {
-    return view.rank() == 4 && view.strides[1] <= 1 && view.has_strides({view.strides[0], view.strides[1], 0, 0});
+    return view.strides[1] <= 1 && view.has_strides({view.strides[0], view.strides[1], 0, 0});
   };
-  if (arithmetic->formula.kind == kernels::Formula::Kind::Product && !is_per_image(operands[1]))
+  if (operands.empty() || !std::ranges::all_of(operands, is_floats)) return std::nullopt;
+  if (arithmetic.formula().kind == kernels::Formula::Kind::Product && !is_per_image(operands[1]))
     std::swap(operands[0], operands[1]);
-  if (!std::all_of(operands.begin() + 1, operands.end(), is_per_image) ||
-      !std::ranges::all_of(operands, &View::is_float))
-    return std::nullopt;
-  std::optional<Stage> stage = Stage::take(builder, ahead, operands.front().sizes);
-  if (!stage || !stage->is_pointwise()) return std::nullopt;
-  for (View& operand : std::span(operands).subspan(1)) {
-    operand.sizes.resize(2);
-    operand.strides.resize(2);
+  if (!std::all_of(operands.begin() + 1, operands.end(), is_per_image)) return std::nullopt;
+
+  const Dims& sizes = operands.front().sizes;
+  Prologue prologue{.formula = arithmetic.formula(), .rows_of_image = sizes[2] * sizes[3]};
+  for (const View& operand : std::span(operands).subspan(1))
+    prologue.operands.emplace_back(Matrix::at(operand, sizes[0], sizes[1], operand.strides[0]),
+                                   operand.strides[1] == 0);
+  stage.prologue = std::make_shared<const Prologue>(std::move(prologue));
+  return operands.front();
+}
+
+void add_direct_step(Binder& binder, const Stage& stage, const Matrix& in, const Matrix& out) {
+  if (stage.kind != Stage::Kind::Dense) return add_banded_step(binder, {&stage, 1}, in, out);
+  stage.product(in.stride).add_step(binder, stage.work().kernel, in, stage.epilogue, out);
+}
+
+// Each task of a band computes the rows at its borders again, so with few rows for each, the stages go one by one.
+// The sums are the same either way.
+void add_steps(Binder& binder, std::span<const Stage> stages, Matrix in, const Matrix& out) {
+  constexpr int64_t kLeastRowsOfTask = 3;
+  const Extent& last = stages.back().out;
+  if (stages.size() > 1 && last.images * last.height >= kLeastRowsOfTask * binder.threads_for(kInfinity))
+    return add_banded_step(binder, stages, in, out);
+  for (const Stage& stage : stages) {
+    const Matrix next =
+        &stage == &stages.back() ? out : as_pixels(binder, binder.allocate(stage.out.sizes(), channels_last(4)));
+    add_direct_step(binder, stage, std::exchange(in, next), next);
   }
-  stage->prologue = std::move(arithmetic);
-  parts = ahead;
-  return stage;
 }
 
-// Bands pay when the value between two stages would not stay in the second-level cache, while the weights do.
-bool continues_band(const std::vector<Stage>& stages, const Stage& next) {
-  constexpr int64_t kLeastFloatsBetween = 64 << 10;
-  constexpr int64_t kMostWeights = 24 << 10;
-  const auto weights = [](const Stage& stage) {
-    return stage.kind == Stage::Kind::Pool ? 0 : stage.expr->operand(1)->tensor().numel();
-  };
-  int64_t total = weights(next);
-  for (const Stage& stage : stages) total += weights(stage);
-  return stages.size() < kMostStages && (next.kind != Stage::Kind::Dense || next.is_pointwise()) &&
-         next.in.height > 1 && total <= kMostWeights && next.in.pixels() * next.in.channels >= kLeastFloatsBetween;
-}
-
-}  // namespace
-
-bool lower_convolutions(Builder& builder, Parts& parts) {
-  std::optional<Stage> first = take_with_prologue(builder, parts);
+bool bind_series(Binder& binder, const Series& series) {
+  Stages stages(series.stages.begin(), series.stages.end());
   std::optional<View> x;
-  if (first && first->prologue) {
-    x = first->prologue->operands.front();
-  } else if (const Op op = parts.next()->op(); op == Op::Conv || op == Op::MaxPool || op == Op::AvgPool) {
-    x = builder.float_view(*parts.next()->operand(0));
-    if (x) first = Stage::take(builder, parts, x->sizes);
+  if (series.prologue) {
+    x = bind_prologue(binder, *series.prologue, stages.front());
+  } else if (const View* input = binder.reals(*stages.front().expr->operand(0))) {
+    x = *input;
   }
-  if (!first || !x) return false;
+  if (!x || !stages.front().measure(binder, x->sizes)) return false;
+  // Bands pay when the value between two stages would not stay in the second-level cache.
+  for (size_t i = 1; i < stages.size(); ++i) {
+    const Extent& between = stages[i - 1].out;
+    if (between.height == 1 || between.pixels() * between.channels < kLevel2Floats / 2 ||
+        !stages[i].measure(binder, stages[i - 1].sizes) || stages[i].in.sizes() != between.sizes())
+      return false;
+  }
 
-  std::vector<Stage> stages{*first};
-  for (Parts ahead = parts; ahead.reader() != nullptr && ahead.reader()->operand(0) == &ahead.result();
-       parts = ahead) {
-    const std::optional<Stage> next = Stage::take(builder, ahead, stages.back().sizes);
-    if (!next || !continues_band(stages, *next)) break;
-    stages.push_back(*next);
-  }
-  for (Stage& stage : stages) stage.arrange_addend(builder);
-  const View out = stages.back().allocate_result(builder, parts.result());
+  for (Stage& stage : stages) stage.arrange_addend(binder);
+  const View floats = as_floats(binder, *x);
+  const Matrix out = stages.back().allocate_result(binder);
   const Stage& head = stages.front();
-  if (stages.size() == 1 && add_winograd_step(builder, head, head.in.as_batch(*x), out)) return true;
-  const View in = head.load_input(builder, *x);
-  if (stages.size() == 1 && head.kind == Stage::Kind::Dense) {
-    head.product(builder, in.strides.front()).add_step(builder, head.name(), in, head.epilogue, out);
-  } else {
-    add_banded_step(builder, stages, in, out);
-  }
+  if (stages.size() > 1 || !series.may_use_winograd ||
+      !add_winograd_step(binder, head, head.in.as_batch(floats), out))
+    add_steps(binder, stages, head.load_input(binder, floats), out);
   return true;
 }
 
+// The weights of a band must stay in the second-level cache.
+bool continues_band(const std::vector<Stage>& stages, const Stage& next) {
+  int64_t weights = next.layer.weight_count();
+  for (const Stage& stage : stages) weights += stage.layer.weight_count();
+  return stages.size() < kMostStages && (next.kind != Stage::Kind::Dense || next.is_pointwise()) &&
+         weights <= kLevel2Floats * 3 / 16;
+}
+
+Bind convolutions(Parts& parts, const Shared& shared) {
+  Series series{.prologue = Arithmetic::take(parts), .may_use_winograd = shared.config.winograd};
+  if (series.prologue && !parts.flows_on()) return {};
+  const std::optional<Stage> first = Stage::take(parts, shared.weights);
+  if (!first || (series.prologue && (!first->is_pointwise() || first->spatial_rank != 2))) return {};
+  series.stages = {*first};
+  for (Parts ahead = parts; ahead.flows_on(); parts = ahead) {
+    const std::optional<Stage> next = Stage::take(ahead, shared.weights);
+    if (!next || !continues_band(series.stages, *next)) break;
+    series.stages.push_back(*next);
+  }
+  return [series = std::move(series)](Binder& binder) { return bind_series(binder, series); };
+}
+
+TRACEFOLD_REGISTER_LOWERING(convolutions, .ops = {Op::Conv, Op::MaxPool, Op::AvgPool, Op::BatchNorm, Op::Mul});
+
+}  // namespace
 }  // namespace tracefold::runtime

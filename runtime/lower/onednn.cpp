@@ -1,9 +1,8 @@
 // The convolutions that our kernels leave: grouped, transposed and three-dimensional ones. They get no epilogue
 // from oneDNN, whose relu and clip drop NaN.
-#include <tracefold/runtime/lower/integer_rules.h>
-#include <tracefold/runtime/lower/layouts.h>
-#include <tracefold/runtime/lower/rules.h>
-#include <tracefold/runtime/parallel.h>
+#include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/lower/common/integers.h>
+#include <tracefold/runtime/lower/common/parameters.h>
 
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/full.h>
@@ -33,8 +32,9 @@ void limit_kernel_cache(const RuntimeConfig& config) {
     dnnl::set_primitive_cache_capacity(static_cast<int>(*config.max_onednn_kernels));
 }
 
-Desc channels_last_desc(const Ints& sizes, Type type) {
-  return {sizes, type, dense_strides(sizes, channels_last(std::ssize(sizes)))};
+Desc channels_last_desc(const Dims& sizes, Type type) {
+  const Dims strides = dense_strides(sizes, channels_last(std::ssize(sizes)));
+  return {Ints(sizes.begin(), sizes.end()), type, Ints(strides.begin(), strides.end())};
 }
 
 // [groups, outputs, inputs, taps...], without the first axis if there is one group.
@@ -44,8 +44,8 @@ at::Tensor by_group(const at::Tensor& weight, const ConvAttrs& attrs) {
   return attrs.groups == 1 ? ordered[0] : ordered;
 }
 
-Ints result_sizes(const View& x, const at::Tensor& weight, const ConvAttrs& attrs) {
-  Ints sizes{x.sizes[0], attrs.transposed ? weight.size(1) * attrs.groups : weight.size(0)};
+Dims result_sizes(const View& x, const at::Tensor& weight, const ConvAttrs& attrs) {
+  Dims sizes{x.sizes[0], attrs.transposed ? weight.size(1) * attrs.groups : weight.size(0)};
   for (size_t i = 0; i < attrs.stride.size(); ++i) {
     const int64_t lost = (attrs.dilation[i] * (weight.sizes()[i + 2] - 1)) - attrs.pad_begin[i] - attrs.pad_end[i];
     const int64_t size = x.sizes[i + 2];
@@ -81,21 +81,20 @@ dnnl::primitive_desc describe_convolution(const ConvAttrs& attrs, const Desc& in
                                                    options, /*allow_empty=*/true);
 }
 
-dnnl::memory reordered_weight(const Builder& builder, const Value& constant, const at::Tensor& weight,
+dnnl::memory reordered_weight(const Weights& weights, const Value& constant, const at::Tensor& weight,
                               Desc wanted) {
   const std::vector<uint8_t> layout = wanted.get_blob();
   const std::string form = fmt::format("onednn {} {}", weight.strides(), std::string(layout.begin(), layout.end()));
-  const float* data =
-      builder.weights().derived(constant, form, (wanted.get_size() / sizeof(float)) + 1, [&](float* memory) {
-        dnnl::memory from({weight.sizes().vec(), wanted.get_data_type(), weight.strides().vec()}, engine(),
-                          weight.data_ptr());
-        dnnl::memory to(wanted, engine(), memory);
-        dnnl::stream stream(engine());
-        dnnl::reorder(from, to).execute(stream, from, to);
-        stream.wait();
-      });
+  const auto* data = weights.derived<std::byte>(constant, form, wanted.get_size(), [&](std::byte* memory) {
+    dnnl::memory from({weight.sizes().vec(), wanted.get_data_type(), weight.strides().vec()}, engine(),
+                      weight.data_ptr());
+    dnnl::memory to(wanted, engine(), memory);
+    dnnl::stream stream(engine());
+    dnnl::reorder(from, to).execute(stream, from, to);
+    stream.wait();
+  });
   return {wanted, engine(),
-          const_cast<float*>(data)};  // NOLINT(cppcoreguidelines-pro-type-const-cast): it is only read.
+          const_cast<std::byte*>(data)};  // NOLINT(cppcoreguidelines-pro-type-const-cast): it is only read.
 }
 
 // A primitive with its weights, ready to run.
@@ -131,100 +130,141 @@ struct Convolution {
   }
 };
 
-// Adds a step, if oneDNN has a fast implementation, and returns its result: floats, or 32-bit sums for bytes.
-std::optional<View> add_convolution(Builder& builder, const Expr& expr, const View& x, const at::Tensor& weight,
-                                    const std::optional<View>& bias) {
+// A convolution with its weight in oneDNN's order of axes.
+struct Layer {
+  const Expr* expr;
+  const Shared* shared;
+  at::Tensor weight;
+};
+
+// The sizes of the result, or nothing if the input does not fit.
+std::optional<Dims> sizes_for(const Expr& expr, const View* x) {
   const auto& attrs = expr.attrs<ConvAttrs>();
-  const at::Tensor& original = expr.operand(1)->tensor();
-  const int64_t rank = std::ssize(attrs.stride) + 2;
-  const Ints sizes = result_sizes(x, original, attrs);
-  const bool has_bytes = x.grid.has_bytes();
+  const at::Tensor& weight = expr.operand(1)->tensor();
+  if (x == nullptr || x->rank() != weight.dim() ||
+      x->sizes[1] != (attrs.transposed ? weight.size(0) : weight.size(1) * attrs.groups))
+    return std::nullopt;
+  const Dims sizes = result_sizes(*x, weight, attrs);
+  return std::ranges::min(sizes) > 0 ? std::optional(sizes) : std::nullopt;
+}
+
+// Adds a step, if oneDNN has a fast implementation, and returns its result: floats, or 32-bit sums for bytes.
+std::optional<View> add_convolution(Binder& binder, const Layer& layer, const View& x, const Dims& sizes,
+                                    const Parameter& bias) {
+  const auto& attrs = layer.expr->attrs<ConvAttrs>();
+  const bool has_bytes = layer.weight.scalar_type() == at::kChar;
   const Desc in_desc = channels_last_desc(x.sizes, has_bytes ? Type::u8 : Type::f32);
   const Desc out_desc = channels_last_desc(sizes, has_bytes ? Type::s32 : Type::f32);
-  const Desc bias_desc = bias ? Desc({sizes[1]}, Type::f32, Ints{1}) : Desc();
-  const Desc weight_desc(weight.sizes().vec(), has_bytes ? Type::s8 : Type::f32, dnnl::memory::format_tag::any);
-  limit_kernel_cache(builder.config());
+  const Desc bias_desc = bias.is_none() ? Desc() : Desc({sizes[1]}, Type::f32, Ints{1});
+  const Desc weight_desc(layer.weight.sizes().vec(), has_bytes ? Type::s8 : Type::f32,
+                         dnnl::memory::format_tag::any);
+  limit_kernel_cache(layer.shared->config);
   const dnnl::primitive_desc choice = describe_convolution(attrs, in_desc, weight_desc, bias_desc, out_desc);
   if (!choice || std::string_view(choice.impl_info_str()).starts_with("ref")) return std::nullopt;
-  const Convolution convolution{choice, dnnl::primitive(choice),
-                                reordered_weight(builder, *expr.operand(1), weight, choice.weights_desc()),
-                                x.grid.zero_point};
+  const Convolution convolution{
+      choice, dnnl::primitive(choice),
+      reordered_weight(layer.shared->weights, *layer.expr->operand(1), layer.weight, choice.weights_desc()),
+      has_bytes ? x.grid.zero_point : 0};
   if (!convolution.handles_zero_point()) return std::nullopt;
 
-  const View in = as_dense(builder, x, channels_last(rank));
-  View out = builder.allocate(sizes, channels_last(rank), has_bytes ? at::kInt : at::kFloat);
-  const View scratch =
-      builder.allocate({static_cast<int64_t>(choice.scratchpad_desc().get_size())}, {0}, at::kByte);
-  const int64_t pixels = (attrs.transposed ? in : out).numel() / original.size(0);
-  builder.add_step(fmt::format("{}oneDNN {}", has_bytes ? "int8 " : "", choice.impl_info_str()),
-                   2.0 * static_cast<double>(pixels * weight.numel()), {in, out, scratch, bias.value_or(in)},
-                   [=](Frame& frame) {
-                     convolution.run(frame.start(in), bias ? frame.start(*bias) : nullptr, frame.start(scratch),
-                                     frame.start(out));
-                   });
+  const View in = as_dense(binder, has_bytes ? x : as_floats(binder, x), channels_last(x.rank()));
+  View out = binder.allocate(sizes, channels_last(x.rank()), has_bytes ? at::kInt : at::kFloat);
+  const View scratch = binder.allocate({static_cast<int64_t>(choice.scratchpad_desc().get_size())}, {0}, at::kByte);
+  const int64_t pixels = (attrs.transposed ? in : out).numel() / layer.expr->operand(1)->tensor().size(0);
+  const Work work{fmt::format("{}oneDNN {}", has_bytes ? "int8 " : "", choice.impl_info_str()),
+                  2.0 * static_cast<double>(pixels * layer.weight.numel()), true, binder.threads_for(kInfinity)};
+  binder.add_step(work, [=](const Frame& frame) {
+    convolution.run(frame.start(in), bias.at(frame), frame.start(scratch), frame.start(out));
+  });
   return out;
 }
 
-// Whether the convolution has constant parameters that fit this input.
-bool fits(Builder& builder, const Expr& expr, const View& x) {
+// Whether its weight is a constant that suits its attributes.
+bool is_well_formed(const Expr& expr) {
   const auto& attrs = expr.attrs<ConvAttrs>();
   const Value& weight = *expr.operand(1);
-  const int64_t rank = std::ssize(attrs.stride) + 2;
-  if (!weight.is_constant() || !builder.float_view(weight) || x.rank() != rank || weight.tensor().dim() != rank)
-    return false;
-  const Ints sizes = result_sizes(x, weight.tensor(), attrs);
-  const auto bias = builder.float_view(*expr.operand(2));
-  return std::ranges::min(sizes) > 0 &&
-         (bias ? bias->sizes == Ints{sizes[1]} && bias->has_strides({1}) : expr.operand(2)->is_none());
+  return is_plain_float(weight) && weight.tensor().dim() == std::ssize(attrs.stride) + 2 &&
+         weight.tensor().size(0) % attrs.groups == 0;
 }
 
-}  // namespace
-
-bool lower_with_onednn(Builder& builder, const Expr& expr) {
-  const auto x = builder.float_view(*expr.operand(0));
-  if (packing_of(expr) || !x || !fits(builder, expr, *x)) return false;
-  const auto out = add_convolution(builder, expr, *x, by_group(expr.operand(1)->tensor(), expr.attrs<ConvAttrs>()),
-                                   builder.float_view(*expr.operand(2)));
-  if (out) builder.bind(*expr.result(), *out);
-  return out.has_value();
+Bind onednn(Parts& parts, const Shared& shared) {
+  const Expr& expr = parts.advance();
+  if (packing_of(expr) || !is_well_formed(expr)) return {};
+  return [layer =
+              Layer{&expr, &shared, by_group(expr.operand(1)->tensor(), expr.attrs<ConvAttrs>())}](Binder& binder) {
+    const View* x = binder.reals(*layer.expr->operand(0));
+    const std::optional<Dims> sizes = sizes_for(*layer.expr, x);
+    const auto bias = sizes ? Parameter::of(binder, *layer.expr->operand(2), (*sizes)[1]) : std::nullopt;
+    const auto out = sizes && bias ? add_convolution(binder, layer, *x, *sizes, *bias) : std::nullopt;
+    if (out) binder.bind(*layer.expr->result(), *out);
+    return out.has_value();
+  };
 }
 
-bool lower_integer_with_onednn(Builder& builder, Parts& parts, const View& x) {
-  const Expr& expr = *parts.next();
-  if (!fits(builder, expr, x) || !expr.operand(2)->is_constant()) return false;
-  const at::Tensor weight = by_group(builder.weights().integers(expr)->values, expr.attrs<ConvAttrs>());
-  at::Tensor scales = builder.weights().integers(expr)->scales;
-  const int64_t outputs = scales.numel();
-  at::Tensor matrix = weight.reshape({outputs, -1});
-  if (!kernels::sums_exactly() || !may_use(dnnl::cpu_isa::avx512_core_vnni))
-    avoid_saturation(matrix, scales, /*by_neighbours=*/false);
-  const std::optional<View> sums = add_convolution(builder, expr, x, matrix.view(weight.sizes()), std::nullopt);
+struct IntegerLayer {
+  Layer layer;
+  at::Tensor scales;  // Both are padded.
+  at::Tensor bias;
+  Epilogue epilogue;
+  const Value* result;
+};
+
+bool bind_on_bytes(Binder& binder, const IntegerLayer& conv) {
+  const View* x = binder.reals(*conv.layer.expr->operand(0));
+  const std::optional<Dims> sizes = sizes_for(*conv.layer.expr, x);
+  if (!sizes || !x->grid.has_bytes() || !conv.epilogue.fits(binder, *sizes)) return false;
+  const std::optional<View> sums = add_convolution(binder, conv.layer, *x, *sizes, {});
   if (!sums) return false;
 
-  parts.advance();
-  Epilogue epilogue = Epilogue::take(builder, parts, sums->sizes, Operands::MayBeBytes);
-  if (epilogue.addend) epilogue.addend = as_pixels(builder, *epilogue.addend);
-  const View out = as_pixels(builder, builder.allocate_result(parts.result(), sums->sizes, channels_last(x.rank()),
-                                                              grid_wanted_for(parts.result())));
-  const auto padded = [&](const at::Tensor& vector) { return at::constant_pad_nd(vector, {0, kernels::lanes()}); };
-  const at::Tensor bias =
-      padded(expr.operand(2)->is_none() ? scales.new_zeros({outputs}) : expr.operand(2)->tensor());
-  const std::vector<int32_t> no_sums(bias.numel());  // oneDNN has taken off the zero point.
-  const Requantizer requantizer(x.grid, padded(scales).const_data_ptr<float>(), no_sums.data(),
-                                bias.const_data_ptr<float>(), epilogue, out);
-  builder.add_step("requantize", 0, requantizer.with({*sums}),
-                   [=, tasks = builder.tasks_for(static_cast<double>(out.numel()) / 2)](Frame& frame) {
-                     const kernels::Rows<const int32_t> totals{static_cast<const int32_t*>(frame.start(*sums)),
-                                                               outputs};
-                     parallel(tasks, [&](int64_t task) {
-                       const kernels::Range rows = kernels::Range{0, out.sizes[0]}.part(task, tasks);
-                       kernels::requantize(totals.from(rows.begin), requantizer.at(frame).from(rows.begin),
-                                           rows.size(), outputs);
-                     });
-                   });
+  Epilogue epilogue = conv.epilogue;
+  if (epilogue.addend != nullptr) epilogue.addend_rows = as_pixels(binder, *binder.view(*epilogue.addend));
+  const Matrix out = as_pixels(binder, binder.allocate_result(*conv.result, *sizes, channels_last(x->rank()),
+                                                              binder.grid_for(*conv.result)));
+  // oneDNN has taken off the zero point.
+  const Requantizer requantizer(x->grid, conv.scales.const_data_ptr<float>(), nullptr,
+                                conv.bias.const_data_ptr<float>(), epilogue, out);
+  binder.add_step({"requantize"}, Tasks(binder.threads_for(static_cast<double>(sums->numel()) / 2), {out.rows}),
+                  [requantizer, sums = *sums](const Frame& frame, const Task& task) {
+                    const int64_t columns = requantizer.out().columns;
+                    const kernels::Rows<const int32_t> totals{static_cast<const int32_t*>(frame.start(sums)),
+                                                              columns};
+                    kernels::requantize(totals.from(task.rows.begin), requantizer.at(frame).from(task.rows.begin),
+                                        task.rows.size(), columns);
+                  });
   return true;
 }
 
-bool has_matrix_units() { return may_use(dnnl::cpu_isa::avx512_core_amx) && kernels::sums_exactly(); }
+// It also takes deep dense layers where it has matrix units to use, which our kernels have not.
+Bind onednn_on_bytes(Parts& parts, const Shared& shared) {
+  constexpr int64_t kLeastDepthForMatrixUnits = 256;
+  const Expr& expr = parts.advance();
+  const IntegerWeight* integers = shared.weights.integers(expr);
+  if (integers == nullptr || !is_well_formed(expr)) return {};
+  const int64_t outputs = integers->scales.numel();
+  const Value& bias = *expr.operand(2);
+  const bool has_matrix_units = may_use(dnnl::cpu_isa::avx512_core_amx) && kernels::sums_exactly();
+  if ((packing_of(expr) &&
+       !(has_matrix_units && integers->values.numel() / outputs >= kLeastDepthForMatrixUnits)) ||
+      !(bias.is_none() || (is_plain_float(bias) && bias.tensor().sizes().equals({outputs}))))
+    return {};
 
+  const at::Tensor weight = by_group(integers->values, expr.attrs<ConvAttrs>());
+  at::Tensor scales = integers->scales;
+  at::Tensor matrix = weight.reshape({outputs, -1});
+  if (!kernels::sums_exactly() || !may_use(dnnl::cpu_isa::avx512_core_vnni))
+    avoid_saturation(matrix, scales, /*by_neighbours=*/false);
+  const auto padded = [](const at::Tensor& vector) { return at::constant_pad_nd(vector, {0, kernels::lanes()}); };
+  const Epilogue epilogue = Epilogue::take(parts);
+  const IntegerLayer conv{{&expr, &shared, matrix.view(weight.sizes())},
+                          padded(scales),
+                          padded(bias.is_none() ? scales.new_zeros({outputs}) : bias.tensor()),
+                          epilogue,
+                          &parts.result()};
+  return [conv](Binder& binder) { return bind_on_bytes(binder, conv); };
+}
+
+TRACEFOLD_REGISTER_LOWERING(onednn, .ops = {Op::Conv});
+TRACEFOLD_REGISTER_LOWERING(onednn_on_bytes, .ops = {Op::Conv}, .rank = Lowering::Rank::LibraryOnBytes);
+
+}  // namespace
 }  // namespace tracefold::runtime

@@ -1,33 +1,45 @@
 #include <tracefold/runtime/plan/arena.h>
 
-#include <tracefold/runtime/memory.h>
+#include <tracefold/runtime/memory/slab.h>
 
 #include <algorithm>
 
 namespace tracefold::runtime {
 
-// The largest buffer goes first, each into the lowest gap that holds it.
-void lay_out_arena(Plan& plan) {
-  std::vector<Buffer*> waiting;
-  std::vector<size_t> live(plan.steps.size());
-  for (Buffer& buffer : plan.buffers) {
-    if (buffer.kind != Buffer::Kind::Arena || buffer.first_step > buffer.last_step) continue;
-    buffer.bytes = (buffer.bytes + kAlignment - 1) / kAlignment * kAlignment;
-    waiting.push_back(&buffer);
-    for (size_t step = buffer.first_step; step <= buffer.last_step; ++step)
-      plan.live_bytes = std::max(plan.live_bytes, live[step] += buffer.bytes);
+// The tightest gap that holds it, or else the end, with any gap that lies there.
+ArenaLayout::Block ArenaLayout::allocate(size_t bytes) {
+  bytes = aligned(bytes);
+  if (bytes == 0) return {};
+  most_live_bytes_ = std::max(most_live_bytes_, live_bytes_ += bytes);
+  const auto gap = std::ranges::min_element(
+      gaps_, {}, [&](const Block& some) { return some.bytes >= bytes ? some.bytes : SIZE_MAX; });
+  if (gap != gaps_.end() && gap->bytes >= bytes) {
+    const Block block{gap->offset, bytes};
+    *gap = {gap->offset + bytes, gap->bytes - bytes};
+    if (gap->bytes == 0) gaps_.erase(gap);
+    return block;
   }
-  std::ranges::stable_sort(waiting, std::greater(), &Buffer::bytes);
+  Block block{bytes_, bytes};
+  if (!gaps_.empty() && gaps_.back().offset + gaps_.back().bytes == bytes_) {
+    block.offset = gaps_.back().offset;
+    gaps_.pop_back();
+  }
+  bytes_ = block.offset + bytes;
+  return block;
+}
 
-  std::vector<const Buffer*> placed;  // By offset.
-  for (Buffer* buffer : waiting) {
-    for (const Buffer* other : placed) {
-      if (other->last_step < buffer->first_step || buffer->last_step < other->first_step) continue;
-      if (other->place >= buffer->place + buffer->bytes) break;
-      buffer->place = std::max(buffer->place, other->place + other->bytes);
-    }
-    placed.insert(std::ranges::upper_bound(placed, buffer->place, {}, &Buffer::place), buffer);
-    plan.arena_bytes = std::max(plan.arena_bytes, buffer->place + buffer->bytes);
+void ArenaLayout::free(Block block) {
+  if (block.bytes == 0) return;
+  live_bytes_ -= block.bytes;
+  auto next = std::ranges::upper_bound(gaps_, block.offset, {}, &Block::offset);
+  if (next != gaps_.end() && next->offset == block.offset + block.bytes) {
+    block.bytes += next->bytes;
+    next = gaps_.erase(next);
+  }
+  if (next != gaps_.begin() && next[-1].offset + next[-1].bytes == block.offset) {
+    next[-1].bytes += block.bytes;
+  } else {
+    gaps_.insert(next, block);
   }
 }
 

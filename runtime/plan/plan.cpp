@@ -1,71 +1,78 @@
 #include <tracefold/runtime/plan/plan.h>
 
-#include <ATen/ops/from_blob.h>
-
-#include <chrono>
+#include <bit>
 
 namespace tracefold::runtime {
 namespace {
 
-Recorder*& active_recorder() {
-  thread_local Recorder* recorder = nullptr;
-  return recorder;
+bool has_value(const c10::IValue& actual, const c10::IValue& expected) {
+  if (actual.isDouble() && expected.isDouble())
+    return std::bit_cast<int64_t>(actual.toDouble()) == std::bit_cast<int64_t>(expected.toDouble());
+  return actual.type() == expected.type() && actual == expected;
 }
 
-void run_timed(const Step& step, Frame& frame) {
-  StepRecord record = step.record;
-  const auto start = std::chrono::steady_clock::now();
-  step.run(frame);
-  record.milliseconds = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-  Recorder::note(std::move(record));
+bool fits(const c10::IValue& actual, const Binding& expected, const Frame& frame) {
+  if (const auto* known = std::get_if<c10::IValue>(&expected)) return has_value(actual, *known);
+  const bool is_view = actual.isTensor() && is_addressable(actual.toTensor());
+  const auto* view = std::get_if<View>(&expected);
+  if (view == nullptr || !is_view) return view == nullptr && !is_view && !is_bound_by_value(actual);
+  const at::Tensor& tensor = actual.toTensor();
+  return view->is_laid_out_like(tensor) && frame.is_in_arena(tensor) == view->is_in_arena() &&
+         (!view->is_in_arena() || tensor.storage_offset() == view->offset);
+}
+
+// Whether the frame's is the only way to the tensor's memory, and the tensor is all of it.
+bool is_sole_owner(const at::Tensor& tensor) {
+  return tensor.use_count() == 1 && tensor.storage().use_count() == 1 &&
+         tensor.storage().nbytes() == tensor.nbytes();
 }
 
 }  // namespace
 
-at::Tensor Frame::tensor(const View& view) const {
-  const at::Tensor& owner = owners_[view.buffer];
-  // A Python number that the tracer wrapped promotes like a number only as long as it is this very tensor.
-  if (view.rank() == 0 && owner.defined() && owner.dim() == 0 && owner.scalar_type() == view.dtype) return owner;
-  return at::from_blob(start(view), view.sizes, view.strides, at::TensorOptions(view.dtype));
+Stack Step::run(Frame& frame, Recorder* recorder) const {
+  if (recorder == nullptr) return call(frame);
+  Stack actual;
+  recorder->time(origin, work, [&] { actual = call(frame); });
+  return actual;
 }
 
-void Frame::hold(size_t buffer, at::Tensor tensor) {
-  starts_[buffer] = tensor.defined() ? tensor.data_ptr() : nullptr;
-  owners_[buffer] = std::move(tensor);
+bool Step::accept(Stack& actual, Frame& frame) const {
+  if (!std::ranges::equal(actual, results,
+                          [&](const auto& one, const auto& expected) { return fits(one, expected, frame); }))
+    return false;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const auto* box = std::get_if<Box>(&results[i])) frame.hold(box->number, std::move(actual[i]));
+    if (const auto* view = std::get_if<View>(&results[i]); view != nullptr && !view->is_in_arena())
+      frame.hold(view->buffer.number, std::move(actual[i]));
+  }
+  return true;
 }
 
-std::optional<Stack> Plan::run(const Stack& inputs, std::byte* arena) const {
-  Frame frame(buffers.size());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    const Buffer& buffer = buffers[i];
-    if (buffer.kind == Buffer::Kind::Arena) frame.place(i, arena + buffer.place);
-    if (buffer.kind == Buffer::Kind::Input) frame.hold(i, inputs[buffer.place].toTensor());
-    if (buffer.kind == Buffer::Kind::Constant) frame.hold(i, buffer.constant);
+std::optional<Surprise> Plan::replay(Frame& frame) const {
+  Recorder* recorder = Recorder::active();
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Step& step = steps[i];
+    Stack actual = step.run(frame, recorder);
+    if (!actual.empty() && !step.accept(actual, frame)) return Surprise{i, std::move(actual)};
+    for (const uint32_t number : step.frees) frame.hold(number, {});
   }
-  Recorder* recorder = active_recorder();
-  if (recorder != nullptr) {
-    recorder->arena_bytes += arena_bytes;
-    recorder->live_bytes += live_bytes;
-  }
-  for (const Step& step : steps) {
-    recorder != nullptr ? run_timed(step, frame) : step.run(frame);
-    if (frame.is_abandoned()) return std::nullopt;
-    for (const size_t buffer : step.frees) frame.hold(buffer, {});
-  }
-  Stack results;
-  for (const auto& output : outputs) {
-    results.push_back(std::holds_alternative<size_t>(output) ? frame.owner(std::get<size_t>(output))
-                                                             : std::get<c10::IValue>(output));
-  }
-  return results;
+  return std::nullopt;
 }
 
-Recorder::Recorder() { active_recorder() = this; }
-
-Recorder::~Recorder() { active_recorder() = nullptr; }
-
-void Recorder::note(StepRecord record) {
-  if (active_recorder() != nullptr) active_recorder()->steps.push_back(std::move(record));
+Stack Plan::results(Frame& frame) const {
+  if (Recorder* recorder = Recorder::active()) {
+    recorder->arena_bytes = std::max(recorder->arena_bytes, arena_bytes);
+    recorder->live_bytes = std::max(recorder->live_bytes, live_bytes);
+  }
+  Stack values;
+  values.reserve(outputs.size());
+  for (const auto& [binding, may_alias] : outputs) {
+    const auto* view = std::get_if<View>(&binding);
+    const bool must_copy =
+        view != nullptr && !may_alias && !is_sole_owner(frame.held(view->buffer.number).toTensor());
+    values.push_back(must_copy ? frame.tensor(*view).clone() : frame.value(binding));
+  }
+  return values;
 }
 
 }  // namespace tracefold::runtime

@@ -1,98 +1,49 @@
 #pragma once
 
 #include <tracefold/core/aten/callee.h>
-#include <tracefold/runtime/plan/view.h>
+#include <tracefold/runtime/plan/frame.h>
+#include <tracefold/runtime/plan/recorder.h>
 
 #include <functional>
-#include <string>
-#include <variant>
-#include <vector>
 
 namespace tracefold::runtime {
 
-/// Where each buffer of a plan lies during one call.
-class Frame {
- public:
-  explicit Frame(size_t buffers) : starts_(buffers), owners_(buffers) {}
+struct Step {
+  std::string_view origin;
+  Work work;
+  /// A kernel's step writes where the plan says, and returns nothing. An ATen step returns its results.
+  std::function<Stack(Frame&)> call;
+  std::vector<Binding> results;         ///< What they were like when the plan was made.
+  c10::SmallVector<uint32_t, 2> frees;  ///< What is held, and needed no longer.
 
-  float* operator[](const View& view) const { return static_cast<float*>(starts_[view.buffer]) + view.offset; }
-  void* start(const View& view) const {
-    return static_cast<std::byte*>(starts_[view.buffer]) + (view.offset * c10::elementSize(view.dtype));
-  }
-  /// It does not own the memory.
-  at::Tensor tensor(const View& view) const;
-  const at::Tensor& owner(size_t buffer) const { return owners_[buffer]; }
-
-  void place(size_t buffer, void* start) { starts_[buffer] = start; }
-  /// The buffer starts at the tensor's first element. An undefined tensor frees it.
-  void hold(size_t buffer, at::Tensor tensor);
-
-  /// Says that a shape turned out to depend on data, so that the plan does not fit this call.
-  void abandon() { is_abandoned_ = true; }
-  bool is_abandoned() const { return is_abandoned_; }
-
- private:
-  std::vector<void*> starts_;
-  std::vector<at::Tensor> owners_;
-  bool is_abandoned_ = false;
+  /// Calls it, timed if there is a recorder.
+  Stack run(Frame& frame, Recorder* recorder) const;
+  /// If the results are as expected, hands them to the frame.
+  bool accept(Stack& actual, Frame& frame) const;
 };
 
-struct Buffer {
-  enum class Kind : std::uint8_t {
-    Arena,
-    Input,
-    Constant,
-    Allocated,  ///< By the step that first uses it, from ATen.
+/// A step whose results were unlike those that its plan was made for, since they depend on data.
+struct Surprise {
+  size_t step = 0;
+  Stack results;
+};
+
+/// The steps that one call took. They serve again for inputs of the same shapes. It never changes once it is made.
+struct Plan {
+  struct Output {
+    Binding binding;
+    bool may_alias = false;  ///< The caller must get the very memory.
   };
 
-  Kind kind = Kind::Arena;
-  size_t bytes = 0;
-  size_t place = 0;  ///< The offset in the arena, or the number of the input.
-  at::Tensor constant;
-  size_t first_step = std::numeric_limits<size_t>::max();
-  size_t last_step = 0;
-};
-
-struct StepRecord {
-  std::string origin;
-  std::string kernel;
-  double flops = 0;
-  double milliseconds = 0;
-};
-
-struct Step {
-  StepRecord record;
-  std::function<void(Frame&)> run;
-  std::vector<size_t> frees;  ///< The allocated buffers that it is the last to use.
-};
-
-/// How to run a program on inputs of given shapes. It never changes once it is made.
-struct Plan {
-  std::vector<Buffer> buffers;
   std::vector<Step> steps;
-  std::vector<std::variant<size_t, c10::IValue>> outputs;  ///< An allocated buffer, or a number.
+  std::vector<Output> outputs;
   size_t arena_bytes = 0;
-  size_t live_bytes = 0;
+  size_t live_bytes = 0;       ///< The most that is in use at one time.
+  std::shared_ptr<void> kept;  ///< Counts the constants that were computed for it against the module's limit.
 
-  /// Nothing if the call was abandoned.
-  std::optional<Stack> run(const Stack& inputs, std::byte* arena) const;
-};
-
-/// While one exists, it collects the steps that its thread runs, with their times.
-class Recorder {
- public:
-  Recorder();
-  Recorder(const Recorder&) = delete;
-  Recorder(Recorder&&) = delete;
-  Recorder& operator=(const Recorder&) = delete;
-  Recorder& operator=(Recorder&&) = delete;
-  ~Recorder();
-
-  static void note(StepRecord record);
-
-  std::vector<StepRecord> steps;
-  size_t arena_bytes = 0;
-  size_t live_bytes = 0;
+  /// Stops after a step that surprises it.
+  std::optional<Surprise> replay(Frame& frame) const;
+  Stack results(Frame& frame) const;
 };
 
 }  // namespace tracefold::runtime

@@ -1,33 +1,34 @@
 #include <tracefold/runtime/plan/view.h>
 
-#include <ATen/ExpandUtils.h>
 #include <ATen/TensorUtils.h>
 
-#include <algorithm>
 #include <numeric>
-#include <ranges>
 
 namespace tracefold::runtime {
 
-int64_t View::extent() const {
-  int64_t last = 0;
-  for (int64_t axis = 0; axis < rank(); ++axis) last += (sizes[axis] - 1) * strides[axis];
-  return numel() == 0 ? 0 : last + 1;
+View View::of(const at::Tensor& tensor, Buffer buffer) {
+  return {std::move(buffer), 0, Dims(tensor.sizes()), Dims(tensor.strides()), tensor.scalar_type()};
 }
 
-Ints View::order() const {
-  Ints axes = row_major(rank());
+Dims View::order() const {
   // Axes of size 1 have no place of their own, and broadcast ones no speed.
   const auto pace = [&](int64_t axis) {
-    return sizes[axis] == 1 || strides[axis] == 0 ? kToTheEnd : strides[axis];
+    return sizes[axis] == 1 || strides[axis] == 0 ? INT64_MAX : strides[axis];
   };
-  std::ranges::stable_sort(axes, std::greater(), pace);
+  Dims axes = row_major(rank());
+  std::ranges::sort(axes, {}, [&](int64_t axis) { return std::pair(-pace(axis), axis); });
   return axes;
 }
 
-bool View::has_strides(const Ints& other) const {
-  return std::ranges::all_of(row_major(rank()),
+bool View::has_strides(c10::IntArrayRef other) const {
+  return std::ranges::all_of(std::views::iota(int64_t{0}, rank()),
                              [&](int64_t axis) { return sizes[axis] == 1 || strides[axis] == other[axis]; });
+}
+
+bool View::is_dense(const Dims& order) const { return has_strides(dense_strides(sizes, order)); }
+
+bool View::is_laid_out_like(const at::Tensor& tensor) const {
+  return tensor.scalar_type() == dtype && tensor.sizes().equals(sizes) && tensor.strides().equals(strides);
 }
 
 View View::narrowed(int64_t axis, int64_t start, int64_t length) const {
@@ -37,7 +38,7 @@ View View::narrowed(int64_t axis, int64_t start, int64_t length) const {
   return view;
 }
 
-View View::permuted(const Ints& axes) const {
+View View::permuted(const Dims& axes) const {
   View view = *this;
   for (int64_t i = 0; i < rank(); ++i) {
     view.sizes[i] = sizes[axes[i]];
@@ -46,38 +47,63 @@ View View::permuted(const Ints& axes) const {
   return view;
 }
 
-std::optional<View> View::reshaped(const Ints& shape) const {
-  const auto found = at::detail::computeStride(sizes, strides, c10::IntArrayRef(shape));
-  return found ? std::optional(with_layout(shape, *found)) : std::nullopt;
+std::optional<View> View::reshaped(const Dims& shape) const {
+  const auto found = at::detail::computeStride(sizes, strides, at::DimVector(shape.begin(), shape.end()));
+  return found ? std::optional(with_layout(shape, Dims(found->begin(), found->end()))) : std::nullopt;
 }
 
-View View::broadcast_to(const Ints& shape) const {
-  return with_layout(shape, std::get<1>(at::inferExpandGeometry(sizes, strides, shape)));
+View View::broadcast_to(const Dims& shape) const {
+  View view = with_layout(shape, Dims(shape.size(), 0));
+  for (int64_t axis = 0, there = view.rank() - rank(); axis < rank(); ++axis, ++there)
+    view.strides[there] = sizes[axis] == shape[there] ? strides[axis] : 0;
+  return view;
 }
 
-Ints row_major(int64_t rank) {
-  Ints axes(rank);
+Matrix Matrix::at(const View& view, int64_t rows, int64_t columns, int64_t stride) {
+  return {view.buffer, view.offset * static_cast<int64_t>(c10::elementSize(view.dtype)), rows, columns, stride,
+          view.grid};
+}
+
+Dims row_major(int64_t rank) {
+  Dims axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
   return axes;
 }
 
-Ints channels_last(int64_t rank) {
-  Ints axes = row_major(rank);
+Dims channels_last(int64_t rank) {
+  Dims axes = row_major(rank);
   if (rank > 2) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
   return axes;
 }
 
-Ints dense_strides(const Ints& sizes, const Ints& order) {
-  Ints strides(sizes.size());
+Dims dense_strides(const Dims& sizes, const Dims& order) {
+  Dims strides(sizes.size());
   int64_t stride = 1;
   for (const int64_t axis : order | std::views::reverse)
     strides[axis] = std::exchange(stride, stride * std::max<int64_t>(sizes[axis], 1));
   return strides;
 }
 
+std::optional<Dims> broadcast_sizes(c10::IntArrayRef a, c10::IntArrayRef b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  Dims sizes(a);
+  for (size_t i = 0; i < b.size(); ++i) {
+    int64_t& size = sizes[a.size() - b.size() + i];
+    if (size != 1 && b[i] != 1 && size != b[i]) return std::nullopt;
+    size = size == 1 ? b[i] : size;
+  }
+  return sizes;
+}
+
+std::optional<int64_t> wrap_axis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank) return std::nullopt;
+  return axis < 0 ? axis + rank : axis;
+}
+
 bool is_addressable(const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
-         !tensor.is_quantized() && !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
+         !tensor.is_quantized() && !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor() &&
+         !tensor.key_set().has(c10::DispatchKey::Python);
 }
 
 }  // namespace tracefold::runtime

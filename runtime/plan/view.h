@@ -1,55 +1,97 @@
 #pragma once
 
-#include <tracefold/core/ir/attrs.h>
 #include <tracefold/runtime/kernels/integer_kernels.h>
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/accumulate.h>
 
 #include <optional>
 
 namespace tracefold::runtime {
 
-/// A tensor as a plan sees it: a strided window on one of the plan's buffers. Offsets and strides count elements.
+/// Sizes, strides, or an order of axes. Binding makes many, so they lie inside their owner.
+using Dims = c10::SmallVector<int64_t, 6>;
+
+/// Memory that a plan refers to.
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    Arena,     ///< A block of the call's working memory. It is written once.
+    Held,      ///< A tensor that the call holds: an input, a result of ATen, or one that outlives the call.
+    Constant,  ///< The same at every call of the plan.
+  };
+  Kind kind = Kind::Arena;
+  uint32_t number = 0;  ///< Among the blocks, or among what is held.
+  at::Tensor constant;
+
+  bool operator==(const Buffer& other) const {
+    return kind == other.kind && number == other.number && constant.is_same(other.constant);
+  }
+};
+
+/// A tensor as a plan sees it: a strided window on a buffer. Offsets and strides count elements.
 struct View {
-  size_t buffer = 0;
-  int64_t offset = 0;
-  Ints sizes;
-  Ints strides;
+  Buffer buffer;
+  int64_t offset = 0;  ///< From the start of the arena, or from the first element of the buffer's tensor.
+  Dims sizes;
+  Dims strides;
   c10::ScalarType dtype = at::kFloat;
   kernels::Grid grid;           ///< Set if its bytes stand for floats.
   bool may_round_rows = false;  ///< Its floats may be quantized, each row with a scale of its own.
 
+  /// All of a tensor that lies in this buffer.
+  static View of(const at::Tensor& tensor, Buffer buffer);
+  static View of_constant(const at::Tensor& tensor) { return of(tensor, {Buffer::Kind::Constant, 0, tensor}); }
+
   int64_t rank() const { return std::ssize(sizes); }
   int64_t numel() const { return c10::multiply_integers(sizes); }
-  /// How many elements lie from its first to its last.
-  int64_t extent() const;
-  /// Whether kernels can work on it: it holds floats, and at least one.
-  bool is_float() const { return dtype == at::kFloat && numel() > 0; }
+  bool is_in_arena() const { return buffer.kind == Buffer::Kind::Arena; }
+  bool is_constant() const { return buffer.kind == Buffer::Kind::Constant; }
+  /// Whether kernels can work on it: it holds floats, or bytes on a grid, and at least one.
+  bool has_reals() const { return (dtype == at::kFloat || grid.has_bytes()) && numel() > 0; }
+
   /// The same memory in another shape.
-  View with_layout(Ints new_sizes, Ints new_strides) const {
+  View with_layout(Dims new_sizes, Dims new_strides) const {
     return {buffer, offset, std::move(new_sizes), std::move(new_strides), dtype, grid};
   }
 
   /// The axes from the slowest to the fastest.
-  Ints order() const;
+  Dims order() const;
   /// Whether it lies like `other`, apart from axes of size 1.
-  bool has_strides(const Ints& other) const;
+  bool has_strides(c10::IntArrayRef other) const;
+  /// Whether it lies without gaps, with its axes in this order.
+  bool is_dense(const Dims& order) const;
+  bool is_laid_out_like(const at::Tensor& tensor) const;
 
   View narrowed(int64_t axis, int64_t start, int64_t length) const;
-  View permuted(const Ints& axes) const;
+  View permuted(const Dims& axes) const;
   /// Nothing if it would take a copy.
-  std::optional<View> reshaped(const Ints& shape) const;
-  /// Throws unless it broadcasts to the shape.
-  View broadcast_to(const Ints& shape) const;
+  std::optional<View> reshaped(const Dims& shape) const;
+  /// It must broadcast to the shape.
+  View broadcast_to(const Dims& shape) const;
+};
 
-  bool operator==(const View&) const = default;
+/// What most kernels read and write: a view of two axes, whose rows are contiguous.
+struct Matrix {
+  Buffer buffer;
+  int64_t byte_offset = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = 0;
+  kernels::Grid grid;
+
+  /// One that starts at the view's first element.
+  static Matrix at(const View& view, int64_t rows, int64_t columns, int64_t stride);
 };
 
 /// Orders of axes, from the slowest to the fastest.
-Ints row_major(int64_t rank);
-Ints channels_last(int64_t rank);
+Dims row_major(int64_t rank);
+Dims channels_last(int64_t rank);
+Dims dense_strides(const Dims& sizes, const Dims& order);
 
-Ints dense_strides(const Ints& sizes, const Ints& order);
+/// Nothing if the two do not broadcast.
+std::optional<Dims> broadcast_sizes(c10::IntArrayRef a, c10::IntArrayRef b);
+/// The axis counted from the front, or nothing if there is none such.
+std::optional<int64_t> wrap_axis(int64_t axis, int64_t rank);
 
 /// Whether a pointer and strides are all that it takes to read the tensor.
 bool is_addressable(const at::Tensor& tensor);

@@ -9,6 +9,12 @@ def test_a_cpu_module_of_version_1_still_opens(tracefold, root):
     tracefold("check", *files, "--input", "3x2x5x4", "--min-sqnr", 100)
 
 
+def test_a_cpu_module_of_version_2_still_opens(tracefold, root):
+    fixtures = root / "tests/fixtures"
+    files = fixtures / "two_programs.graph", fixtures / "cpu_module_v2.pt"
+    tracefold("check", *files, "--input", "3x2x5x4", "--tolerance", 1e-6)
+
+
 def test_a_cpu_module_of_a_newer_version_says_so(tracefold, root, tmp_path):
     with (
         zipfile.ZipFile(root / "tests/fixtures/cpu_module_v1.pt") as old,
@@ -16,8 +22,8 @@ def test_a_cpu_module_of_a_newer_version_says_so(tracefold, root, tmp_path):
     ):
         for name in old.namelist():
             # In the pickle, the version is the one-byte integer that opens the program's tuple.
-            new.writestr(name, old.read(name).replace(b"(K\x01X", b"(K\x02X"))
-    assert "has format version 2" in tracefold("show", "new.pt", status=2).stderr
+            new.writestr(name, old.read(name).replace(b"(K\x01X", b"(K\x03X"))
+    assert "has format version 3" in tracefold("show", "new.pt", status=2).stderr
 
 
 def test_extra_files_are_carried_over(tracefold, network, tmp_path):

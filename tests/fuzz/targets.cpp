@@ -6,7 +6,7 @@
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/text/input_shape.h>
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/saved_program.h>
+#include <tracefold/runtime/saved_context.h>
 
 #include "../cli/numpy.h"
 
@@ -71,8 +71,8 @@ void program(std::string_view bytes) {
                             at::ones({4, 4, 3, 3}, at::kChar),
                             at::ones({0, 4})};
   const auto loaded =
-      runtime::load_program({bytes.front(), std::string(bytes.substr(names.size() + 1)), tensors, settings});
-  runtime::save_program(*loaded);
+      runtime::load_context({bytes.front(), std::string(bytes.substr(names.size() + 1)), tensors, settings});
+  runtime::save_context(*loaded);
 }
 
 // The parts are the program, then the descriptions of its weights and of its constants. Every storage has 256

@@ -13,7 +13,7 @@ from op_suite.__main__ import main
 
 
 def test_a_slice_has_no_wrong_answer_and_no_crash(capsys):
-    status = main(["--slice", "30", "--samples", "1", "--allow-fallbacks"])
+    status = main(["--slice", "30", "--samples", "1"])
     printed = capsys.readouterr().out
     assert status == 0, printed
     assert int(re.search(r"(\d+) right", printed)[1]) > 100, printed
@@ -56,4 +56,4 @@ def test_the_run_goes_on_after_a_trial_is_lost(capsys, monkeypatch, fault, cause
 def test_a_fallback_fails_unless_it_is_allowed(monkeypatch):
     monkeypatch.setattr(tracefold, "counters", lambda module: {"fallbacks": 1})
     assert main(["--only", "^sin$", "--route", "traced"]) == 1
-    assert main(["--only", "^sin$", "--route", "traced", "--allow-fallbacks"]) == 0
+    assert main(["--only", "^sin$", "--route", "traced"]) == 0

@@ -18,3 +18,10 @@ def optimize(request, tmp_path):
 @pytest.fixture
 def agree():
     return lambda actual, expected: torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture
+def seeded():
+    torch.manual_seed(1)
+    with torch.no_grad():
+        yield

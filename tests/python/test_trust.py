@@ -13,13 +13,6 @@ import tracefold
 pytestmark = pytest.mark.usefixtures("seeded")
 
 
-@pytest.fixture
-def seeded():
-    torch.manual_seed(1)
-    with torch.no_grad():
-        yield
-
-
 @pytest.mark.parametrize(
     "pieces",
     [

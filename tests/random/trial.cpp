@@ -5,7 +5,7 @@
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/pass/schedule.h>
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/plan/plan.h>
+#include <tracefold/runtime/plan/recorder.h>
 #include <tracefold/tracefold.h>
 
 #include <ATen/Parallel.h>

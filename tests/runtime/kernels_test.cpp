@@ -143,6 +143,17 @@ TEST_P(Kernels, RowReductions) {
   }
 }
 
+TEST_P(Kernels, LayerNormTakesTheAddBeforeIt) {
+  expect_runs_on("add + layer norm", R"(
+    graph(%x: f32[2, 7, 67], %y: f32[2, 7, 67]) { return layer_norm(add(%x, %y), random[67], random[67], shape=[67]) })");
+}
+
+TEST_P(Kernels, Matmul) {
+  expect_runs_on("matmul", "graph(%a: f32[2, 1, 13, 37], %b: f32[3, 37, 70]) { return matmul(%a, %b) }");
+  expect_runs_on("matmul", R"(
+    graph(%a: f32[530, 401], %b: f32[5, 530]) { return matmul(transpose(%a, second=1), transpose(%b, second=1)) })");
+}
+
 TEST_P(Kernels, Attention) {
   for (const char* result : {"attention(%q, %k, %v, %mask)", "attention(%q, %k, %v, aten::gt.Scalar(%mask, 0))",
                              "attention(%q, %k, %v, causal=true, scale=0.3)",

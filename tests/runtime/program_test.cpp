@@ -1,7 +1,9 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/program.h>
+#include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/context.h>
+#include <tracefold/runtime/plan/recorder.h>
 
 #include "support/expect.h"
 #include "support/tensors.h"
@@ -24,13 +26,13 @@ c10::IValue expected(const at::Tensor& x) { return Interpreter(parse(kNetwork)).
 
 size_t count_steps(const RuntimeConfig& config, std::string_view kernel) {
   const Recorder recorder;
-  Program(parse(kNetwork), config).run({noise({1, 32, 24, 24}).contiguous(at::MemoryFormat::ChannelsLast)});
+  Context(parse(kNetwork), config).run({noise({1, 32, 24, 24}).contiguous(at::MemoryFormat::ChannelsLast)});
   return std::ranges::count_if(recorder.steps,
                                [&](const StepRecord& step) { return step.kernel.starts_with(kernel); });
 }
 
 TEST(Program, ServesMoreShapesThanItKeepsPlansFor) {
-  const Program program(parse(kNetwork), {.max_plans = 2});
+  const Context program(parse(kNetwork), {.max_plans = 2});
   for (const int64_t size : {5, 20, 9, 5, 20}) {
     const at::Tensor x = noise({size % 3, 32, size, size + 1});
     expect_close(program.run({x}).front(), expected(x));
@@ -38,7 +40,7 @@ TEST(Program, ServesMoreShapesThanItKeepsPlansFor) {
 }
 
 TEST(Program, TakesAnyStrides) {
-  const Program program(parse(kNetwork), {});
+  const Context program(parse(kNetwork), {});
   const at::Tensor x = noise({2, 32, 8, 8});
   for (const at::Tensor& view : {x, x.contiguous(at::MemoryFormat::ChannelsLast), x.transpose(2, 3),
                                  x.slice(3, 1, 8, 2), x.narrow(1, 3, 1).expand_as(x)}) {
@@ -47,21 +49,21 @@ TEST(Program, TakesAnyStrides) {
 }
 
 TEST(Program, DoesNotReuseTheMemoryOfAResult) {
-  const Program program(parse(kNetwork), {});
+  const Context program(parse(kNetwork), {});
   const c10::IValue first = program.run({noise({1, 32, 6, 6}, 1)}).front();
   program.run({noise({1, 32, 6, 6}, 2)});
   expect_close(first, expected(noise({1, 32, 6, 6}, 1)));
 }
 
 TEST(Program, GivesAtensErrorForAWrongInputAndGoesOn) {
-  const Program program(parse(kNetwork), {});
+  const Context program(parse(kNetwork), {});
   expect_error([&] { program.run({noise({1, 31, 6, 6})}); }, "to have 32 channels");
   expect_error([&] { program.run({noise({1, 32, 6, 6}).to(at::kDouble)}); }, "type");
   expect_close(program.run({noise({1, 32, 6, 6})}).front(), expected(noise({1, 32, 6, 6})));
 }
 
 TEST(Program, GivesConcurrentCallersTheBitsOfASingleOne) {
-  const Program program(parse(kNetwork), {.max_plans = 3});
+  const Context program(parse(kNetwork), {.max_plans = 3});
   const auto call_all = [&] {
     Stack results;
     for (int64_t size = 4; size < 20; ++size) results.push_back(program.run({noise({1, 32, size, 9})}).front());
@@ -75,7 +77,7 @@ TEST(Program, GivesConcurrentCallersTheBitsOfASingleOne) {
 
 TEST(Program, UnpacksItsWeightsExactly) {
   const GraphText original = print(parse(kNetwork));
-  const GraphText unpacked = Program(parse(kNetwork), {}).printed();
+  const GraphText unpacked = Context(parse(kNetwork), {}).printed().front();
   ASSERT_EQ(unpacked.text, original.text);
   for (size_t i = 0; i < original.tensors.size(); ++i) expect_close(unpacked.tensors[i], original.tensors[i], 0);
 }
@@ -88,7 +90,7 @@ TEST(Program, KeepsAWeightThatMoreThanALayerReads) {
       %inside = fused(%x, %plain) (%a, %b) { return matmul(%a, %b) }
       return linear(%x, %stored), %stored, linear(%x, %plain), %inside
     })");
-  expect_close(c10::ivalue::Tuple::create(Program(clone(graph), {}).run(inputs_for(graph, 1))),
+  expect_close(c10::ivalue::Tuple::create(Context(clone(graph), {}).run(inputs_for(graph, 1))),
                c10::ivalue::Tuple::create(Interpreter(graph).run(inputs_for(graph, 1))));
 }
 
@@ -103,8 +105,110 @@ TEST(Program, CopiesNothingForAConcat) {
 
 TEST(Program, ReusesTheArena) {
   const Recorder recorder;
-  Program(parse("graph(%x: tensor) { return tanh(silu(gelu(mish(tanh(silu(%x)))))) }"), {}).run({noise({1024})});
+  Context(parse("graph(%x: tensor) { return tanh(silu(gelu(mish(tanh(silu(%x)))))) }"), {}).run({noise({1024})});
   EXPECT_EQ(recorder.arena_bytes, sizeof(float) * 2 * 1024);
+}
+
+std::vector<std::string> kernels_of(const Context& program, const Stack& inputs) {
+  const Recorder recorder;
+  program.run(inputs);
+  std::vector<std::string> names;
+  for (const StepRecord& step : recorder.steps) names.push_back(step.kernel);
+  return names;
+}
+
+TEST(Program, GoesOnFromAShapeThatDependsOnDataWithoutRunningAStepTwice) {
+  constexpr std::string_view kText = R"(
+    graph(%x: f32[?, 8], %count: f32[1] !written) {
+      %first: f32[1] !written = aten::add_.Scalar(%count, 1)
+      %y = linear(%x, random[8, 8])
+      %kept = aten::masked_select(%y, aten::gt.Scalar(%y, 0))
+      %second: f32[1] !written = aten::add_.Scalar(%count, 10)
+      return tanh(%kept), relu(%y)
+    })";
+  const Context program(parse(kText), {});
+  const at::Tensor count = noise({1}).zero_();
+  for (const uint64_t seed : {1, 2, 2, 3}) {
+    const at::Tensor x = noise({5, 8}, seed);
+    expect_close(c10::ivalue::Tuple::create(program.run({x, count})),
+                 c10::ivalue::Tuple::create(Interpreter(parse(kText)).run({x, noise({1})})));
+  }
+  EXPECT_EQ(count.item<float>(), 44);
+  EXPECT_EQ(program.plan_counts().made, 3);
+  EXPECT_EQ(program.fallbacks(), 0);
+}
+
+TEST(Program, CopiesWhatAWriteWouldChange) {
+  const Context program(parse(R"(
+    graph(%state: f32[4] !written) {
+      %before = clone(%state)
+      %after: f32[4] !written = aten::zero_(%state)
+      return relu(%before)
+    })"),
+                        {});
+  for (int call = 0; call < 2; ++call) expect_close(program.run({noise({4})}).front(), noise({4}).relu());
+}
+
+TEST(Program, ComputesFromShapesOnceIfTheLimitAllows) {
+  constexpr std::string_view kText = "graph(%x: f32[?]) { return add(%x, aten::arange(size(%x), 6)) }";
+  for (const int64_t limit : {1 << 20, 1 << 10}) {
+    const Context program(parse(kText), {.max_arena_bytes = limit});
+    program.run({noise({1000})});
+    EXPECT_EQ(std::ranges::count(kernels_of(program, {noise({1000})}), "aten::arange"), limit < 4000 ? 1 : 0);
+    EXPECT_EQ(program.kept_bytes() >= 4000, limit >= 4000);
+  }
+}
+
+TEST(Program, UnpacksAWeightOnlyForAnInputThatNoKernelCanRead) {
+  const Graph graph = parse("graph(%x: tensor) { return linear(%x, random[5, 4], random[5]) }");
+  const Context program(clone(graph), {});
+  EXPECT_EQ(program.run({noise({0, 4})}).front().toTensor().sizes(), (Ints{0, 5}));
+  expect_error([&] { program.run({noise({2, 3})}); }, "cannot be multiplied");
+  EXPECT_EQ(program.fallbacks(), 0);
+  const at::Tensor negated = noise({2, 4})._neg_view();
+  expect_close(program.run({negated}).front(), Interpreter(graph).run({negated}).front());
+  EXPECT_EQ(program.fallbacks(), 1);
+}
+
+TEST(Program, TakesFewerPartsIfTheWholeDoesNotFitTheCall) {
+  const Context program(parse(R"(
+    graph(%x: f32[3, 4], %y: tensor) { return fused(%x, %y) (%a, %b) { return relu(add(linear(%a, random[4, 4]), %b)) } })"),
+                        {});
+  using Names = std::vector<std::string>;
+  EXPECT_EQ(kernels_of(program, {noise({3, 4}), noise({3, 4})}), (Names{"allocate", "gemm"}));
+  EXPECT_EQ(kernels_of(program, {noise({3, 4}), noise({4})}), (Names{"gemm", "allocate", "elementwise"}));
+}
+
+TEST(Context, PacksAWeightOnceForAllItsPrograms) {
+  const std::array weight{noise({64, 64})};
+  std::vector<Graph> graphs;
+  for (int copy = 0; copy < 2; ++copy)
+    graphs.push_back(parse("graph(%x: tensor) { return linear(%x, f32[64, 64]#0) }", weight));
+  const Context context(std::move(graphs), {});
+  EXPECT_LT(context.weight_bytes(), 2 * weight[0].nbytes());
+  expect_close(context.run({noise({2, 64})}, 1).front(), noise({2, 64}).matmul(weight[0].t()));
+}
+
+TEST(Lowerings, EveryAtenNameIsAnOp) {
+  EXPECT_FALSE(names_with_lowerings().empty());
+  for (const std::string& name : names_with_lowerings()) EXPECT_NE(Callee::find(name), nullptr) << name;
+}
+
+TEST(Tasks, CoverASmallMapOnceWithManyOfEqualSize) {
+  for (const int64_t threads : {16, 64}) {
+    const Tasks tasks(threads, {49}, {2048, 64}, 16);
+    EXPECT_EQ(tasks.count(), threads);
+    EXPECT_GT(tasks.balance(), 0.85);
+    const at::Tensor visits = noise({49, 2048}).zero_();
+    tasks.run([&](const Task& task) {
+      for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
+        for (float& cell :
+             std::span(visits.data_ptr<float>() + (row * 2048) + task.columns.begin, task.columns.size()))
+          ++cell;
+      }
+    });
+    EXPECT_TRUE(visits.eq(1).all().item<bool>());
+  }
 }
 
 }  // namespace

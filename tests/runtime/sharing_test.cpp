@@ -1,7 +1,7 @@
 // What callers share. ./dev races runs this file under ThreadSanitizer.
 
-#include <tracefold/runtime/arena_pool.h>
-#include <tracefold/runtime/plan_cache.h>
+#include <tracefold/runtime/memory/arena_pool.h>
+#include <tracefold/runtime/plan/plan_cache.h>
 
 #include <gtest/gtest.h>
 
@@ -20,6 +20,14 @@ auto maker_of(int64_t plan) {
   return [plan] { return std::make_shared<const int64_t>(plan); };
 }
 
+std::shared_ptr<const int64_t> find_or_make(PlanCache<int64_t>& cache, const std::vector<int64_t>& key,
+                                            const auto& make) {
+  if (auto known = cache.find(key)) return known;
+  std::shared_ptr<const int64_t> plan = make();
+  cache.keep(key, plan);
+  return plan;
+}
+
 void on_many_threads(const std::function<void(int thread, int call)>& work) {
   std::vector<std::jthread> threads;
   for (int thread = 0; thread < kThreads; ++thread) {
@@ -31,29 +39,26 @@ void on_many_threads(const std::function<void(int thread, int call)>& work) {
 
 TEST(PlanCache, DropsThePlanThatWasUsedLongestAgo) {
   PlanCache<int64_t> cache(2);
-  for (const int64_t key : {1, 2, 1, 3}) cache.find_or_make({key}, maker_of(key));
-  EXPECT_EQ(*cache.find_or_make({1}, maker_of(-1)), 1);
-  EXPECT_EQ(*cache.find_or_make({2}, maker_of(-1)), -1);
+  for (const int64_t key : {1, 2, 1, 3}) find_or_make(cache, {key}, maker_of(key));
+  EXPECT_EQ(*find_or_make(cache, {1}, maker_of(-1)), 1);
+  EXPECT_EQ(*find_or_make(cache, {2}, maker_of(-1)), -1);
   EXPECT_EQ(cache.counts().held, 2);
   EXPECT_EQ(cache.counts().made, 4);
   EXPECT_EQ(cache.counts().hits, 2);
 }
 
-// It would hang if the other caller had to wait.
-TEST(PlanCache, ServesOthersWhileAPlanIsMade) {
+TEST(PlanCache, ReplacesThePlanOfAKey) {
   PlanCache<int64_t> cache(4);
-  cache.find_or_make({1}, maker_of(1));
-  const auto others = [&] {
-    return *cache.find_or_make({1}, maker_of(-1)) + *cache.find_or_make({2}, maker_of(2));
-  };
-  EXPECT_EQ(*cache.find_or_make({3}, [&] { return maker_of(std::async(std::launch::async, others).get())(); }), 3);
+  for (const int64_t plan : {1, 2}) cache.keep({7}, maker_of(plan)());
+  EXPECT_EQ(*cache.find({7}), 2);
+  EXPECT_EQ(cache.counts().held, 1);
 }
 
 TEST(PlanCache, GivesEachOfManyCallersItsOwnPlan) {
   PlanCache<int64_t> cache(5);
   on_many_threads([&](int thread, int call) {
     const int64_t key = (thread * call) % 11;
-    EXPECT_EQ(*cache.find_or_make({key}, maker_of(key)), key);
+    EXPECT_EQ(*find_or_make(cache, {key}, maker_of(key)), key);
     EXPECT_LE(cache.counts().held, 5);
   });
   EXPECT_EQ(cache.counts().made + cache.counts().hits, kThreads * kCalls);
@@ -62,7 +67,25 @@ TEST(PlanCache, GivesEachOfManyCallersItsOwnPlan) {
 TEST(ArenaPool, KeepsOneArenaForOneCallerWhateverTheSizes) {
   ArenaPool pool(10'000);
   for (const size_t size : {100, 3000, 200, 20'000, 2000}) pool.give_back(pool.take(size));
-  EXPECT_EQ(pool.idle_bytes(), 3000);
+  EXPECT_EQ(pool.kept_bytes(), 3000);
+}
+
+TEST(ArenaPool, GrowsByDoublingAndKeepsTheContents) {
+  ArenaPool pool(1 << 20);
+  Pages arena = pool.take(1000);
+  arena.data()[999] = std::byte{7};
+  arena = pool.grow(std::move(arena), 1001, 1000);
+  EXPECT_EQ(arena.size(), 2000);
+  EXPECT_EQ(arena.data()[999], std::byte{7});
+}
+
+TEST(ArenaPool, CountsWhatIsSetAsideAgainstItsLimit) {
+  ArenaPool pool(10'000);
+  pool.give_back(pool.take(6000));
+  std::shared_ptr<void> aside = pool.set_aside(5000);
+  EXPECT_EQ(pool.kept_bytes(), 5000);
+  aside.reset();
+  EXPECT_EQ(pool.kept_bytes(), 0);
 }
 
 TEST(ArenaPool, LendsEachArenaToOneCallerAndKeepsToItsLimit) {
@@ -73,8 +96,9 @@ TEST(ArenaPool, LendsEachArenaToOneCallerAndKeepsToItsLimit) {
     std::ranges::fill(bytes, static_cast<std::byte>(thread));
     std::this_thread::yield();
     EXPECT_EQ(std::ranges::count(bytes, static_cast<std::byte>(thread)), std::ssize(bytes));
+    const std::shared_ptr<void> aside = pool.set_aside(call % 100);
     pool.give_back(std::move(arena));
-    EXPECT_LE(pool.idle_bytes(), 10'000);
+    EXPECT_LE(pool.kept_bytes(), 10'000);
   });
 }
 

@@ -4,8 +4,10 @@
 #include <tracefold/core/pass/pipeline.h>
 #include <tracefold/core/text/text.h>
 #define TRACEFOLD_WITH_VNNI
+#include <tracefold/runtime/context.h>
+#include <tracefold/runtime/kernels/integer_kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
-#include <tracefold/runtime/program.h>
+#include <tracefold/runtime/plan/recorder.h>
 
 #include "support/tensors.h"
 
@@ -27,13 +29,20 @@ bool has_kernel(const Names& names, std::string_view kernel) {
 }
 
 // Returns the names of the kernels that ran.
-Names run_and_compare(const runtime::Program& program, const Stack& inputs, const Stack& expected,
+Names run_and_compare(const runtime::Context& program, const Stack& inputs, const Stack& expected,
                       double tolerance) {
   const runtime::Recorder recorder;
   const int threads = at::get_num_threads();
-  for (const int count : {1, 3}) {
+  c10::IValue first;
+  for (const int count : {1, 3, 3}) {  // The last call replays a plan.
     at::set_num_threads(count);
-    expect_close(c10::ivalue::Tuple::create(program.run(inputs)), c10::ivalue::Tuple::create(expected), tolerance);
+    const c10::IValue results = c10::ivalue::Tuple::create(program.run(inputs));
+    expect_close(results, c10::ivalue::Tuple::create(expected), tolerance);
+    const auto is_ours = [](const runtime::StepRecord& step) {
+      return !step.kernel.starts_with("aten") && step.kernel.find("oneDNN") == std::string::npos;
+    };
+    if (count > 1 && std::ranges::all_of(recorder.steps, is_ours)) expect_close(results, first, 0);
+    if (count == 1) first = results;
   }
   at::set_num_threads(threads);
   Names kernels;
@@ -55,7 +64,7 @@ void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_vi
 
   // A near tie may round the other way. Without exact sums, the weights are rounded again too.
   const double tolerance = kernels::sums_exactly() ? 0.01 : 0.03;
-  const Names kernels = run_and_compare(runtime::Program(std::move(graph), {}), inputs, simulated, tolerance);
+  const Names kernels = run_and_compare(runtime::Context(std::move(graph), {}), inputs, simulated, tolerance);
   EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
   EXPECT_TRUE(may_use_floats || !has_kernel(kernels, "dequantize")) << testing::PrintToString(kernels);
 }
@@ -78,7 +87,7 @@ void ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view te
   const Config config;
   Report report;
   Pipeline(config, report).run(graph);
-  const runtime::Program program(std::move(graph), config.runtime);
+  const runtime::Context program(std::move(graph), config.runtime);
 
   const Stack inputs = inputs_for(original, 5);
   const Names kernels = run_and_compare(program, inputs, Interpreter(original).run(inputs), 2e-5);

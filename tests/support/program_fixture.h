@@ -19,7 +19,8 @@ class ProgramFixture : public testing::TestWithParam<int64_t> {
   void TearDown() override;
 
   /// Optimizes and compiles the graph, and compares it with the reference interpreter, at one thread and at three,
-  /// and with a NaN among the inputs. The name of some step's kernel must begin with the words `kernel`.
+  /// which must give the same bits, and with a NaN among the inputs. The name of some step's kernel must begin with
+  /// the words `kernel`.
   static void expect_runs_on(std::string_view kernel, std::string_view text);
   /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes.
   static void expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats = false);

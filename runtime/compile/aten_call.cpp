@@ -1,0 +1,145 @@
+#include <tracefold/runtime/compile/aten_call.h>
+
+#include <tracefold/core/analysis/aliases.h>
+#include <tracefold/core/ir/copy.h>
+#include <tracefold/core/ops/op_info.h>
+#include <tracefold/runtime/plan/layouts.h>
+
+namespace tracefold::runtime {
+namespace {
+
+bool takes_any_layout(const Expr& expr) {
+  return expr.op() != Op::Opaque || has_trait(expr, Trait::Elementwise | Trait::View) ||
+         has_property(expr, Property::TakesAnyLayout);
+}
+
+// Whether its axes lie in the order that a contiguous tensor has, with or without gaps.
+bool is_row_major(const View& view) {
+  int64_t last = INT64_MAX;
+  for (int64_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.sizes[axis] > 1 && view.strides[axis] != 0 &&
+        view.strides[axis] > std::exchange(last, view.strides[axis]))
+      return false;
+  }
+  return true;
+}
+
+bool is_in_arena(const Binding& binding) {
+  const auto* view = std::get_if<View>(&binding);
+  return view != nullptr && view->is_in_arena();
+}
+
+}  // namespace
+
+AtenCall::AtenCall(const Expr& expr, const Shared& shared)
+    : expr_(&expr),
+      shared_(&shared),
+      inputs_(inputs_of(expr)),
+      is_pinned_(std::ranges::any_of(expr.results(), [](const Value* result) { return result->pins().any(); })),
+      lacks_weight_(has_trait(expr, Trait::Layer) && shared.weights.is_placeholder(*expr.operand(1))),
+      is_foldable_(!is_pinned_ && !has_effect(expr) && !packing_of(expr)) {
+  const auto is_container = [](const Value* result) { return is_mutable(*result) && !result->facts().is_tensor(); };
+  if (expr.op() != Op::Opaque && std::ranges::any_of(expr.results(), is_container)) {
+    exposed_ = inputs_;
+  } else if (is_pinned_ || has_effect(expr) || std::ranges::any_of(expr.results(), is_container)) {
+    for (Value* operand : aliased_operands(expr))
+      exposed_.append(operand->produced_by(Op::List) != nullptr ? operand->producer()->operands()
+                                                                : Values{operand});
+  }
+}
+
+bool AtenCall::is_constant(const Binder& binder) const {
+  return is_foldable_ &&
+         std::ranges::all_of(inputs_, [&](const Value* input) { return binder.is_constant(*input); });
+}
+
+void AtenCall::bind(Binder& binder) const {
+  std::call_once(made_, [this] { interpreter_.emplace(make_interpreter(/*with_real_weight=*/false)); });
+  std::vector<Binding> operands;
+  operands.reserve(inputs_.size());
+  for (const Value* input : inputs_) operands.push_back(prepare(binder, *input));
+  if (bind_without_step(binder, operands)) return;
+
+  const Work work{expr_->op() == Op::Opaque ? op_name(*expr_) : "aten " + op_name(*expr_)};
+  std::vector<Binding> results =
+      binder.add_open_step(work, [this, operands](Frame& frame) { return call(frame, operands); }, operands);
+  for (size_t i = 0; i < results.size(); ++i) binder.bind(*expr_->results()[i], std::move(results[i]));
+}
+
+// Kernels choose their own layouts. An op that is not known to be indifferent to that gets the usual one. Where
+// the original's very strides matter, the operand is pinned, and has them.
+Binding AtenCall::prepare(Binder& binder, const Value& input) const {
+  const View* stored = binder.view(input);
+  if (stored == nullptr || stored->is_constant()) return binder[input];
+  View view = as_floats(binder, *stored);
+  const bool is_reordered =
+      !input.pins().any() && input.producer() != nullptr && !takes_any_layout(*expr_) && !is_row_major(view);
+  if (std::ranges::count(exposed_, &input) > 0 && (view.is_in_arena() || is_reordered)) {
+    view = copy_to_tensor(binder, view);
+  } else if (is_reordered) {
+    view = as_dense(binder, view, row_major(view.rank()));
+  }
+  return Binding(std::in_place_type<View>, std::move(view));
+}
+
+// What follows from shapes alone is computed now, and so is a view of the arena.
+bool AtenCall::bind_without_step(Binder& binder, const std::vector<Binding>& operands) const {
+  const auto varies = [&](const Value* input) { return !binder.is_constant(*input); };
+  const bool is_view = expr_->op() == Op::Opaque && has_trait(*expr_, Trait::View) && is_foldable_ &&
+                       !operands.empty() && is_in_arena(operands.front()) &&
+                       std::ranges::count_if(inputs_, varies) == 1;
+  if (!is_view && !is_constant(binder)) return false;
+
+  const Stack results = call(binder.frame(), operands);
+  if (is_view) {
+    const bool has_copied = !results.front().isTensor() || !binder.frame().is_in_arena(results.front().toTensor());
+    if (!has_copied) binder.bind(*expr_->result(), binder.find_in_arena(results.front().toTensor(), operands));
+    return !has_copied;
+  }
+  if (!binder.may_keep(results)) return false;
+  for (size_t i = 0; i < results.size(); ++i) binder.bind(*expr_->results()[i], bind_constant(results[i]));
+  return true;
+}
+
+Stack AtenCall::call(Frame& frame, const std::vector<Binding>& operands) const {
+  const auto arguments = [&] {
+    Stack values;
+    values.reserve(operands.size());
+    for (const Binding& operand : operands) values.push_back(frame.value(operand));
+    return values;
+  };
+  // A kernel has declined a layer's dense input because it is wrong or empty, and the placeholder serves for both.
+  const bool is_dense =
+      std::ranges::all_of(operands, [](const Binding& operand) { return std::holds_alternative<View>(operand); });
+  Stack results = !lacks_weight_ || is_dense
+                      ? interpreter_->run(arguments())
+                      : Stack();  // NOLINT(bugprone-unchecked-optional-access): `bind` made it.
+  if (lacks_weight_ && (results.empty() || results.front().toTensor().numel() > 0)) {
+    ++shared_->fallbacks;
+    results = make_interpreter(/*with_real_weight=*/true).run(arguments());
+  }
+  // The plan cannot follow the arena's memory into a sparse, nested or conjugated tensor.
+  for (c10::IValue& result : results) {
+    if (result.isTensor() && result.toTensor().defined() && !is_addressable(result.toTensor()) && !is_pinned_ &&
+        std::ranges::any_of(operands, is_in_arena))
+      result = result.toTensor().clone();
+  }
+  return results;
+}
+
+Interpreter AtenCall::make_interpreter(bool with_real_weight) const {
+  Graph graph;
+  Copier copier(graph);
+  for (const Value* input : inputs_)
+    copier.map(input, graph.add_input(graph.body(), {.type = input->facts().type}));
+  if (with_real_weight)
+    copier.map(expr_->operand(1), graph.constant(shared_->weights.original(*expr_->operand(1))));
+  for (const Value* operand : expr_->operands()) {
+    if (!copier.knows(operand)) copier.copy(*operand->producer(), graph.body().terminator());
+  }
+  for (Value* result : copier.copy(*expr_, graph.body().terminator())->results())
+    Graph::add_operand(graph.body().terminator(), result);
+  return Interpreter(graph);
+}
+
+}  // namespace tracefold::runtime

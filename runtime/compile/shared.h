@@ -1,0 +1,22 @@
+#pragma once
+
+#include <tracefold/core/pass/config.h>
+#include <tracefold/runtime/memory/arena_pool.h>
+#include <tracefold/runtime/memory/weights.h>
+
+#include <atomic>
+
+namespace tracefold::runtime {
+
+/// What all programs of a module have in common.
+struct Shared {
+  Shared(const RuntimeConfig& settings, std::span<Graph> graphs, const Loan& loan)
+      : config(settings), weights(graphs, loan), arenas(settings.max_arena_bytes) {}
+
+  RuntimeConfig config;
+  Weights weights;
+  mutable ArenaPool arenas;
+  mutable std::atomic<int64_t> fallbacks = 0;  ///< How often a layer had to unpack its weight for ATen.
+};
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,95 @@
+#include <tracefold/runtime/lower/common/integers.h>
+
+#include <ATen/ops/constant_pad_nd.h>
+
+namespace tracefold::runtime {
+namespace {
+
+using kernels::Range;
+using kernels::round_up;
+
+// `make` gives a row of 32-bit words for each output, and may change the matrix and the scales.
+PackedIntegers pack(const PackedLayer& layer, const std::string& form, int64_t words, int64_t panel,
+                    c10::function_ref<at::Tensor(at::Tensor& matrix, at::Tensor& scales)> make) {
+  const int64_t outputs = layer.outputs();
+  const int64_t padded = round_up(outputs, kernels::lanes());
+  const auto* block =
+      layer.weights().derived<int32_t>(*layer.expr().operand(1), form, padded * (words + 2), [&](int32_t* memory) {
+        const IntegerWeight& weight = *layer.weights().integers(layer.expr());
+        at::Tensor matrix = weight.values.movedim(1, -1).reshape({outputs, -1});
+        at::Tensor scales = weight.scales;
+        pack_words(make(matrix, scales), panel, memory + (2 * padded));
+        std::memcpy(memory, scales.const_data_ptr<float>(), outputs * sizeof(float));
+        std::copy_n(matrix.sum(1, false, at::kInt).const_data_ptr<int32_t>(), outputs, memory + padded);
+      });
+  return {block + (2 * padded), reinterpret_cast<const float*>(block), block + padded};
+}
+
+}  // namespace
+
+PackedIntegers pack_for_gemm(const PackedLayer& layer, int64_t segments) {
+  const int64_t length = layer.weight_count() / layer.outputs() / segments;
+  return pack(layer, fmt::format("int8 in {}", segments), segments * kernels::ceil_div(length, 4),
+              kernels::panel_width(), [&](at::Tensor& matrix, at::Tensor& scales) {
+                matrix =
+                    at::constant_pad_nd(matrix.reshape({-1, segments, length}), {0, round_up(length, 4) - length})
+                        .flatten(1);
+                if (!kernels::sums_exactly()) avoid_saturation(matrix, scales, /*by_neighbours=*/true);
+                return matrix;
+              });
+}
+
+PackedIntegers pack_for_depthwise(const PackedLayer& layer) {
+  return pack(layer, "int8 depthwise", layer.weight_count() / layer.outputs(), kernels::lanes(),
+              [](const at::Tensor& matrix, const at::Tensor& /*scales*/) { return matrix.to(at::kInt); });
+}
+
+void avoid_saturation(at::Tensor& matrix, at::Tensor& scales, bool by_neighbours) {
+  const at::Tensor weights = matrix.to(at::kFloat);
+  const at::Tensor pairs = by_neighbours ? weights.unflatten(1, {-1, 2}).sum(2) : weights.mul(2);
+  const at::Tensor largest = pairs.abs().amax(1);
+  const at::Tensor coarsening = largest.div(127).masked_fill(largest.le(128), 1);  // Rounding may add 1.
+  matrix = weights.div(coarsening.unsqueeze(1)).round().to(at::kChar);
+  scales = scales.mul(coarsening);
+}
+
+Requantizer::Requantizer(kernels::Grid input, const float* scales, const int32_t* sums, const float* bias,
+                         Epilogue epilogue, Matrix out)
+    : offsets_(round_up(out.columns, kernels::lanes())),
+      scales_(offsets_.size()),
+      bias_(offsets_.size()),
+      epilogue_(std::move(epilogue)),
+      out_(std::move(out)) {
+  for (size_t i = 0; i < offsets_.size(); ++i) {
+    offsets_[i] = sums != nullptr ? -input.zero_point * sums[i] : 0;
+    scales_[i] = input.scale * scales[i];
+    bias_[i] = bias != nullptr ? bias[i] : 0;
+  }
+}
+
+kernels::Requantization Requantizer::at(const Frame& frame) const {
+  const kernels::Cells addend = epilogue_.addend != nullptr ? frame.cells(epilogue_.addend_rows) : kernels::Cells();
+  return {offsets_.data(), scales_.data(), bias_.data(),   nullptr,
+          epilogue_.first, addend,         epilogue_.last, frame.cells(out_)};
+}
+
+void add_integer_product(Binder& binder, std::string name, const PackedLayer& layer, const Matrix& in,
+                         PatchLayout<uint8_t> patches, const Epilogue& epilogue, const Matrix& out,
+                         const std::optional<Matrix>& row_scales) {
+  patches.walk.segment_length = round_up(patches.walk.segment_length, 4);
+  const PackedIntegers packed = pack_for_gemm(layer, std::ssize(patches.offsets));
+  const MatrixDriver driver(kByteKernel, packed.weights, patches.depth(), out.columns);
+  Requantizer requantizer(in.grid, packed.scales, packed.sums, layer.bias(), epilogue, out);
+  binder.add_step(driver.work(std::move(name), out.rows), driver.split(binder, out.rows),
+                  [driver, patches, in, row_scales, requantizer = std::move(requantizer)](const Frame& frame,
+                                                                                          const Task& task) {
+                    kernels::Requantization how = requantizer.at(frame);
+                    if (row_scales) how.row_scales = frame.floats(*row_scales).data;
+                    driver.run(task.rows, task.columns, [&](Range block, const void* panels) {
+                      kernels::gemm(patches.at(frame.bytes(in).data), block, static_cast<const int32_t*>(panels),
+                                    task.columns.size(), how.from(block.begin, task.columns.begin));
+                    });
+                  });
+}
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,80 @@
+#include <tracefold/runtime/lower/common/product.h>
+
+namespace tracefold::runtime {
+
+using kernels::Range;
+
+PackedLayer::PackedLayer(const Expr& expr, const Weights& weights)
+    : expr_(&expr),
+      weights_(&weights),
+      outputs_(expr.operand(1)->tensor().size(0)),
+      inputs_(expr.operand(1)->tensor().size(1)),
+      weight_count_(expr.operand(1)->tensor().numel()),
+      panels_(weights.integers(expr) == nullptr ? weights.packed(expr) : nullptr) {
+  const auto padded = [&](const Value& vector, int64_t count) {
+    return weights.derived<float>(vector, fmt::format("padded from {}", count),
+                                  kernels::round_up(count, kernels::lanes()), [&](float* floats) {
+                                    if (vector.is_constant_tensor())
+                                      std::copy_n(vector.tensor().contiguous().const_data_ptr<float>(), count,
+                                                  floats);
+                                  });
+  };
+  bias_ = padded(*expr.operand(2), outputs_);
+  if (expr.op() != Op::Conv) return;
+  const int64_t channels = inputs_ * expr.attrs<ConvAttrs>().groups;
+  zeros_ = weights.derived<float>(*expr.operand(1), fmt::format("{} zeros", channels),
+                                  kernels::round_up(channels, kernels::lanes()), [](float* /*zeros*/) {});
+}
+
+Product::Product(const PackedLayer& layer, PatchLayout<float> patches, std::shared_ptr<const Prologue> prologue)
+    : bias_(layer.bias()),
+      patches_(std::move(patches)),
+      driver_(kFloatKernel, layer.panels(), patches_.depth(), layer.outputs()),
+      prologue_(std::move(prologue)) {}
+
+void Product::load_block(const Frame& frame, kernels::Rows<const float> in, Range pixels, float* block) const {
+  const int64_t depth = driver_.depth();
+  for (int64_t done = 0; done < pixels.size();) {
+    const int64_t image = (pixels.begin + done) / prologue_->rows_of_image;
+    const int64_t count = std::min(pixels.end, (image + 1) * prologue_->rows_of_image) - pixels.begin - done;
+    std::array<kernels::Operand, 3> operands{{{in.from(done)}}};
+    for (size_t i = 0; i < prologue_->operands.size(); ++i) {
+      const auto& [matrix, is_one_number] = prologue_->operands[i];
+      operands.at(i + 1) = {{frame.floats(matrix)[image], 0}, is_one_number};
+    }
+    kernels::apply(prologue_->formula, operands, {block + (done * depth), depth}, count, depth);
+    done += count;
+  }
+}
+
+void Product::compute(const Frame& frame, const Operands& operands, Range columns) const {
+  driver_.run(operands.rows, columns, [&](Range rows, const void* panels) {
+    const int64_t done = rows.begin - operands.rows.begin;
+    kernels::Patches patches = patches_.at(operands.in);
+    if (prologue_ != nullptr) {
+      const int64_t first = operands.first_pixel + done;
+      load_block(frame, {operands.in + (rows.begin * patches.pixel_step), patches.pixel_step},
+                 {first, first + rows.size()}, operands.scratch);
+      patches = {operands.scratch, driver_.depth(), driver_.depth()};
+      rows = {0, rows.size()};
+    }
+    kernels::gemm(patches, rows, static_cast<const float*>(panels), columns.size(), bias_ + columns.begin,
+                  operands.epilogue.from(done, columns.begin), operands.out.from(done, columns.begin));
+  });
+}
+
+void Product::add_step(Binder& binder, std::string name, const Matrix& in, const Epilogue& epilogue,
+                       const Matrix& out) const {
+  const Tasks tasks = driver_.split(binder, out.rows);
+  const Matrix scratch = prologue_ != nullptr ? binder.allocate_scratch(tasks, scratch_floats()) : Matrix();
+  binder.add_step(driver_.work(std::move(name), out.rows), tasks,
+                  [product = *this, in, epilogue, out, scratch](const Frame& frame, const Task& task) {
+                    const int64_t first = task.rows.begin;
+                    product.compute(frame,
+                                    {frame.floats(in).data, task.rows, first, epilogue.at(frame).from(first),
+                                     frame.floats(out).from(first), frame.floats(scratch)[task.index]},
+                                    task.columns);
+                  });
+}
+
+}  // namespace tracefold::runtime

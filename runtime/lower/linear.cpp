@@ -1,0 +1,34 @@
+#include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/lower/common/product.h>
+
+namespace tracefold::runtime {
+namespace {
+
+bool bind_linear(Binder& binder, const PackedLayer& layer, Epilogue epilogue, const Value& result) {
+  const View* x = binder.reals(*layer.expr().operand(0));
+  if (x == nullptr || x->rank() == 0 || x->sizes.back() != layer.inputs()) return false;
+  Dims sizes = x->sizes;
+  sizes.back() = layer.outputs();
+  if (!epilogue.fits(binder, sizes)) return false;
+
+  if (epilogue.addend != nullptr)
+    epilogue.addend_rows = as_matrix(binder, as_floats(binder, *binder.view(*epilogue.addend)));
+  const Matrix in = as_matrix(binder, as_floats(binder, *x));
+  const Matrix out = as_matrix(binder, binder.allocate_result(result, sizes, row_major(x->rank())));
+  Product(layer, {{nullptr, in.stride, in.columns}}).add_step(binder, "gemm", in, epilogue, out);
+  return true;
+}
+
+Bind linear(Parts& parts, const Shared& shared) {
+  if (!packing_of(*parts.next())) return {};
+  const PackedLayer layer(parts.advance(), shared.weights);
+  const Epilogue epilogue = Epilogue::take(parts);
+  return [layer, epilogue, &result = parts.result()](Binder& binder) {
+    return bind_linear(binder, layer, epilogue, result);
+  };
+}
+
+TRACEFOLD_REGISTER_LOWERING(linear, .ops = {Op::Linear});
+
+}  // namespace
+}  // namespace tracefold::runtime

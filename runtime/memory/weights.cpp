@@ -1,0 +1,192 @@
+#include <tracefold/runtime/memory/weights.h>
+
+#include <tracefold/core/ops/op_info.h>
+
+#include <ATen/ops/zeros.h>
+
+namespace tracefold::runtime {
+namespace {
+
+const void* identity_of(const Value& constant) {
+  return constant.is_constant_tensor() ? constant.constant().unsafeToTensorImpl() : nullptr;
+}
+
+at::Tensor placeholder(c10::IntArrayRef sizes) { return at::zeros({}, at::kFloat).expand(sizes); }
+
+std::optional<Packing> packing_for(const Use& use) {
+  return use.slot == 1 && use.reader->parent()->owner() == nullptr ? packing_of(*use.reader) : std::nullopt;
+}
+
+// The constant tensors, in the order of their first use, each with the graphs that hold it.
+auto holders_by_tensor(std::span<Graph> graphs) {
+  std::vector<std::vector<std::pair<Graph*, Value*>>> all;
+  std::unordered_map<const void*, size_t> places;
+  std::unordered_set<const Value*> seen;
+  for (Graph& graph : graphs) {
+    std::vector<Expr*> exprs = graph.exprs();
+    exprs.push_back(graph.body().terminator());
+    for (const Expr* expr : exprs) {
+      for (Value* operand : expr->operands()) {
+        if (!operand->is_constant_tensor() || !seen.insert(operand).second) continue;
+        const auto [place, is_new] = places.try_emplace(identity_of(*operand), all.size());
+        (is_new ? all.emplace_back() : all[place->second]).emplace_back(&graph, operand);
+      }
+    }
+  }
+  return all;
+}
+
+// The packing, if all that reads the tensor is layers that take it packed, and in one way.
+std::optional<Packing> only_packing(const std::vector<std::pair<Graph*, Value*>>& holders) {
+  const std::optional<Packing> first = packing_for(holders.front().second->uses().front());
+  for (const auto& [graph, constant] : holders) {
+    if (!std::ranges::all_of(constant->uses(), [&](const Use& use) { return packing_for(use) == first; }))
+      return std::nullopt;
+  }
+  return first;
+}
+
+void swap_in(const std::vector<std::pair<Graph*, Value*>>& holders, const at::Tensor& tensor) {
+  for (const auto& [graph, constant] : holders) graph->swap_tensor(constant, tensor);
+}
+
+at::Tensor dequantized(const std::array<at::Tensor, 3>& parts) {
+  const auto& [values, scale, zero_point] = parts;
+  return (zero_point.defined() ? values.sub(zero_point) : values).mul(scale);
+}
+
+// Nothing unless they are signed bytes without a zero point, whose scale varies at most along the outputs.
+std::optional<IntegerWeight> as_integer_weight(const Expr& layer, const std::array<at::Tensor, 3>& parts) {
+  const auto& [values, scale, zero_point] = parts;
+  const ConvAttrs attrs = layer.op() == Op::Conv ? layer.attrs<ConvAttrs>() : ConvAttrs();
+  const int64_t axis = attrs.transposed ? 1 : 0;
+  if (values.scalar_type() != at::kChar || zero_point.defined() || values.dim() < 2) return std::nullopt;
+  const bool is_by_output = scale.dim() == values.dim() - axis && scale.numel() == scale.size(0);
+  if (scale.numel() != 1 && !is_by_output) return std::nullopt;
+  return IntegerWeight{values,
+                       scale.flatten().expand({values.size(axis)}).repeat({attrs.transposed ? attrs.groups : 1})};
+}
+
+}  // namespace
+
+bool is_stored_weight(const Expr& expr) {
+  if (expr.op() != Op::Dequantize) return false;
+  const Value& values = *expr.operand(0);
+  return values.is_constant_tensor() && values.tensor().is_cpu() && is_plain_float(*expr.operand(1)) &&
+         (expr.operand(2)->is_none() || is_plain_float(*expr.operand(2))) &&
+         proven_equal(values.shape(), expr.result()->shape());
+}
+
+Weights::Weights(std::span<Graph> graphs, const Loan& loan) {
+  for (const Holders& holders : holders_by_tensor(graphs)) {
+    if (!only_packing(holders)) swap_in(holders, loan.keep(holders.front().second->tensor()));
+  }
+  expand_integers(graphs);
+  for (const Holders& holders : holders_by_tensor(graphs)) adopt(holders, loan);
+}
+
+void Weights::expand_integers(std::span<Graph> graphs) {
+  std::map<std::tuple<Identity, Ints, std::vector<float>>, at::Tensor>
+      known;  // Layers that share integers share a constant.
+  for (Graph& graph : graphs) {
+    for (Expr* expr : graph.body().exprs()) {
+      if (!is_stored_weight(*expr) || expr->result()->pins().any()) continue;
+      const auto part = [&](size_t slot) {
+        return expr->operand(slot)->is_none() ? at::Tensor() : expr->operand(slot)->tensor().contiguous();
+      };
+      const std::array parts{part(0), part(1), part(2)};
+      const std::span scales(parts[1].const_data_ptr<float>(), parts[1].numel());
+      at::Tensor own;
+      at::Tensor& tensor =
+          parts[2].defined()
+              ? own
+              : known[{identity_of(*expr->operand(0)), parts[1].sizes().vec(), {scales.begin(), scales.end()}}];
+      if (!tensor.defined()) tensor = placeholder(parts[0].sizes());
+      for (const auto [reader, slot] : expr->result()->uses()) {
+        const bool is_weight = has_trait(*reader, Trait::Layer) && slot == 1;
+        if (const auto weight = is_weight ? as_integer_weight(*reader, parts) : std::nullopt)
+          integers_.emplace(reader, *weight);
+      }
+      Value* constant = graph.constant(tensor, expr->operand(0)->name());
+      quantized_[identity_of(*constant)] = parts;
+      Graph::replace_uses(expr->result(), constant);
+      graph.erase(expr);
+    }
+  }
+}
+
+void Weights::adopt(const Holders& holders, const Loan& loan) {
+  const Value& constant = *holders.front().second;
+  const at::Tensor tensor = constant.tensor();
+  const std::optional<Packing> only = only_packing(holders);
+  if (const auto parts = quantized_.find(identity_of(constant)); parts != quantized_.end()) {
+    if (only) return;
+    swap_in(holders, dequantized(parts->second));
+    quantized_.erase(parts);
+    return adopt(holders, {});
+  }
+
+  if (only) {
+    swap_in(holders, placeholder(tensor.sizes()));
+    given_up_[identity_of(constant)] = *only;
+  }
+  for (const auto& [graph, holder] : holders) {
+    for (const Use& use : holder->uses()) {
+      const std::optional<Packing> packing = packing_for(use);
+      if (!packing || packed_.contains({identity_of(constant), *packing})) continue;
+      auto* panels = static_cast<float*>(slab_.take(packed_floats(tensor, *packing) * sizeof(float)));
+      pack(tensor, *packing, panels);
+      packed_[{identity_of(constant), *packing}] = panels;
+    }
+  }
+  // Freeing alone would leave most of it with the heap, beside its packed copy.
+  const bool is_last_use =
+      tensor.use_count() == 1 && tensor.storage().use_count() == 1 && tensor.storage().resizable();
+  if (only && (loan.is_gift || is_last_use))
+    discard_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
+}
+
+const float* Weights::packed(const Expr& layer) const {
+  const Value& weight = *layer.operand(1);
+  const Packing packing = packing_of(layer).value_or(Packing::Matrix);
+  if (!quantized_.contains(identity_of(weight))) return packed_.at({identity_of(weight), packing});
+  return derived<float>(weight, "float panels", packed_floats(weight.tensor(), packing),
+                        [&](float* panels) { pack(original(weight), packing, panels); });
+}
+
+const IntegerWeight* Weights::integers(const Expr& layer) const {
+  const auto found = integers_.find(&layer);
+  return found != integers_.end() ? &found->second : nullptr;
+}
+
+bool Weights::is_placeholder(const Value& constant) const {
+  return quantized_.contains(identity_of(constant)) || given_up_.contains(identity_of(constant));
+}
+
+at::Tensor Weights::original(const Value& constant) const {
+  if (const auto parts = quantized_.find(identity_of(constant)); parts != quantized_.end())
+    return dequantized(parts->second);
+  const auto found = given_up_.find(identity_of(constant));
+  return found != given_up_.end() ? unpack(packed_.at(*found), found->second, constant.tensor().sizes())
+                                  : constant.tensor();
+}
+
+const void* Weights::derived_bytes(const Value& constant, const std::string& form, size_t bytes,
+                                   c10::function_ref<void(void*)> fill) const {
+  std::unique_lock finding(mutex_);
+  Derived& entry = derived_[{identity_of(constant), form}];
+  if (entry.memory == nullptr) entry.memory = slab_.take(bytes);
+  finding.unlock();
+
+  const std::scoped_lock filling(entry.mutex);
+  if (!entry.is_filled) fill(entry.memory);
+  entry.is_filled = true;
+  return entry.memory;
+}
+
+size_t Weights::packed_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return slab_.taken_bytes();
+}
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,238 @@
+#include <tracefold/runtime/plan/binder.h>
+
+#include <tracefold/core/support/error.h>
+#include <tracefold/runtime/memory/slab.h>
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+
+namespace tracefold::runtime {
+namespace {
+
+// The number under which the frame holds it, if it does.
+std::optional<uint32_t> held_number(const Binding& binding) {
+  if (const auto* box = std::get_if<Box>(&binding)) return box->number;
+  const auto* view = std::get_if<View>(&binding);
+  return view != nullptr && view->buffer.kind == Buffer::Kind::Held ? std::optional(view->buffer.number)
+                                                                    : std::nullopt;
+}
+
+Binding as_binding(View view) { return Binding(std::in_place_type<View>, std::move(view)); }
+
+}  // namespace
+
+Binder::Binder(const ValueTable& values, Frame& frame, size_t most_kept_bytes)
+    : values_(&values),
+      frame_(&frame),
+      threads_(at::get_num_threads()),
+      slots_(values.slot_count()),
+      room_to_keep_(most_kept_bytes) {}
+
+void Binder::resume(const Plan& plan, Surprise surprise) {
+  surprised_ = &plan;
+  surprise_ = std::move(surprise);
+}
+
+const View* Binder::reals(const Value& value) const {
+  const View* found = view(value);
+  return found != nullptr && found->has_reals() ? found : nullptr;
+}
+
+bool Binder::is_constant(const Value& value) const {
+  const View* found = view(value);
+  return found != nullptr ? found->is_constant() : known(value) != nullptr;
+}
+
+void Binder::bind(const Value& value, Binding binding) {
+  Binding& slot = slots_[(*values_)[value].slot];
+  count_holder(binding, 1);
+  count_holder(slot, -1);
+  slot = std::move(binding);
+}
+
+// An input has the number of its place, and one holder who never lets go.
+void Binder::bind_inputs(const Values& inputs) {
+  for (uint32_t number = 0; number < inputs.size(); ++number) {
+    const c10::IValue& input = frame_->held(number);
+    const Binding held = hold(input);
+    bind(*inputs[number], is_bound_by_value(input) ? bind_constant(input) : held);
+  }
+  temporaries_.clear();
+}
+
+Binding Binder::hold(const c10::IValue& value) {
+  const auto number = static_cast<uint32_t>(holders_of_held_.size());
+  holders_of_held_.push_back(1);
+  if (value.isTensor() && is_addressable(value.toTensor()))
+    return temporaries_.emplace_back(as_binding(View::of(value.toTensor(), {Buffer::Kind::Held, number})));
+  return temporaries_.emplace_back(std::in_place_type<Box>, number);
+}
+
+void Binder::count_holder(const Binding& binding, int change) {
+  if (const auto* view = std::get_if<View>(&binding); view != nullptr && view->is_in_arena()) {
+    Block& block = blocks_[view->buffer.number];
+    if ((block.holders += change) == 0) arena_.free(block.place);
+  } else if (const auto number = held_number(binding); number && (holders_of_held_[*number] += change) == 0) {
+    plan_.steps.back().frees.push_back(*number);
+    frame_->hold(*number, {});
+  }
+}
+
+void Binder::release(const Values& dying) {
+  for (const Value* value : dying) {
+    bind(*value, Binding());
+    if ((*values_)[*value].home != value) continue;
+    if (const auto home = std::ranges::find(homes_, value, &std::pair<const Value*, View>::first);
+        home != homes_.end()) {
+      count_holder(as_binding(home->second), -1);
+      homes_.erase(home);
+    }
+  }
+  for (const Binding& temporary : temporaries_) count_holder(temporary, -1);
+  temporaries_.clear();
+}
+
+View Binder::allocate(const Dims& sizes, const Dims& order, c10::ScalarType dtype) {
+  const size_t element = c10::elementSize(dtype);
+  const size_t used = arena_.bytes();
+  const ArenaLayout::Block place = arena_.allocate(at::detail::computeStorageNbytesContiguous(sizes, element));
+  frame_->reserve(arena_.bytes(), used);
+  const Buffer buffer{Buffer::Kind::Arena, static_cast<uint32_t>(blocks_.size())};
+  blocks_.push_back({place});
+  temporaries_.push_back(as_binding({buffer}));
+  return {buffer, static_cast<int64_t>(place.offset / element), sizes, dense_strides(sizes, order), dtype};
+}
+
+View Binder::allocate(const Dims& sizes, const Dims& order, kernels::Grid grid) {
+  View view = allocate(sizes, order, grid.has_bytes() ? at::kByte : at::kFloat);
+  view.grid = grid;
+  return view;
+}
+
+View Binder::allocate_like(const View& like, const Dims& sizes, const Dims& order) {
+  return like.grid.has_bytes() ? allocate(sizes, order, like.grid) : allocate(sizes, order, like.dtype);
+}
+
+View Binder::allocate_result(const Value& value, const Dims& sizes, const Dims& order, kernels::Grid grid) {
+  const ValueTable::Entry& entry = (*values_)[value];
+  const View wanted{.sizes = sizes, .strides = dense_strides(sizes, order)};
+  std::optional<View> result;
+  if ((entry.is_output || value.pins().any()) && !grid.has_bytes() && wanted.is_dense(row_major(wanted.rank()))) {
+    result = allocate_tensor(sizes, at::kFloat);
+  } else if (entry.home != nullptr && wanted.rank() > 2 && sizes[1] == value.shape().at(1) &&
+             wanted.is_dense(channels_last(wanted.rank()))) {
+    Dims home_sizes = sizes;
+    home_sizes[1] = entry.home->shape().at(1);
+    auto home = std::ranges::find(homes_, entry.home, &std::pair<const Value*, View>::first);
+    if (home == homes_.end()) {
+      home = homes_.emplace(home, entry.home, allocate(home_sizes, channels_last(wanted.rank()), grid));
+      count_holder(as_binding(home->second), 1);
+    }
+    if (home->second.sizes == home_sizes && home->second.grid == grid)
+      result = home->second.narrowed(1, entry.first_channel, sizes[1]);
+  }
+  if (!result) result = allocate(sizes, order, grid);
+  bind(value, *result);
+  return *std::move(result);
+}
+
+Matrix Binder::allocate_scratch(const Tasks& tasks, int64_t floats) {
+  const auto stride = static_cast<int64_t>(aligned(floats * sizeof(float)) / sizeof(float));
+  return Matrix::at(allocate({tasks.count() * stride}, {0}), tasks.count(), floats, stride);
+}
+
+View Binder::allocate_tensor(const Dims& sizes, c10::ScalarType dtype) {
+  const Buffer buffer{Buffer::Kind::Held, static_cast<uint32_t>(holders_of_held_.size())};
+  holders_of_held_.push_back(1);
+  temporaries_.push_back(as_binding({buffer}));
+  add_step({"allocate"}, [sizes, dtype, number = buffer.number](Frame& frame) {
+    frame.hold(number, at::Tensor(at::detail::empty_cpu(sizes, dtype)));
+  });
+  return {buffer, 0, sizes, dense_strides(sizes, row_major(std::ssize(sizes))), dtype};
+}
+
+bool Binder::may_keep(const Stack& constants) {
+  constexpr size_t kMostUncountedBytes = 64;  // A trace computes its sizes in tensors.
+  size_t bytes = 0;
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> storages;
+  for (const c10::IValue& constant : constants) {
+    if (is_bound_by_value(constant) || constant.isIntList()) continue;
+    if (!constant.isTensor() || !is_addressable(constant.toTensor())) return false;
+    const c10::Storage& storage = constant.toTensor().storage();
+    if (storage.nbytes() <= kMostUncountedBytes || storage.use_count() > 1 || constant.use_count() > 1) continue;
+    bytes += storage.nbytes();
+    storages.push_back(storage.getWeakStorageImpl());
+  }
+  if (bytes > room_to_keep_) return false;
+  room_to_keep_ -= bytes;
+  kept_.insert(kept_.end(), storages.begin(), storages.end());
+  return true;
+}
+
+// Waking the threads costs the same however many get a task.
+int64_t Binder::threads_for(double cycles) const {
+  constexpr double kLeastCyclesToWake = 10'000;
+  constexpr double kLeastCyclesOfTask = 500;
+  return cycles < kLeastCyclesToWake
+             ? 1
+             : static_cast<int64_t>(std::min(cycles / kLeastCyclesOfTask, static_cast<double>(threads_)));
+}
+
+void Binder::add_closed_step(Work work, std::function<Stack(Frame&)> call) {
+  const bool has_run = surprised_ != nullptr && plan_.steps.size() < surprise_.step;
+  const Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
+  if (!has_run) step.run(*frame_, recorder_);
+}
+
+std::vector<Binding> Binder::add_open_step(Work work, std::function<Stack(Frame&)> call,
+                                           std::span<const Binding> operands) {
+  const size_t index = plan_.steps.size();
+  Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
+  if (surprised_ != nullptr && index < surprise_.step) {
+    step.results = surprised_->steps[index].results;
+    for (const Binding& result : step.results) {
+      if (held_number(result)) hold({});
+    }
+    return step.results;
+  }
+  Stack actual = surprised_ != nullptr && index == surprise_.step ? std::move(surprise_.results)
+                                                                  : step.run(*frame_, recorder_);
+  for (const c10::IValue& result : actual) {
+    if (result.isTensor() && is_addressable(result.toTensor()) && frame_->is_in_arena(result.toTensor())) {
+      step.results.push_back(as_binding(find_in_arena(result.toTensor(), operands)));
+    } else {
+      step.results.push_back(is_bound_by_value(result) ? bind_constant(result) : hold(result));
+    }
+  }
+  step.accept(actual, *frame_);
+  return step.results;
+}
+
+View Binder::find_in_arena(const at::Tensor& tensor, std::span<const Binding> operands) const {
+  const size_t first_byte = tensor.storage_offset() * tensor.itemsize();
+  for (const Binding& operand : operands) {
+    const auto* source = std::get_if<View>(&operand);
+    if (source == nullptr || !source->is_in_arena()) continue;
+    const auto [offset, bytes] = blocks_[source->buffer.number].place;
+    if (tensor.numel() > 0 && (first_byte < offset || first_byte >= offset + bytes)) continue;
+    View found = View::of(tensor, source->buffer);
+    found.offset = tensor.storage_offset();
+    return found;
+  }
+  fail("{} returned memory outside its operands", origin_);
+}
+
+Plan Binder::finish(std::vector<Plan::Output> outputs, ArenaPool& pool) {
+  plan_.outputs = std::move(outputs);
+  plan_.arena_bytes = arena_.bytes();
+  plan_.live_bytes = arena_.most_live_bytes();
+  // By now, only the constants that a step reads are left.
+  size_t kept_bytes = 0;
+  for (const auto& kept : kept_) {
+    if (const auto storage = kept.lock()) kept_bytes += storage->nbytes();
+  }
+  if (kept_bytes > 0) plan_.kept = pool.set_aside(kept_bytes);
+  return std::move(plan_);
+}
+
+}  // namespace tracefold::runtime

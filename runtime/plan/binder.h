@@ -1,0 +1,123 @@
+#pragma once
+
+#include <tracefold/runtime/plan/arena.h>
+#include <tracefold/runtime/plan/plan.h>
+#include <tracefold/runtime/plan/tasks.h>
+#include <tracefold/runtime/plan/value_table.h>
+
+namespace tracefold::runtime {
+
+/// Makes the plan for a call while the call goes on: each step runs as it is added. So what only running can tell,
+/// such as the shape of an ATen op's result, is known in time for the steps after it, and nothing is guessed.
+class Binder {
+ public:
+  /// `most_kept_bytes` limits the constants that are computed from shapes, and kept with the plan.
+  Binder(const ValueTable& values, Frame& frame, size_t most_kept_bytes);
+  /// Takes over a call whose plan was surprised. Binding starts again, but the steps that have run do not.
+  void resume(const Plan& plan, Surprise surprise);
+
+  // ---- Values ----
+
+  const Binding& operator[](const Value& value) const {
+    return value.is_constant() ? values_->constant(value) : slots_[(*values_)[value].slot];
+  }
+  /// Null unless it is a dense tensor on the CPU.
+  const View* view(const Value& value) const { return std::get_if<View>(&(*this)[value]); }
+  /// Null unless it has floats, or bytes on a grid, and at least one.
+  const View* reals(const Value& value) const;
+  /// Null unless it is the same at every call of the plan, and no dense tensor.
+  const c10::IValue* known(const Value& value) const { return std::get_if<c10::IValue>(&(*this)[value]); }
+  bool is_constant(const Value& value) const;
+  /// The grid on which a step may write it. Floats, unless only a quantize reads it.
+  kernels::Grid grid_for(const Value& value) const { return (*values_)[value].grid; }
+
+  void bind(const Value& value, Binding binding);
+  void bind(const Value& value, View view) { bind(value, Binding(std::in_place_type<View>, std::move(view))); }
+  void bind_inputs(const Values& inputs);
+
+  // ---- Memory ----
+
+  /// In the arena. It lasts until the end of this expression's steps, and after that while values are bound to it.
+  View allocate(const Dims& sizes, const Dims& order, c10::ScalarType dtype = at::kFloat);
+  /// Floats, or bytes on a grid.
+  View allocate(const Dims& sizes, const Dims& order, kernels::Grid grid);
+  View allocate_like(const View& like, const Dims& sizes, const Dims& order);
+  /// Floats, or bytes on a grid, to which the value is bound. They lie inside a concat's result, or in a tensor
+  /// for the caller, if that spares a copy.
+  View allocate_result(const Value& value, const Dims& sizes, const Dims& order, kernels::Grid grid = {});
+  /// A row of floats for each task.
+  Matrix allocate_scratch(const Tasks& tasks, int64_t floats);
+  /// A contiguous tensor, which may outlive the call.
+  View allocate_tensor(const Dims& sizes, c10::ScalarType dtype);
+
+  /// Whether the plan may keep these tensors, which were computed from shapes. If so, they count from now on.
+  bool may_keep(const Stack& constants);
+
+  // ---- Steps ----
+
+  /// Into how many tasks it pays to split work that takes one core about this many cycles.
+  int64_t threads_for(double cycles) const;
+
+  /// `run` takes the frame. Views of the arena and of what is held get their addresses from it.
+  void add_step(Work work, auto run) {
+    add_closed_step(std::move(work), [run = std::move(run)](Frame& frame) {
+      run(frame);
+      return Stack();
+    });
+  }
+  /// `run` takes the frame and one task.
+  void add_step(Work work, const Tasks& tasks, auto run) {
+    work.tasks = tasks.count();
+    work.balance = tasks.balance();
+    add_step(std::move(work), [tasks, run = std::move(run)](const Frame& frame) {
+      tasks.run([&](const Task& task) { run(frame, task); });
+    });
+  }
+  /// A step whose results are bound when it has run. Those that lie in the arena must be views of `operands`.
+  std::vector<Binding> add_open_step(Work work, std::function<Stack(Frame&)> call,
+                                     std::span<const Binding> operands);
+  /// The view for a tensor that lies in the arena, within one of these.
+  View find_in_arena(const at::Tensor& tensor, std::span<const Binding> operands) const;
+  /// For views, which ATen makes without reading or writing.
+  Frame& frame() { return *frame_; }
+
+  // ---- For the program ----
+
+  /// Names the steps that are added from now on.
+  void set_origin(std::string_view origin) { origin_ = origin; }
+  /// Frees what was allocated for the last expression alone, and what only these values were bound to.
+  void release(const Values& dying);
+  Plan finish(std::vector<Plan::Output> outputs, ArenaPool& pool);
+
+ private:
+  struct Block {
+    ArenaLayout::Block place;
+    int64_t holders = 1;
+  };
+
+  void add_closed_step(Work work, std::function<Stack(Frame&)> call);
+  Binding hold(const c10::IValue& value);
+  void count_holder(const Binding& binding, int change);
+
+  const ValueTable* values_;
+  Frame* frame_;
+  Recorder* recorder_ = Recorder::active();
+  int64_t threads_;
+  Plan plan_;
+  std::string_view origin_;
+
+  std::vector<Binding> slots_;
+  ArenaLayout arena_;
+  std::vector<Block> blocks_;
+  std::vector<int64_t> holders_of_held_;
+  std::vector<Binding> temporaries_;  // Each counts as a holder until the next release.
+  std::vector<std::pair<const Value*, View>> homes_;
+
+  size_t room_to_keep_;
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> kept_;
+
+  const Plan* surprised_ = nullptr;
+  Surprise surprise_;
+};
+
+}  // namespace tracefold::runtime

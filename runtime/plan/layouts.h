@@ -1,0 +1,22 @@
+// Getting values into the layouts that kernels want, with a copy only where it takes one.
+#pragma once
+
+#include <tracefold/runtime/plan/binder.h>
+
+namespace tracefold::runtime {
+
+/// Both have the same sizes. They have the same dtype too, unless one or both are bytes on a grid.
+void add_copy(Binder& binder, const View& from, const View& to);
+
+/// Floats for bytes on a grid, in the same layout. Anything else stays as it is.
+View as_floats(Binder& binder, const View& view);
+/// A dense copy with its axes in this order, unless it already lies so.
+View as_dense(Binder& binder, const View& view, const Dims& order);
+/// A contiguous copy that may outlive the call.
+View copy_to_tensor(Binder& binder, const View& view);
+/// The last axis, with all others merged.
+Matrix as_matrix(Binder& binder, const View& view);
+/// The same for [batch, channels, spatial...]: a row for each pixel.
+Matrix as_pixels(Binder& binder, const View& view);
+
+}  // namespace tracefold::runtime

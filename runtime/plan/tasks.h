@@ -1,0 +1,50 @@
+#pragma once
+
+#include <tracefold/runtime/kernels/kernels.h>
+
+#include <c10/util/FunctionRef.h>
+
+namespace tracefold::runtime {
+
+/// An axis along which work can be cut, at multiples of `unit`.
+struct Cut {
+  int64_t size = 1;
+  int64_t unit = 1;
+};
+
+struct Task {
+  int64_t index = 0;
+  kernels::Range rows;
+  kernels::Range columns;
+};
+
+/// A step's work, as a grid of tasks over two axes. Each element belongs to one task, and is computed in the same
+/// way whichever that is, so results do not depend on the number of threads.
+class Tasks {
+ public:
+  Tasks() = default;
+  /// At most `most` tasks. Besides its elements, a task pays `cost_of_edge` for each of its rows and columns, as a
+  /// product does for bringing its operands into the cache.
+  Tasks(int64_t most, Cut rows, Cut columns = {}, int64_t cost_of_edge = 0);
+
+  /// For kernels that like long rows: the columns are cut only if the rows are too few to share evenly.
+  static Tasks by_rows(int64_t most, int64_t rows, Cut columns);
+
+  int64_t count() const { return row_parts_ * column_parts_; }
+  int64_t most_rows() const;
+  /// The mean size of a task over the largest.
+  double balance() const;
+
+  /// On ATen's intra-op threads. A task must not throw.
+  void run(c10::function_ref<void(const Task&)> work) const;
+
+ private:
+  Task operator[](int64_t index) const;
+
+  Cut rows_;
+  Cut columns_;
+  int64_t row_parts_ = 1;
+  int64_t column_parts_ = 1;
+};
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,78 @@
+#include <tracefold/runtime/saved_context.h>
+
+#include <tracefold/core/support/error.h>
+
+namespace tracefold::runtime {
+namespace {
+
+constexpr int64_t kFormatVersion = 2;
+constexpr char kBetweenGraphs = '\f';  // Graph text has it only as an escape.
+
+using Settings = c10::Dict<std::string, int64_t>;
+
+std::string first_tensor_key(size_t graph) { return fmt::format("first_tensor.{}", graph); }
+
+std::optional<int64_t> read_count(const Settings& settings, const std::string& name) {
+  if (!settings.contains(name)) return std::nullopt;
+  if (settings.at(name) < 0) fail("{} is {}", name, settings.at(name));
+  return settings.at(name);
+}
+
+RuntimeConfig read_config(const Settings& settings) {
+  const RuntimeConfig defaults;
+  return {read_count(settings, "winograd") != 0, read_count(settings, "max_plans").value_or(defaults.max_plans),
+          read_count(settings, "max_arena_bytes").value_or(defaults.max_arena_bytes),
+          read_count(settings, "max_onednn_kernels")};
+}
+
+std::vector<Graph> read_graphs(std::string_view text, std::vector<at::Tensor> tensors, const Settings& settings) {
+  for (at::Tensor& tensor : tensors) tensor = tensor.cpu();
+  std::vector<Graph> graphs;
+  for (const auto letters : std::views::split(text, kBetweenGraphs)) {
+    const int64_t first = read_count(settings, first_tensor_key(graphs.size())).value_or(0);
+    graphs.push_back(
+        parse({letters.begin(), letters.end()}, std::span(tensors).subspan(std::min(first, std::ssize(tensors)))));
+  }
+  if (graphs.empty()) fail("it has no graph");
+  return graphs;
+}
+
+}  // namespace
+
+SavedContext save_context(const Context& context) {
+  const RuntimeConfig& config = context.config();
+  const Settings settings;
+  settings.insert("winograd", config.winograd ? 1 : 0);
+  settings.insert("max_plans", config.max_plans);
+  settings.insert("max_arena_bytes", config.max_arena_bytes);
+  if (config.max_onednn_kernels) settings.insert("max_onednn_kernels", *config.max_onednn_kernels);
+
+  std::string text;
+  std::vector<at::Tensor> tensors;
+  const std::vector<GraphText> graphs = context.printed();
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    if (i > 0) {
+      text += kBetweenGraphs;
+      settings.insert(first_tensor_key(i), std::ssize(tensors));
+    }
+    text += graphs[i].text;
+    tensors.insert(tensors.end(), graphs[i].tensors.begin(), graphs[i].tensors.end());
+  }
+  return {kFormatVersion, std::move(text), std::move(tensors), settings};
+}
+
+std::unique_ptr<const Context> load_context(SavedContext saved) {
+  auto& [version, text, tensors, settings] = saved;
+  if (version > kFormatVersion)
+    fail("the module has format version {}, and this tracefold reads up to {}; upgrade it", version,
+         kFormatVersion);
+  try {
+    // In version 1, a tensor may also be another program's, or an attribute of the module.
+    return std::make_unique<const Context>(read_graphs(text, std::move(tensors), settings), read_config(settings),
+                                           Loan{.is_gift = version > 1});
+  } catch (const std::exception& error) {
+    fail("cannot read the module's compiled program: {}", cause_of(error));
+  }
+}
+
+}  // namespace tracefold::runtime
