@@ -44,17 +44,44 @@ Json to_json(const Engine& engine, const Engine& eager) {
           {"error", engine.error}};
 }
 
+// One row for each kernel or module, the slowest first.
+Profile grouped(Profile measured, const std::string& group) {
+  if (group.empty()) return measured;
+  const bool by_kernel = group == "kernel";
+  std::map<std::string, std::vector<StepProfile>> members;
+  for (StepProfile& step : std::exchange(measured.steps, {}))
+    members[by_kernel ? step.kernel : step.origin].push_back(step);
+  for (const auto& [name, steps] : members) {
+    StepProfile& sum = measured.steps.emplace_back(steps.front());
+    for (const StepProfile& step : std::span(steps).subspan(1)) {
+      sum.milliseconds += step.milliseconds;
+      sum.flops += step.flops;
+      sum.tasks = std::min(sum.tasks, step.tasks);
+      sum.balance = std::min(sum.balance, step.balance);
+    }
+    if (steps.size() > 1) (by_kernel ? sum.origin : sum.kernel) = fmt::format("{} steps", steps.size());
+  }
+  std::ranges::stable_sort(measured.steps, std::greater(), &StepProfile::milliseconds);
+  return measured;
+}
+
 Json to_json(const Profile& measured) {
+  double total = 0;
+  for (const StepProfile& step : measured.steps) total += step.milliseconds;
   Json steps = Json::array();
   for (const StepProfile& step : measured.steps) {
     const double rate = step.milliseconds > 0 ? step.flops / step.milliseconds / 1e6 : 0;
     steps.push_back({{"origin", step.origin},
                      {"kernel", step.kernel},
                      {"milliseconds", step.milliseconds},
+                     {"share", step.milliseconds / total},
+                     {"tasks", step.tasks},
+                     {"balance", step.balance},
                      {"gflops", rate},
                      {"share_of_peak", rate / measured.peak_gflops / at::get_num_threads()}});
   }
-  return {{"peak_gflops", measured.peak_gflops},
+  return {{"milliseconds", total},
+          {"peak_gflops", measured.peak_gflops},
           {"arena_bytes", measured.arena_bytes},
           {"live_bytes", measured.live_bytes},
           {"steps", steps}};
@@ -67,11 +94,13 @@ std::string cell(const Json& row, const char* key, fmt::format_string<double> fo
 void print_results(const Json& results) {
   if (results.contains("profile")) {
     const Json& measured = results["profile"];
-    Table steps{{"module", "kernel", "ms", "GFLOP/s", "of peak"}};
+    Table steps{{"module", "kernel", "ms", "share", "tasks", "GFLOP/s", "of peak"}};
     for (const Json& step : measured["steps"]) {
       steps.push_back({step["origin"], step["kernel"], cell(step, "milliseconds", "{:.3f}"),
+                       cell(step, "share", "{:.1f}%", 100), cell(step, "tasks", "{:.0f}"),
                        cell(step, "gflops", "{:.1f}"), cell(step, "share_of_peak", "{:.0f}%", 100)});
     }
+    steps.push_back({"whole call", "", cell(measured, "milliseconds", "{:.3f}")});
     print_table(steps, 2);
     fmt::print("One core peaks at {} GFLOP/s. The arena has {} MB, of which {} MB are in use at once.\n\n",
                cell(measured, "peak_gflops", "{:.0f}"), cell(measured, "arena_bytes", "{:.1f}", 1e-6),
@@ -124,7 +153,8 @@ int bench(const Arguments& arguments) {
     if (const auto failure = accuracy.failure(job.config); failure && i == target && job.can_verify())
       misses.push_back(*failure);
   }
-  if (arguments.profile) results["profile"] = to_json(profile(engines.back().module, job.examples.front()));
+  if (arguments.profile)
+    results["profile"] = to_json(grouped(profile(engines.back().module, job.examples.front()), arguments.group));
   arguments.json ? print_json(results) : print_results(results);
   for (const std::string& miss : misses) fmt::print(stderr, "tracefold: {}: {}\n", engines[target].name, miss);
   return misses.empty() ? kDone : kCheckFailed;

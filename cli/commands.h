@@ -40,6 +40,7 @@ struct Arguments {
   int clients = 1;
   double seconds = 1;
   bool profile = false;
+  std::string group;
   std::optional<double> min_speedup;
   std::optional<double> max_p99;
 

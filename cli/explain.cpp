@@ -70,6 +70,9 @@ int explain(const Arguments& arguments) {
     fmt::print("{}", report.to_json());
     return kDone;
   }
+  constexpr size_t kMostEntries = 8;
+  print_coverage(report, kMostEntries);
+  if (report.coverage) fmt::print("\n");
   print_slow_paths(report.slow_paths);
   for (const PassReport& pass : report.passes) print_pass(pass);
   Table table{{"op", "before", "after"}};

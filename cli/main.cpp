@@ -78,7 +78,10 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
   timing.add_option("--threads", arguments.threads, "Threads for each call")->check(CLI::Range(1, kMostThreads));
   timing.add_option("--clients", arguments.clients, "Callers at the same time")->check(CLI::Range(1, kMostThreads));
   timing.add_option("--seconds", arguments.seconds, "How long to time each engine (1)")->check(CLI::PositiveNumber);
-  timing.add_flag("--profile", arguments.profile, "Also time each step of the cpu target");
+  CLI::Option* profiling = timing.add_flag("--profile", arguments.profile, "Also time each step of the cpu target");
+  timing.add_option("--group", arguments.group, "Add up the profile's steps by kernel or by module")
+      ->check(CLI::IsMember({"kernel", "module"}))
+      ->needs(profiling);
   timing.add_option("--min-speedup", arguments.min_speedup,
                     "Fail unless the target is this many times as fast as eager");
   timing.add_option("--max-p99", arguments.max_p99,

@@ -71,6 +71,7 @@ int optimize(const Arguments& arguments) {
     save(*optimized, arguments.output, job.extra_files);
     fmt::print("Wrote {}: {} ops became {}.\n", arguments.output, total(report.ops_before),
                total(report.ops_after));
+    print_coverage(report, 0);
   }
   if (!report.float_layers.empty())
     fmt::print("Left in float to meet the budget: {}.\n", fmt::join(report.float_layers, ", "));

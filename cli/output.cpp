@@ -22,6 +22,19 @@ void print_table(const Table& table, size_t text_columns) {
   }
 }
 
+void print_coverage(const Report& report, size_t entries) {
+  if (!report.coverage) return;
+  const auto& [compiled, left] = *report.coverage;
+  fmt::print("Compiled: {:.1f}% of the layers' work.\n", std::floor(1000 * compiled) / 10);
+  std::string_view last_reason;
+  for (const auto& [origin, op, share, reason, remedy] : left | std::views::take(entries)) {
+    const bool is_new = std::exchange(last_reason, reason) != reason;
+    fmt::print("{:>7.1f}%  {} ({}): {}\n", 100 * share, origin, op, is_new ? reason + "; " + remedy : "likewise");
+  }
+  if (entries > 0 && left.size() > entries)
+    fmt::print("          and {} more, which --json lists\n", left.size() - entries);
+}
+
 void print_warnings(const Report& report) {
   for (const std::string& warning : report.warnings) fmt::print(stderr, "tracefold: warning: {}\n", warning);
 }

@@ -21,6 +21,8 @@ void print_json(const Json& json);
 /// The first `text_columns` are aligned to the left, and the others to the right.
 void print_table(const Table& table, size_t text_columns = 1);
 
+/// The figure, and this many of the largest entries. Nothing for the portable target.
+void print_coverage(const Report& report, size_t entries);
 /// To standard error.
 void print_warnings(const Report& report);
 void print_accuracy(const Accuracy& accuracy);

@@ -153,6 +153,8 @@ function showLayers() {
 
 // The page.
 
+const percent = (share) => `${(Math.floor(1000 * share) / 10).toFixed(1)}%`;
+
 function showSummary() {
   const { config, report } = data;
   const [before, after] = [report.ops_before, report.ops_after].map((ops) => sum(Object.values(ops)));
@@ -160,6 +162,15 @@ function showSummary() {
   document.title = find("#model").textContent = data.model;
   add(find("#summary"), "span", {}, `${before} ops became ${after}, for the ${config.target} target in ${config.precision}.${error}`);
   if (!data.passed) add(find("#summary"), "b", { class: "warning" }, " Verification failed, and no module was written.");
+  if (report.coverage) {
+    add(find("#summary"), "span", { id: "coverage" }, ` Compiled: ${percent(report.coverage.compiled)} of the layers' work.`);
+    const list = add(find("header"), "ul", { id: "left" });
+    for (const { origin, op, share, reason, remedy } of report.coverage.left.slice(0, 8)) {
+      const item = add(list, "li");
+      add(item, "code", {}, origin);
+      add(item, "span", {}, ` (${op}, ${percent(share)}): ${reason}; ${remedy}`);
+    }
+  }
   for (const warning of report.warnings) add(find("header"), "p", { class: "warning" }, `Warning: ${warning}.`);
 }
 
