@@ -3,41 +3,13 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/aten/spell_out.h>
 #include <tracefold/core/import/pins.h>
-#include <tracefold/core/ops/op_info.h>
 
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
+
 namespace tracefold {
 namespace {
-
-// The arguments after x, scale and zero point.
-FakeQuantizeAttrs read_grid(Call& call) {
-  const bool per_channel = call.expr().callee()->name().find("per_channel") != std::string::npos;
-  const size_t first = per_channel ? 4 : 3;
-  const FakeQuantizeAttrs attrs{call.integer(first), call.integer(first + 1), per_channel,
-                                per_channel ? call.integer(3) : 0};
-  call.require(attrs.min < attrs.max && attrs.min >= INT32_MIN && attrs.max <= INT32_MAX);
-  return attrs;
-}
-
-// Whether nothing can write between the two.
-bool follows_closely(const Expr& later, const Expr& earlier) {
-  constexpr int kMostSteps = 16;
-  const Expr* expr = &earlier;
-  for (int step = 0; step < kMostSteps && expr != &later && !has_effect(*expr); ++step) expr = expr->next();
-  return expr == &later;
-}
-
-// A number, or a tensor made from the module's own in a few steps. A choice between activations is no fake
-// quantize.
-bool is_parameter(const Value* level, int steps = 6) {
-  if (level->is_constant()) return level->is_immediate() || level->is_constant_tensor();
-  const Expr* source = level->producer();
-  return steps > 0 && source != nullptr && level->facts().is_tensor() && source->blocks().empty() &&
-         std::ranges::all_of(source->operands(), [&](const Value* operand) {
-           return operand->is_constant() || is_parameter(operand, steps - 1);
-         });
-}
 
 // The slots of fused_moving_avg_obs_fake_quant.
 constexpr size_t kX = 0;
@@ -100,32 +72,6 @@ void replace_observer(Graph& graph, Expr& expr) {
 }
 
 }  // namespace
-
-Value* fake_quantize(Call& call) {
-  return call.make(Op::FakeQuantize, {call[0], call[1], call[2], call.constant({})}, read_grid(call));
-}
-
-// Its zero point is a real number, which it rounds and clamps.
-Value* learnable_fake_quantize(Call& call) {
-  const FakeQuantizeAttrs attrs = read_grid(call);
-  call.require(call[1]->facts().dtype == at::kFloat && call[2]->facts().dtype == at::kFloat);
-  Value* rounded = call.make(Op::Opaque, {call[2]}, OpaqueAttrs{Callee::get("aten::round")});
-  Value* clamped =
-      call.make(Op::Clamp, {rounded}, ClampAttrs{static_cast<double>(attrs.min), static_cast<double>(attrs.max)});
-  return call.make(Op::FakeQuantize,
-                   {call[0], call[1], call.make(Op::Cast, {clamped}, CastAttrs{at::kInt}), call.constant({})},
-                   attrs);
-}
-
-Value* threshold(Call& call) {
-  const Expr* above = call[0]->produced_by(Op::Opaque);
-  if (above == nullptr || !above->callee()->is_aten("gt") || above->operands().size() != 2 ||
-      !follows_closely(call.expr(), *above)) {
-    return nullptr;
-  }
-  call.require(is_parameter(call[1]) && is_parameter(call[2]));
-  return call.make(Op::Threshold, {above->operand(0), above->operand(1), call[2], call[1], call.constant({})});
-}
 
 void drop_idle_observers(std::span<Graph* const> methods) {
   std::optional<ChangingMemory> changing;

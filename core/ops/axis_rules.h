@@ -1,4 +1,4 @@
-// How ops treat axes, scales and shifts: the `source_axis` and `commutes` columns of the op tables.
+// How ops treat axes, scales and shifts: the rules for `source_axis` and `commutes` that several ops share.
 #pragma once
 
 #include <tracefold/core/ops/op_info.h>
@@ -16,15 +16,6 @@ inline Commutes positive_scale(const Expr& /*expr*/) { return {Commutes::Scale::
 using Axis = std::optional<int64_t>;
 
 inline Axis same_axis(const Expr& /*expr*/, int64_t axis) { return axis; }
-Axis pool_axis(const Expr& expr, int64_t axis);
-Axis global_pool_axis(const Expr& expr, int64_t axis);
-Axis reduce_axis(const Expr& expr, int64_t axis);
-Axis reshape_axis(const Expr& expr, int64_t axis);
-Axis permute_axis(const Expr& expr, int64_t axis);
-Axis transpose_axis(const Expr& expr, int64_t axis);
-Axis select_axis(const Expr& expr, int64_t axis);
-Axis flip_axis(const Expr& expr, int64_t axis);
-Axis pad_axis(const Expr& expr, int64_t axis);
 
 /// Every axis is kept but the one that the attributes name.
 template <class AttrsWithAxis>
@@ -32,5 +23,10 @@ Axis other_axis(const Expr& expr, int64_t axis) {
   const Axis changed = expr.result()->shape().from_end(expr.attrs<AttrsWithAxis>().axis);
   return changed && changed != axis ? Axis(axis) : std::nullopt;
 }
+
+/// The axes as negative numbers, if all of them can be placed.
+std::optional<Ints> from_end(const Shape& shape, const Ints& axes);
+/// The axis that is `axis` once the `dropped` ones are gone.
+int64_t before_dropping(Ints dropped, int64_t axis);
 
 }  // namespace tracefold::rules
