@@ -1,9 +1,9 @@
 #include <tracefold/core/import/canonicalize.h>
 
 #include <tracefold/core/import/branches.h>
-#include <tracefold/core/import/fake_quantizes.h>
 #include <tracefold/core/import/functionalize.h>
 #include <tracefold/core/import/guards.h>
+#include <tracefold/core/import/idle_observers.h>
 #include <tracefold/core/import/layouts.h>
 #include <tracefold/core/import/loops.h>
 #include <tracefold/core/import/pins.h>

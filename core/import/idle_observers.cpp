@@ -1,4 +1,4 @@
-#include <tracefold/core/import/fake_quantizes.h>
+#include <tracefold/core/import/idle_observers.h>
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/aten/spell_out.h>
