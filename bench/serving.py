@@ -121,6 +121,24 @@ def first_calls(model: str, path: Path) -> str:
     return "; ".join(findings)
 
 
+def new_shapes(model: str, path: Path) -> str:
+    """Small inputs, on which making a plan weighs most. Each shape is called once, and then four times more."""
+    module = tracefold.load(path)
+    sizes = range(12, 21) if model == "minilm" else range(60, 69)
+    ratios = []
+    for _ in range(20):
+        for other in range(22, 42) if model == "minilm" else range(70, 90):  # These push the plans out.
+            module(*zoo.inputs_for(model, size=other))
+        for size in sizes:
+            inputs, stamps = zoo.inputs_for(model, size=size), [time.perf_counter()]
+            for _ in range(5):
+                module(*inputs)
+                stamps.append(time.perf_counter())
+            first, *warm = (end - start for start, end in itertools.pairwise(stamps))
+            ratios.append(first / statistics.median(warm))
+    return f"at sizes {sizes[0]} to {sizes[-1]}, a call with no plan takes {statistics.median(ratios):.2f} times a warm one"
+
+
 def calls_per_second(call: Call, clients: int) -> float:
     def rate(_: int) -> float:
         start, count = time.perf_counter(), 0
@@ -145,7 +163,7 @@ def clients(model: str, path: Path) -> str:
 
 
 CHECKS: dict[str, Callable[[str, Path], str]] = {
-    check.__name__: check for check in (bits, shapes, threads, loads, first_calls, clients)
+    check.__name__: check for check in (bits, shapes, threads, loads, first_calls, new_shapes, clients)
 }
 
 

@@ -13,12 +13,12 @@ namespace tracefold {
 /// is. Throws an Error if a call fails.
 void warm_up(const torch::jit::Module& module, const std::vector<std::string>& calls);
 
-/// Sums over the compiled programs of a cpu module, of which most modules have one.
+/// Sums over the compiled programs of a cpu module, of which most methods have one.
 struct Counters {
   int64_t plans = 0;         ///< Held now.
-  int64_t plans_made = 0;    ///< If this keeps rising, `max_plans` is too low for the shapes in use.
+  int64_t plans_made = 0;    ///< It rises with each shape that is new, or whose plan was dropped.
   int64_t hits = 0;          ///< Runs that found their shapes in the cache.
-  int64_t fallbacks = 0;     ///< Runs that no plan could serve, and that went op by op.
+  int64_t fallbacks = 0;     ///< Layers that unpacked their weight, for an input that only ATen can read.
   int64_t arena_bytes = 0;   ///< Working memory that is kept for later calls.
   int64_t weight_bytes = 0;  ///< Weights in the kernels' layouts.
 };
