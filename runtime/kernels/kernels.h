@@ -121,6 +121,10 @@ struct NormParameters {
 void layer_norm(Rows<const float> x, Rows<const float> addend, const NormParameters& parameters, Rows<float> out,
                 int64_t rows, int64_t columns);
 
+/// For one image, with a row for each pixel. The columns are whole groups. `scratch` has two floats for each.
+void group_norm(Rows<const float> x, int64_t group_size, const NormParameters& parameters, Rows<float> out,
+                int64_t rows, int64_t columns, float* scratch);
+
 struct SoftmaxOptions {
   float scale = 1;
   Rows<const float> mask;  ///< Added after the scale, if it has data.

@@ -148,6 +148,21 @@ TEST_P(Kernels, LayerNormTakesTheAddBeforeIt) {
     graph(%x: f32[2, 7, 67], %y: f32[2, 7, 67]) { return layer_norm(add(%x, %y), random[67], random[67], shape=[67]) })");
 }
 
+TEST_P(Kernels, GroupNorm) {
+  for (const auto& [channels, groups] : {std::pair{6, 1}, {21, 7}, {80, 16}}) {
+    expect_runs_on("group norm", format(R"(
+      graph(%x: f32[2, {0}, 23, 11]) {{
+        return aten::group_norm(add(%x, 3.0), {1}, random[{0}], random[{0}])
+      }})",
+                                        channels, groups));
+  }
+  expect_runs_on("group norm", R"(
+    graph(%x: f32[3, 8, 5]) {
+      %y, %mean, %spread = aten::native_group_norm(%x, none, none, 3, 8, 5, 2, 0.1)
+      return %y
+    })");
+}
+
 TEST_P(Kernels, Matmul) {
   expect_runs_on("matmul", "graph(%a: f32[2, 1, 13, 37], %b: f32[3, 37, 70]) { return matmul(%a, %b) }");
   expect_runs_on("matmul", R"(
