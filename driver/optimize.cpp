@@ -1,6 +1,7 @@
 #include <tracefold/driver/optimize.h>
 
 #include <tracefold/bindings/torchscript/export.h>
+#include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/pins.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/driver/verify/quantized_outputs.h>

@@ -23,6 +23,12 @@ def test_the_page_on_passes_quotes_the_example_and_a_real_test():
     assert test in (ROOT / "tests/passes/folding/fold_bias_test.cpp").read_text()
 
 
+def test_the_page_on_kernels_quotes_the_real_files():
+    files = "kernels/kernels.h", "lower/group_norm.cpp", "lower/group_norm.cpp", "../tests/runtime/kernels_test.cpp"
+    for quote, file in zip(blocks(ROOT / "docs/writing-a-kernel.md", "cpp"), files, strict=True):
+        assert quote in (ROOT / "runtime" / file).read_text()
+
+
 def test_the_configs_are_valid(tracefold, model, tmp_path):
     configs = blocks(ROOT / "docs/config.md", "json")
     assert configs

@@ -56,6 +56,7 @@ std::span<const std::string_view> motifs() {
     "%r = conv(mul(%x, hardsigmoid(global_pool(%x))), random[$O, $C, 1, 1])",
     "%a = $ACT(conv(%x, random[24, $C, $ONE]))  %b = $ACT(conv(%a, random[24, 1, $K], groups=24, $PAD))  %r = conv(%b, random[$C, 24, $ONE])",
     "%r = softmax(%x, axis=<-1|1>)",
+    "%r = $ACT(aten::group_norm(<%x|$LAYER>, <1|2|$C>, <none|random[$C]>, random[$C], 0.1))",
     "%r = <mul|add>(layer_norm(<%x|add(%x, %y)>, random[$L], none, shape=[$L], epsilon=0.1), $CONST)",
     "%d = sub(%x, mean(%x, axes=[-1], keep_axes=true))  %r = div(%d, sqrt(add(mean(pow(%d), axes=[-1], keep_axes=true), 0.1)))",
     "%s = mul(matmul(%x, transpose(%y, first=-2)), 0.1)  %p = softmax(%s, axis=<-1|-1|-2>)  %r = matmul(%p, %y)",

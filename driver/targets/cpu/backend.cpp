@@ -9,8 +9,6 @@
 #include <tracefold/driver/targets/cpu/holder.h>
 #include <tracefold/runtime/partition.h>
 
-#include <torch/custom_class.h>
-
 namespace tracefold {
 namespace {
 
@@ -71,7 +69,7 @@ class CpuBackend final : public Backend {
     if (parts.empty()) return;
 
     const auto holder = c10::make_intrusive<ContextHolder>();
-    const c10::IValue attribute(holder);
+    const c10::IValue attribute = as_attribute(holder);
     std::vector<Graph> programs;
     for (const auto& [graph, part] : parts)
       programs.push_back(

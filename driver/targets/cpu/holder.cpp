@@ -46,6 +46,8 @@ ContextHolder::~ContextHolder() {
   if (is_large) trim_heap();
 }
 
+c10::IValue as_attribute(c10::intrusive_ptr<ContextHolder> holder) { return {std::move(holder)}; }
+
 Counters counters(const torch::jit::Module& module) {
   const c10::ClassTypePtr& holder_type = c10::getCustomClassType<c10::intrusive_ptr<ContextHolder>>();
   Counters sums;

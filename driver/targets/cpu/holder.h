@@ -20,4 +20,6 @@ class ContextHolder : public torch::CustomClassHolder {
   std::unique_ptr<const runtime::Context> context;
 };
 
+c10::IValue as_attribute(c10::intrusive_ptr<ContextHolder> holder);
+
 }  // namespace tracefold
