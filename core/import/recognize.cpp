@@ -2,6 +2,7 @@
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/spellings.h>
+#include <tracefold/core/import/transformers.h>
 #include <tracefold/core/ops/op_info.h>
 
 #include <algorithm>
@@ -95,7 +96,7 @@ void recognize(Graph& graph, Expr& expr) {
     return source != nullptr && source->callee()->is_aten("unbind") ? recognize_unbind(graph, expr)
                                                                     : recognize_split(graph, expr);
   }
-  if (expr.op() != Op::Opaque) return;
+  if (expr.op() != Op::Opaque || unnest_encoder(graph, expr)) return;
 
   Call call(graph, expr);
   const std::string name = expr.callee()->qualified_name();

@@ -58,11 +58,13 @@ void AtenCall::bind(Binder& binder) const {
   std::vector<Binding> operands;
   operands.reserve(inputs_.size());
   for (const Value* input : inputs_) operands.push_back(prepare(binder, *input));
-  if (bind_without_step(binder, operands)) return;
+  std::optional<Stack> done =
+      may_need_no_step(binder, operands) ? std::optional(call(binder.frame(), operands)) : std::nullopt;
+  if (done && bind_without_step(binder, operands, *done)) return;
 
   const Work work{expr_->op() == Op::Opaque ? op_name(*expr_) : "aten " + op_name(*expr_)};
-  std::vector<Binding> results =
-      binder.add_open_step(work, [this, operands](Frame& frame) { return call(frame, operands); }, operands);
+  std::vector<Binding> results = binder.add_open_step(
+      work, [this, operands](Frame& frame) { return call(frame, operands); }, operands, std::move(done));
   for (size_t i = 0; i < results.size(); ++i) binder.bind(*expr_->results()[i], std::move(results[i]));
 }
 
@@ -83,15 +85,15 @@ Binding AtenCall::prepare(Binder& binder, const Value& input) const {
 }
 
 // What follows from shapes alone is computed now, and so is a view of the arena.
-bool AtenCall::bind_without_step(Binder& binder, const std::vector<Binding>& operands) const {
+bool AtenCall::may_need_no_step(const Binder& binder, const std::vector<Binding>& operands) const {
   const auto varies = [&](const Value* input) { return !binder.is_constant(*input); };
-  const bool is_view = expr_->op() == Op::Opaque && has_trait(*expr_, Trait::View) && is_foldable_ &&
-                       !operands.empty() && is_in_arena(operands.front()) &&
-                       std::ranges::count_if(inputs_, varies) == 1;
-  if (!is_view && !is_constant(binder)) return false;
+  const bool is_view = expr_->op() == Op::Opaque && has_trait(*expr_, Trait::View) && !operands.empty() &&
+                       is_in_arena(operands.front());
+  return is_foldable_ && std::ranges::count_if(inputs_, varies) == (is_view ? 1 : 0);
+}
 
-  const Stack results = call(binder.frame(), operands);
-  if (is_view) {
+bool AtenCall::bind_without_step(Binder& binder, const std::vector<Binding>& operands, const Stack& results) const {
+  if (!is_constant(binder)) {
     const bool has_copied = !results.front().isTensor() || !binder.frame().is_in_arena(results.front().toTensor());
     if (!has_copied) binder.bind(*expr_->result(), binder.find_in_arena(results.front().toTensor(), operands));
     return !has_copied;

@@ -17,7 +17,8 @@ class AtenCall {
 
  private:
   Binding prepare(Binder& binder, const Value& input) const;
-  bool bind_without_step(Binder& binder, const std::vector<Binding>& operands) const;
+  bool may_need_no_step(const Binder& binder, const std::vector<Binding>& operands) const;
+  bool bind_without_step(Binder& binder, const std::vector<Binding>& operands, const Stack& results) const;
   Stack call(Frame& frame, const std::vector<Binding>& operands) const;
   Interpreter make_interpreter(bool with_real_weight) const;
 

@@ -69,10 +69,13 @@ Binding Binder::hold(const c10::IValue& value) {
 }
 
 void Binder::count_holder(const Binding& binding, int change) {
-  if (const auto* view = std::get_if<View>(&binding); view != nullptr && view->is_in_arena()) {
+  const auto* view = std::get_if<View>(&binding);
+  if (view != nullptr && view->is_in_arena()) {
     Block& block = blocks_[view->buffer.number];
     if ((block.holders += change) == 0) arena_.free(block.place);
   } else if (const auto number = held_number(binding); number && (holders_of_held_[*number] += change) == 0) {
+    constexpr int64_t kMuch = 1 << 20;
+    has_freed_much_ = has_freed_much_ || (view != nullptr && view->numel() >= kMuch);
     plan_.steps.back().frees.push_back(*number);
     frame_->hold(*number, {});
   }
@@ -185,7 +188,7 @@ void Binder::add_closed_step(Work work, std::function<Stack(Frame&)> call) {
 }
 
 std::vector<Binding> Binder::add_open_step(Work work, std::function<Stack(Frame&)> call,
-                                           std::span<const Binding> operands) {
+                                           std::span<const Binding> operands, std::optional<Stack> done) {
   const size_t index = plan_.steps.size();
   Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
   if (surprised_ != nullptr && index < surprise_.step) {
@@ -195,8 +198,8 @@ std::vector<Binding> Binder::add_open_step(Work work, std::function<Stack(Frame&
     }
     return step.results;
   }
-  Stack actual = surprised_ != nullptr && index == surprise_.step ? std::move(surprise_.results)
-                                                                  : step.run(*frame_, recorder_);
+  if (surprised_ != nullptr && index == surprise_.step) done = std::move(surprise_.results);
+  Stack actual = done ? *std::move(done) : step.run(*frame_, recorder_);
   for (const c10::IValue& result : actual) {
     if (result.isTensor() && is_addressable(result.toTensor()) && frame_->is_in_arena(result.toTensor())) {
       step.results.push_back(as_binding(find_in_arena(result.toTensor(), operands)));
@@ -232,6 +235,9 @@ Plan Binder::finish(std::vector<Plan::Output> outputs, ArenaPool& pool) {
     if (const auto storage = kept.lock()) kept_bytes += storage->nbytes();
   }
   if (kept_bytes > 0) plan_.kept = pool.set_aside(kept_bytes);
+  // The plan's small objects lie between the large tensors that ATen has freed, and would keep the heap from
+  // shrinking or from serving a slightly larger shape.
+  if (has_freed_much_) trim_heap();
   return std::move(plan_);
 }
 

@@ -74,8 +74,9 @@ class Binder {
     });
   }
   /// A step whose results are bound when it has run. Those that lie in the arena must be views of `operands`.
+  /// `done` are the results, if the call was just made.
   std::vector<Binding> add_open_step(Work work, std::function<Stack(Frame&)> call,
-                                     std::span<const Binding> operands);
+                                     std::span<const Binding> operands, std::optional<Stack> done = std::nullopt);
   /// The view for a tensor that lies in the arena, within one of these.
   View find_in_arena(const at::Tensor& tensor, std::span<const Binding> operands) const;
   /// For views, which ATen makes without reading or writing.
@@ -113,6 +114,7 @@ class Binder {
   std::vector<Binding> temporaries_;  // Each counts as a holder until the next release.
   std::vector<std::pair<const Value*, View>> homes_;
 
+  bool has_freed_much_ = false;
   size_t room_to_keep_;
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> kept_;
 

@@ -164,3 +164,31 @@ def test_values_computed_from_shapes_stay_within_the_limit():
     for length in (*range(40, 70), *range(900, 930)):
         torch.testing.assert_close(fast(torch.zeros(length, 4)), model(torch.zeros(length, 4)))
         assert tracefold.counters(fast)["arena_bytes"] <= 1 << 20
+
+
+PADDED = torch.tensor([[0, 0, 0, 0, 0], [0, 0, 1, 1, 1], [0, 1, 0, 1, 1]]).bool()
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize(
+    "masks",
+    [
+        lambda padded: {},
+        lambda padded: {"src_key_padding_mask": padded},
+        lambda padded: {"mask": torch.ones(5, 5).triu(1).bool(), "src_key_padding_mask": padded},
+    ],
+)
+def test_an_encoder_of_pytorch_runs_on_our_kernels(norm_first, masks):
+    layer = nn.TransformerEncoderLayer(16, 2, 24, activation="gelu", batch_first=True, norm_first=norm_first)
+    encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=not norm_first, mask_check=False)
+    model = Formula(lambda m, x, padded: m.encoder(x, **masks(padded)), encoder=encoder)
+    expect_one_program(model, (torch.randn(2, 5, 16), PADDED[:2]), (torch.randn(3, 5, 16), PADDED))
+
+
+def test_multi_head_attention_keeps_the_nan_of_a_query_that_sees_no_key():
+    def body(m, x, padded):
+        return m.attention(x, x, x, key_padding_mask=padded, need_weights=False)[0]
+
+    model, x = Formula(body, attention=nn.MultiheadAttention(16, 4, batch_first=True)), torch.randn(3, 5, 16)
+    expect_one_program(model, (x, PADDED))
+    torch.testing.assert_close(tracefold.optimize(model, (x, PADDED))(x, ~PADDED), model(x, ~PADDED), equal_nan=True)

@@ -1,5 +1,6 @@
 // Softmax and scaled dot-product attention.
 #include <tracefold/core/import/common_spellings.h>
+#include <tracefold/core/import/transformers.h>
 #include <tracefold/core/ops/families/families.h>
 #include <tracefold/core/ops/promotion.h>
 #include <tracefold/core/ops/shape_rules.h>
@@ -47,7 +48,9 @@ Family attention_ops() {
                       [](Call& c) { return c[2]->is_none() ? along_axis<Op::Softmax>(c) : nullptr; }}},
        .spell_out = spell_softmax},
       {.info = {Op::Attention, "attention", 4, AttentionAttrs{}, attention_facts},
-       .spellings = {{"scaled_dot_product_attention", import_attention}},
+       .spellings = {{"scaled_dot_product_attention", import_attention},
+                     {"_native_multi_head_attention", first_result(import_multi_head_attention)},
+                     {"_transformer_encoder_layer_fwd", import_encoder_layer}},
        .spell_out = spell_attention},
   };
 }

@@ -138,7 +138,8 @@ Hindrance hindrance_of_op(std::string_view op) {
   const bool is_fused_by_pytorch = op.find("multi_head_attention") != std::string_view::npos ||
                                    op.find("encoder_layer") != std::string_view::npos;
   return {fmt::format("there is no kernel for {} with these arguments", op),
-          is_fused_by_pytorch ? "call torch.backends.mha.set_fastpath_enabled(False) before tracing or exporting"
+          is_fused_by_pytorch ? "give an example, and pass need_weights=False; or call "
+                                "torch.backends.mha.set_fastpath_enabled(False) before tracing"
                               : "write it with linear layers, convolutions and matmul, if it can be"};
 }
 
