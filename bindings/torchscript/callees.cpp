@@ -3,6 +3,7 @@
 #include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/core/support/strings.h>
 
+#include <torch/csrc/jit/runtime/jit_exception.h>
 #include <torch/csrc/jit/runtime/operator.h>
 
 namespace tracefold {
@@ -15,10 +16,16 @@ constexpr std::string_view kPureNodes =
 
 bool is_fixed(const c10::FunctionSchema& schema) { return !schema.is_vararg() && !schema.is_varret(); }
 
+// TorchScript's interpreter has an instruction for it. The registered op takes the class for the message.
+void raise_exception(Stack& stack) {
+  throw torch::jit::JITException(stack[0].toStringRef(), stack[1].toOptional<std::string>());
+}
+
 std::shared_ptr<const Callee> resolve(const std::string& name, const std::string& overload) {
   if (name.find("::") == std::string::npos) return nullptr;
   for (const auto& op : torch::jit::getAllOperatorsFor(c10::Symbol::fromQualString(name))) {
     if (op->schema().overload_name() != overload || !op->hasOperation() || !is_fixed(op->schema())) continue;
+    if (name == "prim::RaiseException") return std::make_shared<const Callee>(op->schema(), raise_exception);
     return std::make_shared<const Callee>(
         op->schema(), [operation = op->getOperation()](Stack& stack) mutable { operation(stack); });
   }

@@ -122,7 +122,7 @@ ORDINARY = {
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_ordinary_model_gets_no_warning(name):
     make, example = ORDINARY[name]
-    assert tracefold.explain(make(), example)["warnings"] == []
+    assert tracefold.explain(make(), example, target="portable")["warnings"] == []
 
 
 def reassigning_a_buffer(m, x):
