@@ -173,12 +173,15 @@ bool unnest_encoder(Graph& graph, Expr& padding) {
     spec.origin = before->origin();
     return graph.insert(before, std::move(spec))->result();
   };
-  // A sequence ends before its first padded place. What is padded may hold anything, even NaN.
+  // The mask only counts the length of each sequence. What is padded may hold anything, even NaN.
   Call first(graph, *packing);
-  Value* exists = call(packing, "aten::cumprod", {packing->operand(1), graph.constant(1)});
-  exists = first.make(Op::Reshape, {first.make(Op::Cast, {exists}, CastAttrs{at::kBool}),
-                                    call(packing, "aten::size.int", {x, graph.constant(0)}), graph.constant(1),
-                                    graph.constant(1), call(packing, "aten::size.int", {x, graph.constant(1)})});
+  Value* places =
+      call(packing, "aten::cumsum", {call(packing, "aten::ones_like", {packing->operand(1)}), graph.constant(1)});
+  Value* exists = call(packing, "aten::le.Tensor",
+                       {places, first.make(Op::Sum, {packing->operand(1)}, ReduceAttrs{{1}, true})});
+  exists =
+      first.make(Op::Reshape, {exists, call(packing, "aten::size.int", {x, graph.constant(0)}), graph.constant(1),
+                               graph.constant(1), call(packing, "aten::size.int", {x, graph.constant(1)})});
   Value* is_padded = first.make(
       Op::Transpose, {first.make(Op::Select, {call(packing, "aten::logical_not", {exists})}, SelectAttrs{1, 0})},
       AxisPairAttrs{1, 2});
