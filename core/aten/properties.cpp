@@ -82,7 +82,7 @@ constexpr std::array kRows{
         "replication_pad2d pad pixel_shuffle pixel_unshuffle channel_shuffle group_norm instance_norm roll stack "
         "cat index index_select gather embedding repeat matmul bmm baddbmm einsum scaled_dot_product_attention to "
         "_to_copy type_as where masked_fill copy index_copy index_put new_zeros new_ones new_full new_empty "
-        "linalg_vector_norm norm var std var_mean"},
+        "cumsum linalg_vector_norm norm var std var_mean"},
 };
 // clang-format on
 
