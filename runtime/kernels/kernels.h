@@ -180,6 +180,10 @@ using Patches = PatchesOf<float>;
 void gemm(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
           const Epilogue& epilogue, Rows<float> out);
 
+/// `out = x * matrix`, for a matrix that is not packed. One of its two strides must be 1.
+void vector_product(const float* x, Rows<const float> matrix, int64_t column_stride, float* out, int64_t depth,
+                    int64_t columns);
+
 // ---- Windows over images ----
 
 /// Pixels in rows, channels last. Only the latest `held_rows` rows need be in memory, as a ring.

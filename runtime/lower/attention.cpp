@@ -1,5 +1,6 @@
 // Attention, a head at a time. Keys and values are packed as the right operands of two products, straight from
 // their strided views, and the scores of a block of queries never leave the cache.
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/lower/common/matrices.h>
 
@@ -23,6 +24,7 @@ struct Spelling {
   int64_t softmax_axis = -1;
   bool is_causal = false;
   bool is_whole = false;
+  bool has_groups = false;  // Several heads of queries may share one of keys and values.
 };
 
 // The last two axes of each view are a matrix; those before them count the heads.
@@ -41,14 +43,21 @@ struct Attention {
     return sizes;
   }
 
-  bool is_consistent() const {
+  bool is_consistent(bool has_groups) const {
     const int64_t rank = queries.rank();
-    const auto has_same_heads = [&](const View& view) {
-      return view.rank() == rank && std::equal(view.sizes.begin(), view.sizes.end() - 2, queries.sizes.begin());
+    const auto fits_heads = [&](const View& view) {
+      if (view.rank() != rank) return false;
+      const bool is_shared = has_groups && rank > 2 && queries.sizes[rank - 3] % view.sizes[rank - 3] == 0;
+      return std::equal(view.sizes.begin(), view.sizes.end() - (is_shared ? 3 : 2), queries.sizes.begin());
     };
-    return has_same_heads(keys) && has_same_heads(values) && keys.sizes[rank - 2] == queries.sizes.back() &&
+    return fits_heads(keys) && fits_heads(values) && keys.sizes[rank - 2] == queries.sizes.back() &&
            values.sizes[rank - 2] == keys.sizes.back() &&
            (!mask || broadcast_sizes(mask->sizes, score_sizes()) == score_sizes());
+  }
+
+  // Which matrix of the keys or the values serves this head.
+  int64_t serving(const View& view, int64_t head) const {
+    return view.rank() > 2 ? head / (queries.sizes[view.rank() - 3] / view.sizes[view.rank() - 3]) : head;
   }
 };
 
@@ -66,6 +75,27 @@ std::optional<Spelling> take_whole(Parts& parts) {
                   -1,
                   causal,
                   true};
+}
+
+// With grouped queries it is no core op, whose heads all have their own keys.
+std::optional<Spelling> take_grouped(Parts& parts) {
+  const Expr& expr = parts.advance();
+  const auto is_fixed = [&](std::string_view name) { return argument_named(expr, name)->is_constant(); };
+  const Value* mask = argument_named(expr, "attn_mask");
+  if (has_effect(expr) || !is_fixed("is_causal") || !is_fixed("scale") || !is_fixed("enable_gqa"))
+    return std::nullopt;
+  const bool causal = argument_named(expr, "is_causal")->constant().toBool();
+  if (causal && !mask->is_none()) return std::nullopt;
+  return Spelling{expr.operand(0),
+                  expr.operand(1),
+                  expr.operand(2),
+                  mask->is_none() ? nullptr : mask,
+                  expr.result(),
+                  argument_named(expr, "scale")->immediate(),
+                  -1,
+                  causal,
+                  true,
+                  argument_named(expr, "enable_gqa")->constant().toBool()};
 }
 
 // matmul, multiply by a number, add of a mask, softmax, matmul
@@ -108,7 +138,7 @@ std::optional<Attention> find_operands(const Binder& binder, const Spelling& spe
       return std::nullopt;
     attention.mask = *mask;
   }
-  return attention.is_consistent() ? std::optional(std::move(attention)) : std::nullopt;
+  return attention.is_consistent(spelling.has_groups) ? std::optional(std::move(attention)) : std::nullopt;
 }
 
 // Floats to add, with contiguous rows. Axes along which the mask is only repeated are not written out.
@@ -157,11 +187,22 @@ class Heads {
     float* packed_keys = scores[kQueryBlock];
     float* packed_values = packed_keys + (width_ * padded_keys_);
     for (int64_t head = own.begin / queries_; head * queries_ < own.end; ++head) {
-      pack_matrix(frame, attention_.keys, head, {0, keys_}, packed_keys);
-      pack_matrix(frame, attention_.values, head, {0, out_.sizes.back()}, packed_values);
       const Rows<float> queries = matrix_of(frame, attention_.queries, head);
       const Range rows{std::max<int64_t>(own.begin - (head * queries_), 0),
                        std::min(own.end - (head * queries_), queries_)};
+      const int64_t key_head = attention_.serving(attention_.keys, head);
+      const int64_t value_head = attention_.serving(attention_.values, head);
+      if (is_read_in_place(attention_.keys, queries_) && is_read_in_place(attention_.values, queries_)) {
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          multiply_row(frame, queries[row], attention_.keys, key_head, {0, keys_}, scores.data);
+          normalize(frame, head, {row, row + 1}, scores);
+          multiply_row(frame, scores.data, attention_.values, value_head, {0, out_.sizes.back()},
+                       matrix_of(frame, out_, head)[row]);
+        }
+        continue;
+      }
+      pack_matrix(frame, attention_.keys, key_head, {0, keys_}, packed_keys);
+      pack_matrix(frame, attention_.values, value_head, {0, out_.sizes.back()}, packed_values);
       const int64_t blocks = kernels::ceil_div(rows.size(), kQueryBlock);
       for (int64_t i = 0; i < blocks; ++i) {
         const Range block = rows.part(i, blocks, kernels::kTileRows);
@@ -225,13 +266,14 @@ bool bind_attention(Binder& binder, const Spelling& spelling) {
 }
 
 Bind attention(Parts& parts, const Shared& /*shared*/) {
-  const std::optional<Spelling> spelling =
-      parts.next()->op() == Op::Attention ? take_whole(parts) : take_spelled_out(parts);
+  const Op op = parts.next()->op();
+  std::optional<Spelling> spelling =
+      op == Op::Matmul ? take_spelled_out(parts) : (op == Op::Attention ? take_whole : take_grouped)(parts);
   if (!spelling) return {};
   return [spelling = *spelling](Binder& binder) { return bind_attention(binder, spelling); };
 }
 
-TRACEFOLD_REGISTER_LOWERING(attention, .ops = {Op::Attention, Op::Matmul});
+TRACEFOLD_REGISTER_LOWERING(attention, .ops = {Op::Attention, Op::Matmul}, .aten = "scaled_dot_product_attention");
 
 }  // namespace
 }  // namespace tracefold::runtime

@@ -24,6 +24,12 @@ void multiply(const Frame& frame, const Task& task, const View& left, const View
     const Range rows{std::max<int64_t>(task.rows.begin - (index * height), 0),
                      std::min(task.rows.end - (index * height), height)};
     const kernels::Rows<float> a = matrix_of(frame, left, index);
+    if (is_read_in_place(right, height)) {
+      for (int64_t row = rows.begin; row < rows.end; ++row)
+        multiply_row(frame, a[row], right, index, task.columns,
+                     frame.floats(out)[(index * height) + row] + task.columns.begin);
+      continue;
+    }
     for (int64_t column = task.columns.begin; column < task.columns.end; column += kernels::panel_width()) {
       const Range columns{column, std::min(column + kernels::panel_width(), task.columns.end)};
       pack_matrix(frame, right, index, columns, panel);
@@ -36,14 +42,14 @@ void multiply(const Frame& frame, const Task& task, const View& left, const View
 }
 
 bool bind_matmul(Binder& binder, const Expr& expr) {
-  constexpr int64_t kLeastSide = 4;  // With less, packing costs more than the product.
+  constexpr int64_t kLeastColumns = 4;  // With fewer, most lanes would idle for many rows.
   const View* a = binder.reals(*expr.operand(0));
   const View* b = binder.reals(*expr.operand(1));
   if (a == nullptr || b == nullptr || a->rank() < 2 || b->rank() < 2 || a->sizes.back() != b->sizes[b->rank() - 2])
     return false;
   const auto batch = broadcast_sizes(c10::IntArrayRef(a->sizes).slice(0, a->rank() - 2),
                                      c10::IntArrayRef(b->sizes).slice(0, b->rank() - 2));
-  if (!batch || std::min(a->sizes[a->rank() - 2], b->sizes.back()) < kLeastSide) return false;
+  if (!batch || (b->sizes.back() < kLeastColumns && a->sizes[a->rank() - 2] > kernels::kMostGemmRows)) return false;
 
   View left = as_floats(binder, *a);
   left = with_batch(left.strides.back() == 1 ? left : as_dense(binder, left, row_major(left.rank())), *batch);

@@ -164,6 +164,9 @@ TEST_P(Kernels, GroupNorm) {
 }
 
 TEST_P(Kernels, Matmul) {
+  for (const char* right : {"%b", "transpose(%b, first=1)"})
+    expect_runs_on("matmul",
+                   format("graph(%a: f32[3, 2, 87], %b: f32[3, 87, 87]) {{ return matmul(%a, {}) }}", right));
   expect_runs_on("matmul", "graph(%a: f32[2, 1, 13, 37], %b: f32[3, 37, 70]) { return matmul(%a, %b) }");
   expect_runs_on("matmul", R"(
     graph(%a: f32[530, 401], %b: f32[5, 530]) { return matmul(transpose(%a, second=1), transpose(%b, second=1)) })");
@@ -178,6 +181,16 @@ TEST_P(Kernels, Attention) {
         return {}
       }})",
                                        result));
+  }
+}
+
+TEST_P(Kernels, AttentionForFewQueriesOrSharedKeys) {
+  for (const int queries : {1, 3, 9}) {
+    expect_runs_on("attention", format(R"(
+      graph(%q: f32[2, 6, {}, 83], %k: f32[2, 2, 37, 83], %v: f32[2, 3, 37, 83], %mask: f32[2, 1, 1, 37]) {{
+        return aten::scaled_dot_product_attention(%q, %k, %v, %mask, 0.0, false, 0.05, true)
+      }})",
+                                       queries));
   }
 }
 

@@ -14,4 +14,10 @@ kernels::Rows<float> matrix_of(const Frame& frame, const View& view, int64_t ind
 /// Packs these columns of that matrix as the right operand of `kernels::gemm`, straight from its strides.
 void pack_matrix(const Frame& frame, const View& view, int64_t index, kernels::Range columns, float* panels);
 
+/// Whether so few rows meet each matrix that it is better read where it lies than packed.
+bool is_read_in_place(const View& view, int64_t rows);
+/// `out = x * matrix` for one row, and these columns of such a matrix. `out` starts at the first of them.
+void multiply_row(const Frame& frame, const float* x, const View& view, int64_t index, kernels::Range columns,
+                  float* out);
+
 }  // namespace tracefold::runtime
