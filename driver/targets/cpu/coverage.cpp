@@ -54,10 +54,9 @@ void add_left(Tally& tally, const std::vector<ProductSite>& sites, const std::st
   if (site == sites.end()) site = std::ranges::find_if(sites, is_here);
   Hindrance why = hindrance_of_op(ran.name);
   if (site != sites.end()) {
-    why =
-        site->hindrance.value_or(Hindrance{"the kernels do not take its operands' shapes, such as a vector for a "
-                                           "matrix, or fewer keys' heads than queries'",
-                                           "nothing, unless the profile shows that it takes much of the time"});
+    why = site->hindrance.value_or(
+        Hindrance{"the kernels do not take its operands' shapes, such as a vector for a matrix",
+                  "nothing, unless the profile shows that it takes much of the time"});
   }
   if (ran.dtype != at::kFloat && !c10::isQIntType(ran.dtype)) why = hindrance_of_dtype(ran.dtype);
   tally.add_left(origin, site != sites.end() ? site->op : ran.name, why, ran.multiply_adds);

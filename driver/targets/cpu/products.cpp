@@ -66,7 +66,9 @@ class Judge {
     const Value& result = *expr.result();
     if (result.facts().dtype && result.facts().dtype != at::kFloat)
       return hindrance_of_dtype(*result.facts().dtype);
-    if (expr.op() == Op::Opaque) return hindrance_of_op(op_name(expr));
+    const bool is_attention =
+        expr.op() == Op::Opaque && expr.callee()->is_aten("scaled_dot_product_attention") && !has_effect(expr);
+    if (expr.op() == Op::Opaque && !is_attention) return hindrance_of_op(op_name(expr));
     if (const Expr* watcher = result.pins().layout ? layout_watchers_[result.id()] : nullptr) {
       return {{fmt::format(
                    fmt::runtime(copies_by_layout(*watcher) ? "the model writes to, or returns, the result of {}, "
