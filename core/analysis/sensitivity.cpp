@@ -4,6 +4,8 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/op_info.h>
 
+#include <cmath>
+
 namespace tracefold {
 namespace {
 
@@ -25,9 +27,17 @@ bool is_given_integer_dtype(const Expr& expr) {
          c10::isIntegralType(dtype->constant().toScalarType(), /*includeBool=*/true);
 }
 
+// Rounding does not make a value infinite. A decomposed attention looks for masked rows in this way.
+bool compares_with_infinity(const Expr& expr) {
+  if (expr.op() != Op::Opaque || !(expr.callee()->is_aten("eq") || expr.callee()->is_aten("ne"))) return false;
+  const Value& other = *expr.operands().back();
+  return other.is_immediate() && other.constant().isDouble() && std::isinf(other.constant().toDouble());
+}
+
 }  // namespace
 
 bool is_step(const Expr& expr) {
+  if (compares_with_infinity(expr)) return false;
   if (expr.op() == Op::FakeQuantize) return !follows_layer(expr);
   if (expr.op() == Op::Cast || has_property(expr, Property::Converts))
     return !expr.results().empty() && !expr.result()->facts().is_floating();

@@ -96,7 +96,7 @@ class Branches(nn.Module):
 
     def forward(self, x):
         y = self.shared(x)
-        return self.shared(y) if y.sum() > 0 else self.shared(-y).relu()
+        return self.shared(y) if y.sum() > 0 else self.shared(y.tanh()).relu()
 
     @torch.jit.export
     def once(self, x):
@@ -192,3 +192,22 @@ def test_multi_head_attention_keeps_the_nan_of_a_query_that_sees_no_key():
     model, x = Formula(body, attention=nn.MultiheadAttention(16, 4, batch_first=True)), torch.randn(3, 5, 16)
     expect_one_program(model, (x, PADDED))
     torch.testing.assert_close(tracefold.optimize(model, (x, PADDED))(x, ~PADDED), model(x, ~PADDED), equal_nan=True)
+
+
+@pytest.mark.parametrize("target", ["cpu", "portable"])
+def test_traced_sizes_are_computed_as_integers(agree, target):
+    def body(m, x):
+        y = m.layer(x)
+        count = y.size(1)
+        rows = y.reshape(y.size(0) * count, -1)[(count - 7) // 2 :]
+        count += 1  # In a trace, this writes to a tensor.
+        return rows[: count + y.size(0)] * (y.size(0) * 2)
+
+    model = Formula(body, layer=nn.Linear(8, 8))
+    traced = torch.jit.trace(model, torch.randn(2, 4, 8))
+    fast = tracefold.optimize(traced, torch.randn(2, 4, 8), target=target)
+    for x in (torch.randn(2, 4, 8), torch.randn(3, 10, 8)):
+        agree(fast(x), traced(x))
+
+    plain = Formula(lambda m, x: m.layer(x).reshape(x.size(0) * x.size(1) // 2, -1), layer=nn.Linear(8, 8))
+    assert "prim::NumToTensor" not in tracefold.explain(plain, torch.randn(2, 4, 8), target=target)["ops_after"]
