@@ -2,7 +2,7 @@
 
 #include <tracefold/bindings/torchscript/callees.h>
 #include <tracefold/bindings/torchscript/origins.h>
-#include <tracefold/core/analysis/aliases.h>
+#include <tracefold/bindings/torchscript/traced_sizes.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 
@@ -32,10 +32,6 @@ bool names_a_class(const c10::TypePtr& type) {
 }
 
 bool is_leaf(const ObjectPtr& module) { return std::ranges::none_of(module->slots(), &c10::IValue::isModule); }
-
-bool is_call_of(const Expr* expr, std::string_view name) {
-  return expr != nullptr && expr->callee() != nullptr && expr->callee()->name() == name;
-}
 
 // One call of a function.
 class Frame {
@@ -217,32 +213,6 @@ class Frame {
   std::unordered_map<const jit::Value*, Binding> bindings_;
 };
 
-// A trace passes each size through a tensor. Where nothing can write to that tensor, the size itself will do.
-void forward_sizes(Graph& graph) {
-  for (const Expr* expr : graph.exprs()) {
-    if (!is_call_of(expr, "prim::NumToTensor") || expr->operand(0)->facts().type->kind() != c10::TypeKind::IntType)
-      continue;
-    const auto only_reads = [](const Use& use) {
-      return use.reader->op() == Op::Tuple ? use.reader->result()->uses().empty()
-                                           : is_call_of(use.reader, "aten::Int") || is_fresh(*use.reader);
-    };
-    if (!std::ranges::all_of(expr->result()->uses(), only_reads)) continue;
-    for (const Use& use : expr->result()->uses()) {
-      if (is_call_of(use.reader, "aten::Int")) Graph::replace_uses(use.reader->result(), expr->operand(0));
-    }
-  }
-}
-
-// What the shortcuts left unread would otherwise look like readers and aliases.
-void erase_unread_plumbing(Graph& graph) {
-  const std::vector<Expr*> exprs = graph.exprs();
-  for (Expr* expr : exprs | std::views::reverse) {
-    const bool is_plumbing =
-        expr->op() == Op::Tuple || is_call_of(expr, "prim::NumToTensor") || is_call_of(expr, "aten::Int");
-    if (is_plumbing && expr->result()->uses().empty()) graph.erase(expr);
-  }
-}
-
 }  // namespace
 
 void inline_method(const jit::Module& module, jit::Function& method, Graph& graph, ModuleState& state) {
@@ -256,8 +226,7 @@ void inline_method(const jit::Module& module, jit::Function& method, Graph& grap
   for (const Binding& output : frame.call(method, arguments, graph.body())) {
     Graph::add_operand(graph.body().terminator(), frame.value_of(output, graph.body()));
   }
-  forward_sizes(graph);
-  erase_unread_plumbing(graph);
+  untangle_traced_sizes(graph);
 }
 
 }  // namespace tracefold
