@@ -87,8 +87,7 @@ MaybeView transpose(Binder& /*binder*/, const Expr& expr, const View& x) {
   return x.permuted(axes);
 }
 
-MaybeView slice(Binder& /*binder*/, const Expr& expr, const View& x) {
-  const auto& attrs = expr.attrs<SliceAttrs>();
+MaybeView sliced(const View& x, const SliceAttrs& attrs) {
   const auto axis = wrap_axis(attrs.axis, x.rank());
   if (!axis) return std::nullopt;
   const int64_t size = x.sizes[*axis];
@@ -98,6 +97,15 @@ MaybeView slice(Binder& /*binder*/, const Expr& expr, const View& x) {
   View view = x.narrowed(*axis, place(attrs.start), ((span - 1) / attrs.step) + 1);
   view.strides[*axis] *= std::min(attrs.step, size);
   return view;
+}
+
+MaybeView slice(Binder& /*binder*/, const Expr& expr, const View& x) { return sliced(x, expr.attrs<SliceAttrs>()); }
+
+// One whose bounds follow from sizes.
+MaybeView computed_slice(Binder& binder, const Expr& expr, const View& x) {
+  const std::optional<Dims> given = sizes_in(binder, std::span(expr.operands()).subspan(1));
+  if (!given || given->size() != 4 || given->back() <= 0) return std::nullopt;
+  return sliced(x, {.axis = (*given)[0], .start = (*given)[1], .end = (*given)[2], .step = (*given)[3]});
 }
 
 MaybeView select(Binder& /*binder*/, const Expr& expr, const View& x) {
@@ -190,6 +198,7 @@ Bind guard(Parts& parts, const Shared& /*shared*/) {
   };
 }
 
+Bind slice_by_sizes(Parts& parts, const Shared& shared) { return as_view<computed_slice>(parts, shared); }
 Bind pass_through(Parts& parts, const Shared& shared) { return as_view<pass_on>(parts, shared); }
 
 constexpr auto kView = Lowering::Rank::View;
@@ -197,6 +206,7 @@ TRACEFOLD_REGISTER_LOWERING(view,
                             .ops = {Op::Reshape, Op::Flatten, Op::Squeeze, Op::Unsqueeze, Op::Permute,
                                     Op::Transpose, Op::Slice, Op::Select, Op::Cast},
                             .aten = "expand", .rank = kView);
+TRACEFOLD_REGISTER_LOWERING(slice_by_sizes, .aten = "slice.Tensor", .rank = kView);
 TRACEFOLD_REGISTER_LOWERING(pass_through, .ops = {Op::Own, Op::Clone, Op::Contiguous, Op::Identity}, .rank = kView);
 TRACEFOLD_REGISTER_LOWERING(split, .ops = {Op::Split}, .rank = kView);
 TRACEFOLD_REGISTER_LOWERING(size, .ops = {Op::Size}, .rank = kView);
