@@ -43,6 +43,19 @@ bool may_use_winograd(const Model& model, const Config& config) {
          });
 }
 
+Calibration calibration_for(const RunOptions& options) {
+  Calibration calibration{.progress = options.hooks.progress};
+  if (options.calibrate) calibration.examples = options.examples;
+  if (options.ranges != nullptr) calibration.ranges = *options.ranges;
+  return calibration;
+}
+
+// It costs a call of the module, so it is measured only for a caller who reads the report.
+void add_coverage(const Backend& backend, const torch::jit::Module& optimized, const RunOptions& options) {
+  if (options.poll) options.poll();
+  if (options.report != nullptr) backend.report_coverage(optimized, options.examples, *options.report);
+}
+
 }  // namespace
 
 PassManager::PassManager(Config config) : config_(std::move(config)) { schedule(config_); }
@@ -53,9 +66,7 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
     fail("the module has no forward method to call with the examples");
   Report unwanted;
   Report& report = options.report != nullptr ? (*options.report = {}) : unwanted;
-  Calibration calibration{.progress = options.hooks.progress};
-  if (options.calibrate) calibration.examples = options.examples;
-  if (options.ranges != nullptr) calibration.ranges = *options.ranges;
+  Calibration calibration = calibration_for(options);
   std::vector<Example> tests = options.examples;
   if (config_.precision == Precision::Int8 && (config_.min_sqnr || config_.min_agreement)) {
     tests = hold_out(calibration);
@@ -84,8 +95,7 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
             : judge(compare(module, optimized, tests, config.tolerance, options.poll), config, options, report);
     if (!failure) {
       report.warnings.insert(report.warnings.end(), given_up.begin(), given_up.end());
-      if (options.poll) options.poll();
-      if (options.report != nullptr) backend->report_coverage(optimized, options.examples, report);
+      add_coverage(*backend, optimized, options);
       return optimized;
     }
     if (has_halves && !keeps_halves_exact) {

@@ -134,7 +134,7 @@ std::optional<Attention> find_operands(const Binder& binder, const Spelling& spe
                       spelling.is_whole};
   if (spelling.mask != nullptr) {
     const View* mask = binder.view(*spelling.mask);
-    if (mask == nullptr || !(mask->has_reals() || (spelling.is_whole && mask->dtype == at::kBool)))
+    if (mask == nullptr || (!mask->has_reals() && (!spelling.is_whole || mask->dtype != at::kBool)))
       return std::nullopt;
     attention.mask = *mask;
   }

@@ -243,10 +243,9 @@ Bind onednn_on_bytes(Parts& parts, const Shared& shared) {
   const int64_t outputs = integers->scales.numel();
   const Value& bias = *expr.operand(2);
   const bool has_matrix_units = may_use(dnnl::cpu_isa::avx512_core_amx) && kernels::sums_exactly();
-  if ((packing_of(expr) &&
-       !(has_matrix_units && integers->values.numel() / outputs >= kLeastDepthForMatrixUnits)) ||
-      !(bias.is_none() || (is_plain_float(bias) && bias.tensor().sizes().equals({outputs}))))
-    return {};
+  const bool gains = has_matrix_units && integers->values.numel() / outputs >= kLeastDepthForMatrixUnits;
+  const bool takes_bias = bias.is_none() || (is_plain_float(bias) && bias.tensor().sizes().equals({outputs}));
+  if ((packing_of(expr) && !gains) || !takes_bias) return {};
 
   const at::Tensor weight = by_group(integers->values, expr.attrs<ConvAttrs>());
   at::Tensor scales = integers->scales;
