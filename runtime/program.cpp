@@ -72,6 +72,7 @@ Program::Program(const Graph& graph, std::vector<Group> groups, const Shared& sh
       nodes_.emplace_back(std::span(group.parts).subspan(i), group.origin, is_sensitive, shared);
     }
   }
+  for (const Node& node : nodes_) node.announce(reads_);
 }
 
 Stack Program::run(Stack inputs) const {
@@ -96,8 +97,10 @@ Stack Program::run(Stack inputs) const {
 Plan Program::bind(Binder& binder) const {
   binder.bind_inputs(graph_->inputs());
   for (size_t next = 0; next < nodes_.size();) {
-    for (const size_t end = next + nodes_[next].bind(binder); next < end; ++next)
+    for (const size_t end = next + nodes_[next].bind(binder); next < end; ++next) {
+      reads_.fetch_after(next);
       binder.release(values_.dying_at(next));
+    }
   }
   binder.set_origin("output");
   std::vector<Plan::Output> outputs;

@@ -63,8 +63,9 @@ void AtenCall::bind(Binder& binder) const {
   if (done && bind_without_step(binder, operands, *done)) return;
 
   const Work work{expr_->op() == Op::Opaque ? op_name(*expr_) : "aten " + op_name(*expr_)};
-  std::vector<Binding> results = binder.add_open_step(
-      work, [this, operands](Frame& frame) { return call(frame, operands); }, operands, std::move(done));
+  std::vector<Binding> results =
+      binder.add_open_step(work, binder.keep([this, operands](Frame& frame) { return call(frame, operands); }),
+                           operands, std::move(done));
   for (size_t i = 0; i < results.size(); ++i) binder.bind(*expr_->results()[i], std::move(results[i]));
 }
 
@@ -113,9 +114,8 @@ Stack AtenCall::call(Frame& frame, const std::vector<Binding>& operands) const {
   // A kernel has declined a layer's dense input because it is wrong or empty, and the placeholder serves for both.
   const bool is_dense =
       std::ranges::all_of(operands, [](const Binding& operand) { return std::holds_alternative<View>(operand); });
-  Stack results = !lacks_weight_ || is_dense
-                      ? interpreter_->run(arguments())
-                      : Stack();  // NOLINT(bugprone-unchecked-optional-access): `bind` made it.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `bind` made it.
+  Stack results = !lacks_weight_ || is_dense ? interpreter_->run(arguments()) : Stack();
   if (lacks_weight_ && (results.empty() || results.front().toTensor().numel() > 0)) {
     ++shared_->fallbacks;
     results = make_interpreter(/*with_real_weight=*/true).run(arguments());

@@ -5,6 +5,8 @@
 #include <tracefold/runtime/compile/shared.h>
 #include <tracefold/runtime/plan/layouts.h>
 
+#include <functional>
+
 namespace tracefold::runtime {
 
 /// Adds the steps for the shapes at hand, and binds the result. If the kernel does not take such operands, it

@@ -22,6 +22,9 @@ std::vector<Group> flatten(Graph& graph) {
 
 Node::Node(std::span<Expr* const> parts, std::string_view origin, bool is_sensitive, const Shared& shared)
     : parts_(parts), origin_(origin), aten_(*parts.front(), shared) {
+  for (const Expr* part : parts)
+    has_pinned_result_ |=
+        std::ranges::any_of(part->results(), [](const Value* result) { return result->pins().any(); });
   // Only ATen knows just which strides ATen gives a result.
   if (std::ranges::any_of(parts.front()->results(), [](const Value* result) { return result->pins().layout; }))
     return;
@@ -39,6 +42,18 @@ Node::Node(std::span<Expr* const> parts, std::string_view origin, bool is_sensit
                            [](const Choice& choice) { return std::pair(choice.rank, SIZE_MAX - choice.parts); });
 }
 
+void Node::announce(ReadAhead& reads) const {
+  const Expr* expr = parts_.front();
+  reads.begin_node();
+  reads.add(this);
+  reads.add(choices_.data(), choices_.size());
+  reads.add(expr);
+  for (const Value* result : expr->results()) reads.add(result);
+  for (const Value* operand : expr->operands()) {
+    if (operand->is_constant()) reads.add(operand);
+  }
+}
+
 size_t Node::bind(Binder& binder) const {
   binder.set_origin(origin_);
   const auto fits = [&](const Choice& choice) {
@@ -48,6 +63,7 @@ size_t Node::bind(Binder& binder) const {
   if (chosen == choices_.end()) aten_.bind(binder);
   const size_t taken = chosen != choices_.end() ? chosen->parts : 1;
 
+  if (!has_pinned_result_) return taken;
   // What is written in place, or is the caller's to keep, needs memory of its own.
   for (const Value* result : parts_[taken - 1]->results()) {
     const View* view = result->pins().any() ? binder.view(*result) : nullptr;

@@ -3,6 +3,7 @@
 
 #include <tracefold/runtime/compile/aten_call.h>
 #include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/compile/read_ahead.h>
 
 namespace tracefold::runtime {
 
@@ -17,6 +18,8 @@ class Node {
 
   /// Takes the first choice that fits the call, and returns how many parts that covers.
   size_t bind(Binder& binder) const;
+  /// Lists what `bind` reads. The node must not move afterwards.
+  void announce(ReadAhead& reads) const;
 
  private:
   struct Choice {
@@ -27,6 +30,7 @@ class Node {
 
   std::span<Expr* const> parts_;
   std::string_view origin_;
+  bool has_pinned_result_ = false;
   std::vector<Choice> choices_;
   AtenCall aten_;
 };

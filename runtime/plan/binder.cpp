@@ -72,8 +72,11 @@ void Binder::count_holder(const Binding& binding, int change) {
   const auto* view = std::get_if<View>(&binding);
   if (view != nullptr && view->is_in_arena()) {
     Block& block = blocks_[view->buffer.number];
-    if ((block.holders += change) == 0) arena_.free(block.place);
-  } else if (const auto number = held_number(binding); number && (holders_of_held_[*number] += change) == 0) {
+    block.holders += change;
+    if (block.holders == 0) arena_.free(block.place);
+  } else if (const auto number = held_number(binding)) {
+    holders_of_held_[*number] += change;
+    if (holders_of_held_[*number] != 0) return;
     constexpr int64_t kMuch = 1 << 20;
     has_freed_much_ = has_freed_much_ || (view != nullptr && view->numel() >= kMuch);
     plan_.steps.back().frees.push_back(*number);
@@ -181,14 +184,14 @@ int64_t Binder::threads_for(double cycles) const {
              : static_cast<int64_t>(std::min(cycles / kLeastCyclesOfTask, static_cast<double>(threads_)));
 }
 
-void Binder::add_closed_step(Work work, std::function<Stack(Frame&)> call) {
+void Binder::add_closed_step(Work work, StepCall call) {
   const bool has_run = surprised_ != nullptr && plan_.steps.size() < surprise_.step;
   const Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
   if (!has_run) step.run(*frame_, recorder_);
 }
 
-std::vector<Binding> Binder::add_open_step(Work work, std::function<Stack(Frame&)> call,
-                                           std::span<const Binding> operands, std::optional<Stack> done) {
+std::vector<Binding> Binder::add_open_step(Work work, StepCall call, std::span<const Binding> operands,
+                                           std::optional<Stack> done) {
   const size_t index = plan_.steps.size();
   Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
   if (surprised_ != nullptr && index < surprise_.step) {

@@ -60,10 +60,10 @@ class Binder {
 
   /// `run` takes the frame. Views of the arena and of what is held get their addresses from it.
   void add_step(Work work, auto run) {
-    add_closed_step(std::move(work), [run = std::move(run)](Frame& frame) {
-      run(frame);
-      return Stack();
-    });
+    add_closed_step(std::move(work), keep([run = std::move(run)](Frame& frame) {
+                      run(frame);
+                      return Stack();
+                    }));
   }
   /// `run` takes the frame and one task.
   void add_step(Work work, const Tasks& tasks, auto run) {
@@ -73,10 +73,12 @@ class Binder {
       tasks.run([&](const Task& task) { run(frame, task); });
     });
   }
+  /// Moves a closure into the plan's memory.
+  StepCall keep(auto closure) const { return {*plan_.closures, std::move(closure)}; }
   /// A step whose results are bound when it has run. Those that lie in the arena must be views of `operands`.
   /// `done` are the results, if the call was just made.
-  std::vector<Binding> add_open_step(Work work, std::function<Stack(Frame&)> call,
-                                     std::span<const Binding> operands, std::optional<Stack> done = std::nullopt);
+  std::vector<Binding> add_open_step(Work work, StepCall call, std::span<const Binding> operands,
+                                     std::optional<Stack> done = std::nullopt);
   /// The view for a tensor that lies in the arena, within one of these.
   View find_in_arena(const at::Tensor& tensor, std::span<const Binding> operands) const;
   /// For views, which ATen makes without reading or writing.
@@ -96,7 +98,7 @@ class Binder {
     int64_t holders = 1;
   };
 
-  void add_closed_step(Work work, std::function<Stack(Frame&)> call);
+  void add_closed_step(Work work, StepCall call);
   Binding hold(const c10::IValue& value);
   void count_holder(const Binding& binding, int change);
 

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <tracefold/core/aten/callee.h>
-#include <tracefold/runtime/plan/frame.h>
 #include <tracefold/runtime/plan/recorder.h>
-
-#include <functional>
+#include <tracefold/runtime/plan/step_call.h>
 
 namespace tracefold::runtime {
 
@@ -12,7 +9,7 @@ struct Step {
   std::string_view origin;
   Work work;
   /// A kernel's step writes where the plan says, and returns nothing. An ATen step returns its results.
-  std::function<Stack(Frame&)> call;
+  StepCall call;
   std::vector<Binding> results;         ///< What they were like when the plan was made.
   c10::SmallVector<uint32_t, 2> frees;  ///< What is held, and needed no longer.
 
@@ -35,6 +32,8 @@ struct Plan {
     bool may_alias = false;  ///< The caller must get the very memory.
   };
 
+  std::unique_ptr<std::pmr::monotonic_buffer_resource> closures =
+      std::make_unique<std::pmr::monotonic_buffer_resource>();
   std::vector<Step> steps;
   std::vector<Output> outputs;
   size_t arena_bytes = 0;
