@@ -49,7 +49,7 @@ bool is_step(const Expr& expr) {
 Sensitivity::Sensitivity(const Graph& graph)
     : jumps_(trace_back(
           graph, [](const Expr& expr) { return is_step(expr) ? expr.operands() : Values(); },
-          [](const Expr& expr) { return has_trait(expr, Trait::Layer); })) {}
+          [](const Expr& expr) { return has_trait(expr, Trait::Layer) || compares_with_infinity(expr); })) {}
 
 void Sensitivity::inherit(const Value& from, const Value& to) {
   const Expr* jump = jump_after(from);

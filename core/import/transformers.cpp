@@ -20,10 +20,11 @@ bool is_dense_batch(const Value& x) { return x.shape().rank() == 3 && x.facts().
 // Makes the core ops for either op, whose arguments have mostly the same names.
 class Transformer {
  public:
-  explicit Transformer(Call& call) : call_(&call) {
-    width_ = call.integer(slot("embed_dim"));
-    heads_ = call.integer(slot(is_call_of(&call.expr(), kEncoderLayer) ? "num_heads" : "num_head"));
-    mask_type_ = argument("mask")->is_none() ? 0 : call.integer(slot("mask_type"));
+  explicit Transformer(Call& call)
+      : call_(&call),
+        width_(call.integer(slot("embed_dim"))),
+        heads_(call.integer(slot(is_call_of(&call.expr(), kEncoderLayer) ? "num_heads" : "num_head"))),
+        mask_type_(argument("mask")->is_none() ? 0 : call.integer(slot("mask_type"))) {
     call.require(heads_ > 0 && width_ % heads_ == 0 &&
                  (argument("mask")->is_none() || argument("mask")->facts().is_tensor()));
     heads_ = std::max<int64_t>(heads_, 1);
@@ -155,11 +156,11 @@ Value* import_encoder_layer(Call& call) {
 bool unnest_encoder(Graph& graph, Expr& padding) {
   if (!is_call_of(&padding, "to_padded_tensor")) return false;
   std::vector<Expr*> chain{&padding};  // Backwards.
-  do {
+  while (chain.size() == 1 || (is_call_of(chain.back(), kEncoderLayer) && is_plain_layer(*chain.back()))) {
     const Value& nested = *chain.back()->operand(0);
     if (nested.uses().size() != 1 || nested.block() != padding.parent()) return false;
     chain.push_back(nested.producer());
-  } while (is_call_of(chain.back(), kEncoderLayer) && is_plain_layer(*chain.back()));
+  }
   Expr* packing = chain.back();
   if (!is_call_of(packing, "_nested_tensor_from_mask")) return false;
   Value* x = packing->operand(0);

@@ -56,4 +56,4 @@ def test_the_run_goes_on_after_a_trial_is_lost(capsys, monkeypatch, fault, cause
 def test_a_fallback_fails_unless_it_is_allowed(monkeypatch):
     monkeypatch.setattr(tracefold, "counters", lambda module: {"fallbacks": 1})
     assert main(["--only", "^sin$", "--route", "traced"]) == 1
-    assert main(["--only", "^sin$", "--route", "traced"]) == 0
+    assert main(["--only", "^sin$", "--route", "traced", "--allow-fallbacks"]) == 0

@@ -191,7 +191,9 @@ def test_multi_head_attention_keeps_the_nan_of_a_query_that_sees_no_key():
 
     model, x = Formula(body, attention=nn.MultiheadAttention(16, 4, batch_first=True)), torch.randn(3, 5, 16)
     expect_one_program(model, (x, PADDED))
-    torch.testing.assert_close(tracefold.optimize(model, (x, PADDED))(x, ~PADDED), model(x, ~PADDED), equal_nan=True)
+    torch.testing.assert_close(
+        tracefold.optimize(model, (x, PADDED))(x, ~PADDED), model(x, ~PADDED), equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("target", ["cpu", "portable"])
