@@ -29,7 +29,8 @@ void print_coverage(const Report& report, size_t entries) {
   std::string_view last_reason;
   for (const auto& [origin, op, share, reason, remedy] : left | std::views::take(entries)) {
     const bool is_new = std::exchange(last_reason, reason) != reason;
-    fmt::print("{:>7.1f}%  {} ({}): {}\n", 100 * share, origin, op, is_new ? reason + "; " + remedy : "likewise");
+    fmt::print("{:>7.1f}%  {} ({}): {}\n", 100 * share, origin, op,
+               is_new ? fmt::format("{}; {}", reason, remedy) : "likewise");
   }
   if (entries > 0 && left.size() > entries)
     fmt::print("          and {} more, which --json lists\n", left.size() - entries);
