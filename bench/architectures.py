@@ -41,19 +41,11 @@ def check(name: str, folder: Path) -> bool:
     path = zoo.save_trace(zoo.seeded(name), zoo.inputs_for(name), folder / "model.pt")
     original = torch.jit.load(path)
     other_size = zoo.inputs_for(name, batch=2, size=77 if name == "minilm" else 160)
+        torch.save([zoo.inputs_for(name)], folder / "examples.pt")
     errors = []
-    for target in ("portable", "cpu"):
-        tracefold(
-            "optimize",
-            path,
-            "-o",
-            folder / "out.pt",
-            "--target",
-            target,
-            "--no-verify",
-            "--report",
-            folder / "report.json",
-        )
+    # One route has no example to learn from; the other must also pass the command's own verification.
+    for target, options in {"portable": ["--no-verify"], "cpu": ["--examples", str(folder / "examples.pt")]}.items():
+        tracefold("optimize", path, "-o", folder / "out.pt", "--target", target, "--report", folder / "report.json", *options)
         optimized = torch.jit.load(folder / "out.pt")
         errors += [
             error_of(original, optimized, inputs)
