@@ -59,6 +59,17 @@ def test_convolutions_stay_free_before_strides_that_are_read(layout):
     assert "batch_norm" not in tracefold.explain(model, x)["ops_after"]
 
 
+def test_a_layer_whose_strides_are_read_keeps_its_weight_for_aten(agree):
+    model = Formula(
+        lambda m, x: m.last(m.first(x).as_strided((4, 5), (7, 1))), first=nn.Conv1d(5, 5, 1), last=nn.Linear(5, 2)
+    )
+    x = torch.randn(2, 5, 6)
+    with pytest.warns(tracefold.OptimizationWarning, match="reads the strides"):
+        fast = tracefold.optimize(model, x)
+    agree(fast(x), model(x))
+    assert tracefold.counters(fast)["fallbacks"] == 0
+
+
 def remembering_layer():
     def step(m, x, place):
         m.memory.index_copy_(1, place, m.project(x))
