@@ -106,6 +106,23 @@ def test_bench_times_five_engines_and_profiles(tracefold, model):
     assert "1.conv1" in {step["origin"] for step in results["profile"]["steps"]}
 
 
+@pytest.mark.parametrize("group", ["kernel", "module"])
+def test_a_grouped_profile_adds_up_to_the_call(tracefold, model, group):
+    done = tracefold("bench", model, "--seconds", 0.01, "--threads", 1, "--profile", "--group", group, "--json")
+    steps = json.loads(done.stdout)["profile"]["steps"]
+    names = [step["kernel" if group == "kernel" else "origin"] for step in steps]
+    assert len(names) == len(set(names)) > 1
+    assert sum(step["share"] for step in steps) == pytest.approx(1, abs=1e-3)
+
+
+def test_the_first_lines_say_what_was_left_out_and_what_to_do(tracefold, tmp_path):
+    layers = torch.nn.Sequential(torch.nn.Linear(8, 8)).double().eval()
+    torch.jit.trace(layers, torch.ones(2, 8).double()).save(tmp_path / "wide.pt")
+    first, second = tracefold("explain", "wide.pt", "--input", "2x8:float64").stdout.splitlines()[:2]
+    assert first.startswith("Compiled: 0.0%")
+    assert re.search(r"\(linear\): .*float64.*\.float\(\)", second), second
+
+
 def test_bench_fails_limits_that_cannot_be_met(tracefold, model):
     errors = tracefold("bench", model, "--seconds", 0.01, "--min-speedup", 1e9, "--max-p99", 0, status=1).stderr
     assert "speed-up" in errors
