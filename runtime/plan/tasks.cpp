@@ -10,19 +10,18 @@ int64_t largest_part(Cut cut, int64_t parts) { return std::min(cut.size, ceil_di
 
 }  // namespace
 
-// The grid whose largest task is cheapest. One that leaves threads idle must be clearly better. Of equals, the one
-// that cuts rows wins, since rows are contiguous.
+// The columns are cut as in the grid whose largest task is cheapest. Of equals, the one that cuts rows wins, since
+// rows are contiguous.
 Tasks::Tasks(int64_t most, Cut rows, Cut columns, int64_t cost_of_edge) : rows_(rows), columns_(columns) {
-  constexpr double kPriceOfIdling = 1.5;
-  double least = std::numeric_limits<double>::infinity();
+  int64_t least = INT64_MAX;
   for (int64_t down = std::min(most, units(rows)); down > 0; --down) {
     const int64_t across = std::min(most / down, units(columns));
     const int64_t height = largest_part(rows, down);
     const int64_t width = largest_part(columns, across);
-    const double cost = static_cast<double>((height * width) + (cost_of_edge * (height + width))) *
-                        (down * across < most ? kPriceOfIdling : 1);
-    if (cost < least) std::tie(row_parts_, column_parts_, least) = std::tuple(down, across, cost);
+    const int64_t cost = (height * width) + (cost_of_edge * (height + width));
+    if (cost < least) std::tie(strip_count_, least) = std::tuple(across, cost);
   }
+  count_ = std::min(most, strip_count_ * units(rows));
 }
 
 Tasks Tasks::by_rows(int64_t most, int64_t rows, Cut columns) {
@@ -30,24 +29,44 @@ Tasks Tasks::by_rows(int64_t most, int64_t rows, Cut columns) {
   return {most, {rows}, {columns.size, rows < kLeastRowsOfTask * most ? columns.unit : columns.size}};
 }
 
-int64_t Tasks::most_rows() const { return largest_part(rows_, row_parts_); }
+// Each strip gets one task, and the other tasks are shared out by width.
+Tasks::Strip Tasks::strip(int64_t number) const {
+  if (strip_count_ == 1) return {{0, columns_.size}, {0, count_}};
+  const kernels::Range columns = kernels::Range{0, columns_.size}.part(number, strip_count_, columns_.unit);
+  const auto share_before = [&](int64_t column) { return (count_ - strip_count_) * column / columns_.size; };
+  return {columns, {number + share_before(columns.begin), number + 1 + share_before(columns.end)}};
+}
+
+int64_t Tasks::most_rows() const {
+  int64_t most = 0;
+  for (int64_t number = 0; number < strip_count_; ++number)
+    most = std::max(most, largest_part(rows_, strip(number).tasks.size()));
+  return most;
+}
 
 double Tasks::balance() const {
-  return static_cast<double>(rows_.size * columns_.size) /
-         static_cast<double>(count() * most_rows() * largest_part(columns_, column_parts_));
+  int64_t largest = 1;
+  for (int64_t number = 0; number < strip_count_; ++number) {
+    const auto [columns, tasks] = strip(number);
+    largest = std::max(largest, largest_part(rows_, tasks.size()) * columns.size());
+  }
+  return static_cast<double>(rows_.size * columns_.size) / static_cast<double>(count_ * largest);
 }
 
 Task Tasks::operator[](int64_t index) const {
-  return {index, kernels::Range{0, rows_.size}.part(index % row_parts_, row_parts_, rows_.unit),
-          kernels::Range{0, columns_.size}.part(index / row_parts_, column_parts_, columns_.unit)};
+  Strip found = strip(0);
+  for (int64_t number = 1; found.tasks.end <= index; ++number) found = strip(number);
+  return {index, kernels::Range{0, rows_.size}.part(index - found.tasks.begin, found.tasks.size(), rows_.unit),
+          found.columns};
 }
 
 // The team keeps its size whatever the count, because OpenMP pays dearly for resizing it.
 void Tasks::run(c10::function_ref<void(const Task&)> work) const {
-  const int64_t tasks = count();
-  if (tasks == 1) return work({0, {0, rows_.size}, {0, columns_.size}});
+  if (count_ == 1) return work({0, {0, rows_.size}, {0, columns_.size}});
 #pragma omp parallel for schedule(static, 1)
-  for (int64_t index = 0; index < tasks; ++index) work((*this)[index]);
+  for (int64_t index = 0; index < count_; ++index) {
+    if (const Task task = (*this)[index]; task.rows.size() > 0) work(task);
+  }
 }
 
 }  // namespace tracefold::runtime

@@ -18,8 +18,8 @@ struct Task {
   kernels::Range columns;
 };
 
-/// A step's work, as a grid of tasks over two axes. Each element belongs to one task, and is computed in the same
-/// way whichever that is, so results do not depend on the number of threads.
+/// A step's work, as tasks over two axes: strips of columns, each cut into runs of rows. Each element belongs to
+/// one task, and is computed in the same way whichever that is, so results do not depend on the number of threads.
 class Tasks {
  public:
   Tasks() = default;
@@ -30,7 +30,7 @@ class Tasks {
   /// For kernels that like long rows: the columns are cut only if the rows are too few to share evenly.
   static Tasks by_rows(int64_t most, int64_t rows, Cut columns);
 
-  int64_t count() const { return row_parts_ * column_parts_; }
+  int64_t count() const { return count_; }
   int64_t most_rows() const;
   /// The mean size of a task over the largest.
   double balance() const;
@@ -39,12 +39,19 @@ class Tasks {
   void run(c10::function_ref<void(const Task&)> work) const;
 
  private:
+  // Neighbouring columns, whose rows are cut among these tasks.
+  struct Strip {
+    kernels::Range columns;
+    kernels::Range tasks;
+  };
+
+  Strip strip(int64_t number) const;
   Task operator[](int64_t index) const;
 
   Cut rows_;
   Cut columns_;
-  int64_t row_parts_ = 1;
-  int64_t column_parts_ = 1;
+  int64_t strip_count_ = 1;
+  int64_t count_ = 1;
 };
 
 }  // namespace tracefold::runtime

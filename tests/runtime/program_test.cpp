@@ -195,15 +195,15 @@ TEST(Lowerings, EveryAtenNameIsAnOp) {
 }
 
 TEST(Tasks, CoverASmallMapOnceWithManyOfEqualSize) {
-  for (const int64_t threads : {16, 64}) {
-    const Tasks tasks(threads, {49}, {2048, 64}, 16);
+  for (const auto [threads, columns] : {std::pair<int64_t, int64_t>{16, 2048}, {64, 2048}, {16, 160}, {16, 320}}) {
+    const Tasks tasks(threads, {49}, {columns, 64}, 16);
     EXPECT_EQ(tasks.count(), threads);
-    EXPECT_GT(tasks.balance(), 0.85);
-    const at::Tensor visits = noise({49, 2048}).zero_();
+    EXPECT_GT(tasks.balance(), 0.85) << columns;
+    const at::Tensor visits = noise({49, columns}).zero_();
     tasks.run([&](const Task& task) {
       for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
         for (float& cell :
-             std::span(visits.data_ptr<float>() + (row * 2048) + task.columns.begin, task.columns.size()))
+             std::span(visits.data_ptr<float>() + (row * columns) + task.columns.begin, task.columns.size()))
           ++cell;
       }
     });
