@@ -41,11 +41,13 @@ def check(name: str, folder: Path) -> bool:
     path = zoo.save_trace(zoo.seeded(name), zoo.inputs_for(name), folder / "model.pt")
     original = torch.jit.load(path)
     other_size = zoo.inputs_for(name, batch=2, size=77 if name == "minilm" else 160)
-        torch.save([zoo.inputs_for(name)], folder / "examples.pt")
+    torch.save([zoo.inputs_for(name)], folder / "examples.pt")
     errors = []
     # One route has no example to learn from; the other must also pass the command's own verification.
-    for target, options in {"portable": ["--no-verify"], "cpu": ["--examples", str(folder / "examples.pt")]}.items():
-        tracefold("optimize", path, "-o", folder / "out.pt", "--target", target, "--report", folder / "report.json", *options)
+    routes = {"portable": ["--no-verify"], "cpu": ["--examples", str(folder / "examples.pt")]}
+    for target, options in routes.items():
+        outputs = "-o", folder / "out.pt", "--report", folder / "report.json"
+        tracefold("optimize", path, *outputs, "--target", target, *options)
         optimized = torch.jit.load(folder / "out.pt")
         errors += [
             error_of(original, optimized, inputs)

@@ -136,7 +136,8 @@ def new_shapes(model: str, path: Path) -> str:
                 stamps.append(time.perf_counter())
             first, *warm = (end - start for start, end in itertools.pairwise(stamps))
             ratios.append(first / statistics.median(warm))
-    return f"at sizes {sizes[0]} to {sizes[-1]}, a call with no plan takes {statistics.median(ratios):.2f} times a warm one"
+    ratio = statistics.median(ratios)
+    return f"at sizes {sizes[0]} to {sizes[-1]}, a call with no plan takes {ratio:.2f} times a warm one"
 
 
 def calls_per_second(call: Call, clients: int) -> float:
