@@ -55,7 +55,7 @@ bool is_plain_float(const Value& value) {
 
 std::optional<Packing> packing_of(const Expr& layer) {
   if (!has_trait(layer, Trait::Layer) || !is_plain_float(*layer.operand(1))) return std::nullopt;
-    if (layer.result()->pins().layout) return std::nullopt;  // Only ATen knows the strides that it must give.
+  if (layer.result()->pins().layout) return std::nullopt;  // Only ATen knows the strides that it must give.
   const at::Tensor& weight = layer.operand(1)->tensor();
   const Value& bias = *layer.operand(2);
   if (weight.dim() < 2 ||

@@ -125,8 +125,10 @@ View Binder::allocate_result(const Value& value, const Dims& sizes, const Dims& 
   std::optional<View> result;
   if ((entry.is_output || value.pins().any()) && !grid.has_bytes() && wanted.is_dense(row_major(wanted.rank()))) {
     result = allocate_tensor(sizes, at::kFloat);
-  } else if (entry.home != nullptr && wanted.rank() > 2 && sizes[1] == value.shape().at(1) &&
+  } else if (entry.home != nullptr && wanted.rank() > 2 && sizes[1] == value.shape().at(1) && order.back() == 1 &&
              wanted.is_dense(channels_last(wanted.rank()))) {
+    // Only a step that asks for channels innermost can take gaps between its pixels. With axes of size 1, other
+    // orders lie in the same way, but their steps write rows without gaps.
     Dims home_sizes = sizes;
     home_sizes[1] = entry.home->shape().at(1);
     auto home = std::ranges::find(homes_, entry.home, &std::pair<const Value*, View>::first);

@@ -134,6 +134,12 @@ TEST_P(Kernels, Copies) {
     })");
 }
 
+TEST_P(Kernels, RowsOfOneElementBeforeAConcat) {
+  expect_runs_on("gemm", R"(graph(%x: f32[2, 4, 1]) {
+    %y = conv(%x, random[4, 4, 1])
+    return concat(linear(%y, random[1, 1], random[1]), softmax(%y), %y, axis=1) })");
+}
+
 TEST_P(Kernels, RowReductions) {
   for (const int width : {1, 7, 67, 1001}) {
     expect_runs_on("softmax", format("graph(%x: f32[3, 5, {}]) {{ return softmax(mul(%x, 20.0)) }}", width));

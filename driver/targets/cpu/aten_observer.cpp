@@ -19,7 +19,7 @@ double per_output(const at::Tensor& weight) {
 // A transposed convolution's weight is [inputs, outputs of a group, taps...], and each input meets it once.
 double terms_of_convolution(c10::ArrayRef<const c10::IValue> inputs) {
   const at::Tensor& weight = inputs[1].toTensor();
-  if (!inputs[6].toBool()) return per_output(weight);
+  if (!inputs[6].toScalar().toBool()) return per_output(weight);
   return per_output(weight) * static_cast<double>(weight.size(0)) /
          static_cast<double>(weight.size(1) * inputs[8].toInt() * c10::multiply_integers(inputs[3].toIntVector()));
 }
