@@ -153,6 +153,9 @@ std::optional<View> add_convolution(Binder& binder, const Layer& layer, const Vi
                                     const Parameter& bias) {
   const auto& attrs = layer.expr->attrs<ConvAttrs>();
   const bool has_bytes = layer.weight.scalar_type() == at::kChar;
+  // oneDNN's sums of bytes are wrong for some volumes that are shallower than the window.
+  if (has_bytes && x.rank() == 5 && x.sizes[2] <= attrs.dilation[0] * (layer.weight.size(-3) - 1))
+    return std::nullopt;
   const Desc in_desc = channels_last_desc(x.sizes, has_bytes ? Type::u8 : Type::f32);
   const Desc out_desc = channels_last_desc(sizes, has_bytes ? Type::s32 : Type::f32);
   const Desc bias_desc = bias.is_none() ? Desc() : Desc({sizes[1]}, Type::f32, Ints{1});

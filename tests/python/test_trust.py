@@ -192,3 +192,11 @@ def test_noisy_int8_warns():
     x[:, 0] *= 30
     with pytest.warns(tracefold.OptimizationWarning, match="signal-to-noise.*min_sqnr"):
         tracefold.optimize(model, x, precision="int8")
+
+
+@pytest.mark.filterwarnings("ignore::tracefold.OptimizationWarning")
+def test_an_int8_volume_of_one_slice_agrees_with_its_simulation():
+    layer, example = nn.Conv3d(1, 16, 3, padding=1).eval(), torch.rand(2, 1, 5, 5, 5)
+    fast, simulated = (tracefold.optimize(layer, example, precision="int8", target=t) for t in ("cpu", "portable"))
+    x = torch.rand(2, 1, 1, 6, 7)
+    torch.testing.assert_close(fast(x), simulated(x), atol=0.02, rtol=0)
