@@ -19,7 +19,7 @@ double per_output(const at::Tensor& weight) {
 // A transposed convolution's weight is [inputs, outputs of a group, taps...], and each input meets it once.
 double terms_of_convolution(c10::ArrayRef<const c10::IValue> inputs) {
   const at::Tensor& weight = inputs[1].toTensor();
-  if (!inputs[6].toScalar().toBool()) return per_output(weight);
+  if (!inputs[6].toBool()) return per_output(weight);
   return per_output(weight) * static_cast<double>(weight.size(0)) /
          static_cast<double>(weight.size(1) * inputs[8].toInt() * c10::multiply_integers(inputs[3].toIntVector()));
 }
@@ -57,6 +57,12 @@ double terms_of(std::string_view name, c10::ArrayRef<const c10::IValue> inputs) 
   return name.starts_with("quantized::") && inputs.size() > 1 ? terms_of_quantized(inputs[1]) : 0;
 }
 
+// A call from TorchScript shows its whole stack, on top of which lie the op's own values.
+template <class Item>
+c10::ArrayRef<Item> top_of(c10::ArrayRef<Item> stack, size_t count) {
+  return stack.slice(stack.size() - std::min(count, stack.size()));
+}
+
 }  // namespace
 
 AtenObserver::AtenObserver(bool counts, std::function<void(const AtenOp&)> see)
@@ -84,7 +90,7 @@ std::unique_ptr<at::ObserverContext> AtenObserver::begin(const at::RecordFunctio
     self->start_ = std::chrono::steady_clock::now();
   }
   if (self->counts_ && self->product_depth_ == 0) {
-    self->terms_ = terms_of(call.name(), call.inputs());
+    self->terms_ = terms_of(call.name(), top_of(call.inputs(), call.num_inputs()));
     if (self->terms_ > 0) self->product_depth_ = self->depth_;
   }
   return nullptr;
@@ -95,8 +101,9 @@ void AtenObserver::end(const at::RecordFunction& call, at::ObserverContext* /*co
   if (self == nullptr) return;
   if (self->depth_ == self->product_depth_) {
     self->product_depth_ = 0;
-    if (!call.outputs().empty() && call.outputs().front().isTensor()) {
-      const at::Tensor& result = call.outputs().front().toTensor();
+    const auto outputs = top_of<c10::IValue>(call.outputs(), call.num_outputs());
+    if (!outputs.empty() && outputs.front().isTensor()) {
+      const at::Tensor& result = outputs.front().toTensor();
       self->op_.multiply_adds += self->terms_ * static_cast<double>(result.numel());
       self->op_.dtype = result.scalar_type();
     }
