@@ -10,15 +10,16 @@ int64_t largest_part(Cut cut, int64_t parts) { return std::min(cut.size, ceil_di
 
 }  // namespace
 
-// The columns are cut as in the grid whose largest task is cheapest. Of equals, the one that cuts rows wins, since
-// rows are contiguous.
+// The columns are cut as in the grid whose largest task is cheapest. One that leaves threads idle must be clearly
+// better. Of equals, the one that cuts rows wins, since rows are contiguous.
 Tasks::Tasks(int64_t most, Cut rows, Cut columns, int64_t cost_of_edge) : rows_(rows), columns_(columns) {
   int64_t least = INT64_MAX;
   for (int64_t down = std::min(most, units(rows)); down > 0; --down) {
     const int64_t across = std::min(most / down, units(columns));
     const int64_t height = largest_part(rows, down);
     const int64_t width = largest_part(columns, across);
-    const int64_t cost = (height * width) + (cost_of_edge * (height + width));
+    const int64_t cost =
+        ((height * width) + (cost_of_edge * (height + width))) * (across * units(rows) < most ? 3 : 2);
     if (cost < least) std::tie(strip_count_, least) = std::tuple(across, cost);
   }
   count_ = std::min(most, strip_count_ * units(rows));
@@ -29,12 +30,13 @@ Tasks Tasks::by_rows(int64_t most, int64_t rows, Cut columns) {
   return {most, {rows}, {columns.size, rows < kLeastRowsOfTask * most ? columns.unit : columns.size}};
 }
 
-// Each strip gets one task, and the other tasks are shared out by width.
+// The tasks that do not divide evenly go to the first strips, since the last may be narrow.
 Tasks::Strip Tasks::strip(int64_t number) const {
-  if (strip_count_ == 1) return {{0, columns_.size}, {0, count_}};
-  const kernels::Range columns = kernels::Range{0, columns_.size}.part(number, strip_count_, columns_.unit);
-  const auto share_before = [&](int64_t column) { return (count_ - strip_count_) * column / columns_.size; };
-  return {columns, {number + share_before(columns.begin), number + 1 + share_before(columns.end)}};
+  const auto first_task = [&](int64_t of) {
+    return (of * (count_ / strip_count_)) + std::min(of, count_ % strip_count_);
+  };
+  return {kernels::Range{0, columns_.size}.part(number, strip_count_, columns_.unit),
+          {first_task(number), first_task(number + 1)}};
 }
 
 int64_t Tasks::most_rows() const {
@@ -64,9 +66,7 @@ Task Tasks::operator[](int64_t index) const {
 void Tasks::run(c10::function_ref<void(const Task&)> work) const {
   if (count_ == 1) return work({0, {0, rows_.size}, {0, columns_.size}});
 #pragma omp parallel for schedule(static, 1)
-  for (int64_t index = 0; index < count_; ++index) {
-    if (const Task task = (*this)[index]; task.rows.size() > 0) work(task);
-  }
+  for (int64_t index = 0; index < count_; ++index) work((*this)[index]);
 }
 
 }  // namespace tracefold::runtime

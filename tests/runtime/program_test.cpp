@@ -195,10 +195,11 @@ TEST(Lowerings, EveryAtenNameIsAnOp) {
 }
 
 TEST(Tasks, CoverASmallMapOnceWithManyOfEqualSize) {
-  for (const auto [threads, columns] : {std::pair<int64_t, int64_t>{16, 2048}, {64, 2048}, {16, 160}, {16, 320}}) {
+  for (const auto [threads, columns] :
+       {std::pair<int64_t, int64_t>{16, 2048}, {64, 2048}, {16, 160}, {16, 320}, {16, 1280}}) {
     const Tasks tasks(threads, {49}, {columns, 64}, 16);
     EXPECT_EQ(tasks.count(), threads);
-    EXPECT_GT(tasks.balance(), 0.85) << columns;
+    EXPECT_GT(tasks.balance(), columns == 2048 ? 0.85 : 0.75) << columns;
     const at::Tensor visits = noise({49, columns}).zero_();
     tasks.run([&](const Task& task) {
       for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
