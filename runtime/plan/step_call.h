@@ -9,7 +9,7 @@
 namespace tracefold::runtime {
 
 /// Like a `std::function`, with the closure in its plan's memory. A plan has thousands, and finding and freeing a
-/// place in the heap for each would be a third of the cost of a new shape.
+/// place in the heap for each would add to the cost of every new shape.
 class StepCall {
  public:
   template <class Closure>
