@@ -9,7 +9,7 @@
 namespace tracefold {
 namespace {
 
-// A list is made just before its reader; looking further would make the analysis quadratic.
+// A list or a view is made just before its reader; looking further would make the analysis quadratic.
 constexpr int kLookAhead = 32;
 
 bool is_mutable(const c10::Type& type) {
@@ -81,6 +81,16 @@ bool is_transient_list(const Expr& expr) {
     if (unseen > 0 && has_effect(*next)) return false;
   }
   return true;
+}
+
+bool is_read_at_once(const Expr& expr) {
+  if (expr.results().size() != 1 || expr.result()->uses().size() != 1) return false;
+  const Expr& reader = *expr.result()->uses().front().reader;
+  const Expr* next = expr.next();
+  for (int steps = 0; next != &reader; ++steps, next = next->next()) {
+    if (steps == kLookAhead || has_effect(*next)) return false;
+  }
+  return reader.results().size() == 1 && reader.result()->facts().is_tensor() && is_fresh(reader);
 }
 
 Values aliased_operands(const Expr& expr) {

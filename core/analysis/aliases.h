@@ -22,6 +22,9 @@ bool is_fresh(const Expr& expr);
 
 /// Whether it is a list that is only read, by expressions that run before any effect can change what it holds.
 bool is_transient_list(const Expr& expr);
+/// Whether its result has one reader, which makes a new tensor of it before any effect can change its elements.
+/// Nothing can then tell a view from a copy, or when it was made.
+bool is_read_at_once(const Expr& expr);
 
 /// Where the graph hands values to its caller, looking inside the tuples, lists and dicts made only for that.
 std::vector<Use> returned_uses(const Graph& graph);

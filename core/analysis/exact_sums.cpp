@@ -49,13 +49,21 @@ bool sees_exactness(const Expr& expr) {
 
 }  // namespace
 
+bool suits_winograd(const Expr& expr) {
+  if (expr.op() != Op::Conv) return false;
+  const auto& attrs = expr.attrs<ConvAttrs>();
+  const Dim taps = expr.operand(1)->shape().at(-1);
+  return !attrs.transposed && attrs.groups == 1 && !attrs.stride.empty() && attrs.stride.back() == 1 &&
+         is_number(taps) && taps >= 3;
+}
+
 std::vector<ExactLayer> find_exact_sums(const Graph& graph) {
   const std::vector<const Expr*> watchers = trace_back(
       graph, [](const Expr& expr) { return sees_exactness(expr) ? expr.operands() : Values(); },
       [](const Expr& expr) { return has_trait(expr, Trait::Layer) && !keeps_exact(expr); });
   std::vector<ExactLayer> layers;
   for (Expr* expr : graph.exprs()) {
-    if (expr->op() != Op::Conv) continue;
+    if (!suits_winograd(*expr)) continue;
     if (const Expr* watcher = watchers[expr->result()->id()]) {
       layers.emplace_back(expr, fmt::format("its result reaches {}, which can tell a zero from a rounding error",
                                             describe(*watcher)));

@@ -14,4 +14,7 @@ struct ExactLayer {
 /// division, a logarithm or the like, which would turn 1e-7 in place of 0 into another answer.
 std::vector<ExactLayer> find_exact_sums(const Graph& graph);
 
+/// Whether it is a convolution that Winograd's method can compute, for some sizes.
+bool suits_winograd(const Expr& expr);
+
 }  // namespace tracefold

@@ -29,9 +29,15 @@ bool is_given_integer_dtype(const Expr& expr) {
 
 // Rounding does not make a value infinite. A decomposed attention looks for masked rows in this way.
 bool compares_with_infinity(const Expr& expr) {
-  if (expr.op() != Op::Opaque || !(expr.callee()->is_aten("eq") || expr.callee()->is_aten("ne"))) return false;
+  if (expr.op() != Op::Opaque || !expr.callee()->is_aten("eq ne")) return false;
   const Value& other = *expr.operands().back();
   return other.is_immediate() && other.constant().isDouble() && std::isinf(other.constant().toDouble());
+}
+
+// As in `x.new_zeros(sizes)`. The number that `new_full` fills with must be a constant.
+bool takes_no_numbers(const Expr& expr) {
+  const Value* filler = argument_named(expr, "fill_value");
+  return has_property(expr, Property::ReadsOnlyOptions) && (filler == nullptr || filler->is_constant());
 }
 
 }  // namespace
@@ -49,7 +55,9 @@ bool is_step(const Expr& expr) {
 Sensitivity::Sensitivity(const Graph& graph)
     : jumps_(trace_back(
           graph, [](const Expr& expr) { return is_step(expr) ? expr.operands() : Values(); },
-          [](const Expr& expr) { return has_trait(expr, Trait::Layer) || compares_with_infinity(expr); })) {}
+          [](const Expr& expr) {
+            return has_trait(expr, Trait::Layer) || compares_with_infinity(expr) || takes_no_numbers(expr);
+          })) {}
 
 void Sensitivity::inherit(const Value& from, const Value& to) {
   const Expr* jump = jump_after(from);

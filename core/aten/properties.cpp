@@ -32,7 +32,8 @@ constexpr std::array kRows{
         "upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d relu6 "
         "selu concat concatenate where max min std var norm linalg_norm outer argsort grid_sampler "
         "cosine_similarity lstm gru repeat_interleave tile one_hot size __and__ __or__ __xor__ multiply divide "
-        "subtract true_divide"},
+        "subtract true_divide rms_norm _weight_norm embedding_bag lstm_cell gru_cell rnn_tanh rnn_relu rnn_tanh_cell "
+        "rnn_relu_cell"},
     Row{HidesAliases,
         "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift conj_physical dequantize set "
         "positive"},
@@ -79,7 +80,7 @@ constexpr std::array kRows{
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d "
         "_upsample_nearest_exact2d _upsample_nearest_exact3d upsample_bilinear2d upsample_bicubic2d "
         "upsample_trilinear3d adaptive_avg_pool2d _adaptive_avg_pool2d adaptive_avg_pool3d reflection_pad2d "
-        "replication_pad2d pad pixel_shuffle pixel_unshuffle channel_shuffle group_norm instance_norm roll stack "
+        "replication_pad2d pad channel_shuffle group_norm instance_norm roll stack "
         "cat index index_select gather embedding repeat matmul bmm baddbmm einsum scaled_dot_product_attention to "
         "_to_copy type_as where masked_fill copy index_copy index_put new_zeros new_ones new_full new_empty "
         "cumsum linalg_vector_norm norm var std var_mean"},

@@ -44,15 +44,14 @@ class LayoutPinner {
  public:
   explicit LayoutPinner(Graph& graph) : graph_(&graph) {}
 
-  void pin(Value* start, bool stop_at_layers = false) {
+  // Unless it `is_exact`, a layer's input is taken to have the usual layout, so that all layers stay free.
+  void pin(Value* start, bool is_exact = true) {
     for (pending_ = {start}; !pending_.empty();) {
       Value* value = pending_.pop_back_val();
       if (value->is_constant() || value->pins().layout || !is_mutable(*value)) continue;
       Expr* source = value->producer() != nullptr ? value->producer() : value->block()->owner();
-      if (source != nullptr &&
-          (source->op() == Op::Attribute || (stop_at_layers && has_trait(*source, Trait::Layer))))
-        continue;
-      if (Value* format = source != nullptr && !value->pins().shapeless ? format_of(*source) : nullptr) {
+      if (source != nullptr && source->op() == Op::Attribute) continue;
+      if (Value* format = source != nullptr && !value->pins().shapeless ? format_of(*source, is_exact) : nullptr) {
         value = insert_copy(value, format);
       } else if (source != nullptr) {
         pending_.append(stride_givers(*source));
@@ -75,11 +74,13 @@ class LayoutPinner {
   }
 
   // The memory format of the original's result, or null if no rule gives it.
-  Value* format_of(Expr& expr) {
+  Value* format_of(Expr& expr, bool is_exact) {
     const Op op = expr.op();
     if (op == Op::Linear || op == Op::Matmul || op == Op::LayerNorm || op == Op::Softmax)
       return graph_->constant(at::MemoryFormat::Contiguous);
     const auto format = weight_format(expr);
+    if (!is_exact && has_trait(expr, Trait::Layer))
+      return graph_->constant(format.value_or(at::MemoryFormat::Contiguous));
     if (format != at::MemoryFormat::Contiguous) return format ? graph_->constant(*format) : nullptr;
 
     // It is channels last if its input is, which goes back to an earlier value, often the model's input.
@@ -167,8 +168,8 @@ void pin_reshaped_layouts(Graph& graph) {
     for (const Expr* expr : exprs) {
       if (!copies_by_layout(*expr)) continue;
       const Pins& pins = expr->result()->pins();
-      if ((written ? pins.written : pins.aliased) && !reads_private_memory(*expr))
-        pinner.pin(expr->result(), /*stop_at_layers=*/!written);
+      if ((written ? pins.written : pins.aliased) && !reads_private_memory(*expr) && !is_read_at_once(*expr))
+        pinner.pin(expr->result(), /*is_exact=*/written);
     }
   }
 }

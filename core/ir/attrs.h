@@ -307,10 +307,31 @@ struct QuantizeAttrs {
   bool operator==(const QuantizeAttrs&) const = default;
 };
 
+/// How a matrix of `rows` by `columns` is stored. With 16 bits, the values are that matrix in bfloat16 or float16.
+/// With 8 or 4, each row is cut into groups, the last one padded, and an element is `integer * scale + offset`:
+///
+///     values   i8[rows, groups, 32], or u8[rows, groups, 16] with the first half of a group in the low nibbles
+///     scales   bf16[rows, groups, 1]
+///     offsets  bf16[rows, groups, 1], with 4 bits only
+struct DecompressAttrs {
+  static constexpr int64_t kGroup = 32;
+
+  int64_t bits = 16;
+  int64_t columns = 0;
+  bool exact = false;  ///< These are the model's own numbers, which no pass has rounded.
+
+  void fields(auto&& visit) {
+    visit("bits", bits);
+    visit("columns", columns);
+    visit("exact", exact);
+  }
+  bool operator==(const DecompressAttrs&) const = default;
+};
+
 using Attrs =
     std::variant<NoAttrs, OpaqueAttrs, AttributeAttrs, AxisAttrs, AxesAttrs, AxisPairAttrs, ConvAttrs,
                  BatchNormAttrs, LayerNormAttrs, AttentionAttrs, WeightedSumAttrs, PowAttrs, ClampAttrs,
                  LeakyReluAttrs, GeluAttrs, PoolAttrs, GlobalPoolAttrs, ReduceAttrs, ReshapeAttrs, SliceAttrs,
-                 SelectAttrs, SplitAttrs, PadAttrs, CastAttrs, FakeQuantizeAttrs, QuantizeAttrs>;
+                 SelectAttrs, SplitAttrs, PadAttrs, CastAttrs, FakeQuantizeAttrs, QuantizeAttrs, DecompressAttrs>;
 
 }  // namespace tracefold

@@ -89,6 +89,7 @@ enum class Op : std::uint8_t {
   Threshold,     // x, threshold, low, high, [gain]; the fake quantize of two levels: x > threshold ? high : low
   Quantize,      // x; rounds it to 8 bits, in which the runtime may hold it
   Dequantize,    // integers, scale, [zero point]; (integers - zero point) * scale, with broadcasting
+  Decompress,    // values, [scales], [offsets]; the float32 matrix that they store in fewer bits
 };
 
 }  // namespace tracefold

@@ -27,6 +27,8 @@ bool has_whole_lists(const Attrs& attrs) {
   if (const auto* grid = std::get_if<QuantizeAttrs>(&attrs)) {
     return grid->scale >= 0 && grid->zero_point >= 0 && grid->zero_point <= grid->max && grid->max <= UINT8_MAX;
   }
+  if (const auto* stored = std::get_if<DecompressAttrs>(&attrs))
+    return stored->columns > 0 && (stored->bits == 16 || stored->bits == 8 || stored->bits == 4);
   if (const auto* pad = std::get_if<PadAttrs>(&attrs)) return pad->amounts.size() % 2 == 0;
   if (const auto* slice = std::get_if<SliceAttrs>(&attrs)) return slice->step > 0;
   return true;

@@ -151,7 +151,7 @@ std::vector<Row> make_rows() {
       {"clone", row(rules::same, nullptr, nullptr, Trait::Elementwise)},
       {"pixel_shuffle pixel_unshuffle channel_shuffle", row(same_rank, any_affine)},
       {"pad", row(same_rank)},
-      {"group_norm instance_norm", row(rules::same)},
+      {"group_norm instance_norm rms_norm _weight_norm", row(rules::same)},
       {"log_softmax.int softmax.int to.dtype to.device to.dtype_layout _to_copy", row(converted)},
       {"copy. fill index_put. slice_scatter select_scatter diagonal_scatter", row(rules::same)},
       {"type_as", row(type_as, nullptr, nullptr, Trait::View)},

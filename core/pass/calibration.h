@@ -10,7 +10,7 @@
 
 namespace tracefold {
 
-/// What the int8 passes know about `forward` beyond its graph.
+/// What the passes that quantize know about `forward` beyond its graph.
 struct Calibration {
   std::vector<std::vector<c10::IValue>> examples;  ///< Real data, with every argument.
   Ranges ranges;                                   ///< Those known so far. The examples run only if one is missing.

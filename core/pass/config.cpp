@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 namespace tracefold {
@@ -17,6 +18,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kLargestConfig = 1U << 20U;
 constexpr int kDeepestConfig = 16;
+constexpr std::array<std::string_view, 3> kWeightFormats{"bf16", "int8", "int4"};
 
 Json parse_json(std::string_view text) {
   if (text.size() > kLargestConfig) fail("a config may have at most {} bytes", kLargestConfig);
@@ -59,6 +61,12 @@ bool read_choice(std::string_view key, const Json& json, std::string_view first,
   const std::string choice = json.is_string() ? lowercase(json.get<std::string>()) : "";
   require(choice == first || choice == second, key, fmt::format("{} or {}", quote(first), quote(second)), json);
   return choice == second;
+}
+
+std::optional<WeightFormat> read_weight_format(std::string_view key, const Json& json) {
+  const auto format = json.is_string() ? find_weight_format(json.get<std::string>()) : std::nullopt;
+  require(format || json.is_null(), key, R"("bf16", "int8" or "int4")", json);
+  return format;
 }
 
 std::optional<double> read_limit(std::string_view key, const Json& json, std::string_view expected, double most) {
@@ -147,6 +155,8 @@ void read_key(Config& config, const std::string& key, const Json& value) {
     config.target = read_choice(key, value, "cpu", "portable") ? Target::Portable : Target::Cpu;
   } else if (key == "precision") {
     config.precision = read_choice(key, value, "fp32", "int8") ? Precision::Int8 : Precision::Fp32;
+  } else if (key == "weights") {
+    config.weights = read_weight_format(key, value);
   } else if (key == "passes") {
     config.passes = read_passes(key, value);
   } else if (key == "disable") {
@@ -169,6 +179,11 @@ void read_key(Config& config, const std::string& key, const Json& value) {
 }
 
 }  // namespace
+
+std::optional<WeightFormat> find_weight_format(std::string_view name) {
+  const size_t index = std::ranges::find(kWeightFormats, lowercase(name)) - kWeightFormats.begin();
+  return index < kWeightFormats.size() ? std::optional(static_cast<WeightFormat>(index)) : std::nullopt;
+}
 
 Config Config::from_json(std::string_view text) {
   const Json json = parse_json(text);
@@ -193,6 +208,7 @@ std::string Config::to_json() const {
       {"version", kConfigVersion},
       {"target", target == Target::Cpu ? "cpu" : "portable"},
       {"precision", precision == Precision::Fp32 ? "fp32" : "int8"},
+      {"weights", weights ? Json(kWeightFormats.at(static_cast<size_t>(*weights))) : Json()},
       {"passes", write_passes(passes)},
       {"disable", disable},
       {"keep", keep},

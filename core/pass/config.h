@@ -20,6 +20,12 @@ enum class Target : std::uint8_t {
 
 enum class Precision : std::uint8_t { Fp32, Int8 };
 
+/// How linear layers and embedding tables are stored.
+enum class WeightFormat : std::uint8_t { Bf16, Int8, Int4 };
+
+/// The format that a config calls `bf16`, `int8` or `int4`, in any letter case.
+std::optional<WeightFormat> find_weight_format(std::string_view name);
+
 using OptionValue = std::variant<bool, int64_t, double, std::string>;
 
 /// A pass to run, `"default"` for the default pipeline, or a group that repeats.
@@ -51,10 +57,11 @@ struct Config {
   std::vector<std::string> disable;
   std::vector<std::string> keep;  ///< Module paths, as globs, that no pass may rewrite or fuse.
   double tolerance = 1e-3;        ///< The largest difference allowed, over the output's largest magnitude.
-  /// The budget of a quantized module. With int8, layers return to float until it is met.
+  /// The budget of a quantized module. With int8 or `weights`, layers return to float until it is met.
   std::optional<double> min_sqnr;       ///< Signal over noise, in decibels.
   std::optional<double> min_agreement;  ///< The share of rows whose largest element stays the same one.
   RuntimeConfig runtime;
+  std::optional<WeightFormat> weights;  ///< Nothing leaves them as the model has them.
 
   /// Both throw an Error that names what is wrong. Load plug-ins first, so that their passes are known.
   static Config from_file(const std::filesystem::path& path);

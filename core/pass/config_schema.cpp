@@ -48,6 +48,7 @@ std::string config_schema() {
        {"version", {{"const", kConfigVersion}}},
        {"target", {{"enum", {"cpu", "portable"}}}},
        {"precision", {{"enum", {"fp32", "int8"}}}},
+       {"weights", {{"enum", {"bf16", "int8", "int4", nullptr}}}},
        {"passes", passes},
        {"disable", list_of({{"$ref", "#/$defs/name"}})},
        {"keep", {{"$ref", "#/$defs/globs"}}},

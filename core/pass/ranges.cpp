@@ -12,12 +12,24 @@
 namespace tracefold {
 namespace {
 
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
-constexpr int kRangesVersion = 1;
+constexpr int kRangesVersion = 2;
+
+using Lists = std::map<std::string, std::vector<double>>;
+
+Lists read_lists(const SortedJson& object, std::string_view what) {
+  Lists lists;
+  for (const auto& [name, list] : object.items()) {
+    if (!list.is_array() || !std::ranges::all_of(list, &SortedJson::is_number))
+      fail("the {} of {} must be a list of numbers", what, quote(name));
+    lists[name] = list.get<std::vector<double>>();
+  }
+  return lists;
+}
 
 Ranges read_ranges(const std::string& text) {
-  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
+  const SortedJson json = SortedJson::parse(text, nullptr, /*allow_exceptions=*/false, /*ignore_comments=*/true);
   if (!json.contains("version") || !json["version"].is_number_integer())
     fail("not a file of ranges; write one with --save-ranges");
   if (json["version"] > kRangesVersion) fail("ranges of version {} need a newer tracefold", json["version"].dump());
@@ -29,11 +41,11 @@ Ranges read_ranges(const std::string& text) {
       fail("the range of {} must be [min, max]", quote(name));
     ranges.values[name] = {pair[0].get<double>(), pair[1].get<double>()};
   }
-  const Json means = json.value("input_means", Json::object());
-  for (const auto& [name, list] : means.items()) {
-    if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number))
-      fail("the means of {} must be a list of numbers", quote(name));
-    ranges.input_means[name] = list.get<std::vector<double>>();
+  ranges.input_means = read_lists(json.value("input_means", SortedJson::object()), "means");
+  ranges.input_gains = read_lists(json.value("input_gains", SortedJson::object()), "gains");
+  for (const auto& [name, gains] : ranges.input_gains) {
+    if (std::ranges::any_of(gains, [](double gain) { return gain <= 0; }))
+      fail("the gains of {} must be positive", quote(name));
   }
   return ranges;
 }
@@ -50,10 +62,13 @@ Ranges Ranges::from_file(const std::filesystem::path& path) {
 }
 
 std::string Ranges::to_json() const {
-  nlohmann::ordered_json json = {{"version", kRangesVersion}, {"ranges", Json::object()}};
+  // A reader of version 1 would pass over the gains, and so misread the ranges.
+  nlohmann::ordered_json json = {{"version", input_gains.empty() ? 1 : kRangesVersion},
+                                 {"ranges", SortedJson::object()}};
   for (const auto& [name, range] : values) json["ranges"][name] = {range.min, range.max};
   json["input_means"] = input_means;
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  if (!input_gains.empty()) json["input_gains"] = input_gains;
+  return json.dump(2, ' ', false, SortedJson::error_handler_t::replace) + "\n";
 }
 
 }  // namespace tracefold

@@ -13,6 +13,7 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::deque<PassInfo> passes;
+  std::string foreign_version;
 };
 
 Registry& registry() {
@@ -20,15 +21,27 @@ Registry& registry() {
   return instance;
 }
 
+// Patches of one release keep its binary interface.
+std::string_view release_of(std::string_view version) { return version.substr(0, version.rfind('.')); }
+
 }  // namespace
 
-void register_pass(PassInfo info) {
+// Another release may lay `info` out differently, so it is not read then.
+void register_pass(const PassInfo& info, std::string_view built_for) {
   const std::scoped_lock lock(registry().mutex);
-  registry().passes.push_back(std::move(info));
+  if (release_of(built_for) == release_of(kVersion)) {
+    registry().passes.push_back(info);
+  } else {
+    registry().foreign_version = built_for;
+  }
 }
 
 std::vector<const PassInfo*> registered_passes() {
   const std::scoped_lock lock(registry().mutex);
+  if (!registry().foreign_version.empty()) {
+    fail("a plug-in was built for tracefold {}, and this is {}; build it again with these headers",
+         registry().foreign_version, kVersion);
+  }
   std::vector<const PassInfo*> passes;
   for (const PassInfo& pass : registry().passes) passes.push_back(&pass);
   std::ranges::sort(passes, {}, [](const PassInfo* pass) { return std::tie(pass->stage, pass->name); });

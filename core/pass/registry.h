@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tracefold/core/pass/pass.h>
+#include <tracefold/core/support/version.h>
 
 #include <functional>
 #include <memory>
@@ -45,8 +46,9 @@ struct PassInfo {
   std::function<std::unique_ptr<Pass>()> create;
 };
 
-/// A second pass of one name is reported when a pipeline is next scheduled, since registration runs before `main`.
-void register_pass(PassInfo info);
+/// A second pass of one name, or one from a plug-in that was built for another release, is reported when a pipeline
+/// is next scheduled, since registration runs before `main`.
+void register_pass(const PassInfo& info, std::string_view built_for = kVersion);
 
 /// By stage, then by name.
 std::vector<const PassInfo*> registered_passes();
@@ -57,7 +59,7 @@ template <class PassClass>
 bool register_pass(const char* name, PassInfo info) {
   info.name = name;
   info.create = [] { return std::make_unique<PassClass>(); };
-  register_pass(std::move(info));
+  register_pass(info);
   return true;
 }
 

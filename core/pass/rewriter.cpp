@@ -31,9 +31,13 @@ Value* Rewriter::call(const std::string& name, Values operands) {
 }
 
 Value* Rewriter::rebuild(Expr& expr, Values operands) {
-  const Expr* copy = transaction_->insert(expr, ExprSpec::like(expr, std::move(operands)));
-  for (size_t i = 0; i < expr.results().size(); ++i) redirect(expr.results()[i], copy->results()[i]);
-  return copy->result();
+  const Values results = copy(expr, std::move(operands));
+  for (size_t i = 0; i < results.size(); ++i) redirect(expr.results()[i], results[i]);
+  return results.front();
+}
+
+Values Rewriter::copy(Expr& expr, Values operands) {
+  return transaction_->insert(expr, ExprSpec::like(expr, std::move(operands)))->results();
 }
 
 Value* Rewriter::size_of(Value* tensor, int64_t axis) {

@@ -30,6 +30,8 @@ class Rewriter {
   Value* call(const std::string& name, Values operands);
   /// A copy of `expr` beside it, with other operands. The readers of `expr` will read the copy.
   Value* rebuild(Expr& expr, Values operands);
+  /// The same for operands of another dtype, so nothing reads the copy yet. Returns all its results.
+  Values copy(Expr& expr, Values operands);
   /// The size of an axis, as an integer value.
   Value* size_of(Value* tensor, int64_t axis);
   /// One Fused expression, just before `place`, that computes `exprs` in order and gives the last one's result.

@@ -58,7 +58,8 @@ ScheduledPass configure(const PassEntry& entry, int group) {
 
 class Scheduler {
  public:
-  explicit Scheduler(const Config& config) : is_int8_(config.precision == Precision::Int8) {
+  explicit Scheduler(const Config& config)
+      : is_int8_(config.precision == Precision::Int8), has_weights_(config.weights.has_value()) {
     expand(config.passes, 0);
     for (const std::string& name : config.disable) disabled_.insert(&find_listed(name));
     add_quantizing();
@@ -106,13 +107,15 @@ class Scheduler {
   }
 
   bool runs_by_default(const PassInfo& pass) const {
+    if (pass.name == kWeightsPass) return has_weights_;
     return pass.enabled && (pass.stage == Stage::Quantize ? is_int8_ : pass.numerics != Numerics::Lossy);
   }
 
   // They go after the last pass that needs float weights.
   void add_quantizing() {
     for (const PassInfo* pass : registered_passes()) {
-      if (pass->stage != Stage::Quantize || !runs_by_default(*pass) || first_index(pass) < listed_.size()) continue;
+      const bool quantizes = pass->stage == Stage::Quantize || pass->name == kWeightsPass;
+      if (!quantizes || !runs_by_default(*pass) || first_index(pass) < listed_.size()) continue;
       const auto is_earlier = [](const ScheduledPass& other) { return other.info->stage != Stage::Fuse; };
       listed_.insert(std::ranges::find_if(listed_ | std::views::reverse, is_earlier).base(),
                      configure(pass->name, 0));
@@ -179,6 +182,7 @@ class Scheduler {
   }
 
   bool is_int8_;
+  bool has_weights_;
   std::set<const PassInfo*> disabled_;
   Schedule listed_;
   Schedule ordered_;

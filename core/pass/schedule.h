@@ -9,6 +9,8 @@ namespace tracefold {
 
 /// The pass of which each rule in a config is a copy, under the rule's name.
 inline constexpr std::string_view kRulePass = "Rule";
+/// The pass that runs, listed or not, if the config has `weights`.
+inline constexpr std::string_view kWeightsPass = "CompressWeights";
 
 /// A pass with the user's settings.
 struct ScheduledPass {

@@ -1,5 +1,6 @@
 #include <tracefold/core/pass/transaction.h>
 
+#include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/strings.h>
@@ -20,6 +21,20 @@ Checked<> check_unpinned(const Value& value) {
 }
 
 bool contains(const auto& range, const auto& element) { return std::ranges::find(range, element) != range.end(); }
+
+// Whether it is a view that may as well be taken where this reader stands, even of memory that is written.
+bool can_join_reader(const Expr* view, const Expr* reader) {
+  return view != nullptr && has_trait(*view, Trait::View) && is_read_at_once(*view) &&
+         view->result()->uses().front().reader == reader && !view->result()->pins().layout &&
+         !view->result()->pins().shapeless;
+}
+
+bool is_read_at(const Value* value, const Expr* place) {
+  return std::ranges::any_of(place->operands(), [&](const Value* operand) {
+    return operand == value ||
+           (can_join_reader(operand->producer(), place) && operand->producer()->operand(0) == value);
+  });
+}
 
 }  // namespace
 
@@ -105,7 +120,7 @@ Checked<> Transaction::check_redirects() const {
   // A read of written memory may be made again only where it was.
   for (const auto& [expr, place] : insertions_) {
     for (Value* operand : expr->operands()) {
-      if (operand->pins().written && !contains(place->operands(), operand)) return check_unpinned(*operand);
+      if (operand->pins().written && !is_read_at(operand, place)) return check_unpinned(*operand);
     }
   }
   return {};
@@ -116,7 +131,8 @@ Checked<> Transaction::check_changed(const Expr& expr) const {
   for (const std::string& glob : context_->keep) {
     if (expr.origin().is_under(glob)) return decline("{} is kept by {}", describe(expr), quote(glob));
   }
-  if (erases_root_) return {};
+  const auto joins = [&](const Insertion& insertion) { return can_join_reader(&expr, insertion.place); };
+  if (erases_root_ || std::ranges::any_of(insertions_, joins)) return {};
   for (const Value* result : expr.results()) {
     if (const Checked<> unpinned = check_unpinned(*result); !unpinned) return unpinned;
   }

@@ -1,4 +1,4 @@
-// A model's own fake quantizes, and the ops with which passes put a graph into 8 bits.
+// A model's own fake quantizes, and the ops with which passes put a graph, or its weights, into fewer bits.
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/families/families.h>
 #include <tracefold/core/ops/promotion.h>
@@ -23,6 +23,11 @@ Facts threshold_facts(const Expr& expr) {
 }
 
 Facts dequantize_facts(const Expr& expr) { return {.dtype = input(expr, 1).dtype, .shape = broadcast(expr)}; }
+
+Facts decompress_facts(const Expr& expr) {
+  return {.dtype = at::kFloat,
+          .shape = Shape::of({input(expr).shape.at(0), expr.attrs<DecompressAttrs>().columns})};
+}
 
 // From ATen
 
@@ -128,6 +133,22 @@ Value* spell_dequantize(Speller& speller) {
        speller[1]});
 }
 
+Value* spell_decompress(Speller& speller) {
+  const auto& attrs = speller.attrs<DecompressAttrs>();
+  Value* values = speller[0];
+  if (attrs.bits == 4) {
+    const std::array halves{speller.call("aten::bitwise_and.Scalar", {values, int64_t{15}}),
+                            speller.call("aten::bitwise_right_shift.Tensor_Scalar", {values, int64_t{4}})};
+    values = speller.call("aten::cat", {speller.list(halves, c10::TensorType::get()), int64_t{-1}});
+  }
+  Value* floats = speller.call("aten::to.dtype", {values, at::kFloat});
+  if (attrs.bits == 16) return floats;
+  floats = speller.call("aten::mul.Tensor", {floats, speller[1]});
+  if (!speller[2]->is_none()) floats = speller.call("aten::add.Tensor", {floats, speller[2]});
+  Value* padded = speller.call("aten::flatten.using_ints", {floats, int64_t{1}});
+  return speller.call("aten::narrow", {padded, int64_t{1}, int64_t{0}, attrs.columns});
+}
+
 }  // namespace
 
 Family quantization_ops() {
@@ -144,6 +165,8 @@ Family quantization_ops() {
        .spell_out = spell_threshold},
       {.info = {Op::Quantize, "quantize", 1, QuantizeAttrs{}, same}, .spell_out = spell_quantize},
       {.info = {Op::Dequantize, "dequantize", 3, NoAttrs{}, dequantize_facts}, .spell_out = spell_dequantize},
+      {.info = {Op::Decompress, "decompress", 3, DecompressAttrs{}, decompress_facts},
+       .spell_out = spell_decompress},
   };
 }
 
