@@ -49,8 +49,8 @@ class ConstantFold final : public Pass {
       const Dim size = expr.operand(0)->shape().at(expr.attrs<AxisAttrs>().axis);
       return is_number(size) ? rewriter.replace(expr.result(), rewriter.constant(size)) : Outcome::ignored();
     }
-    // Weights that are stored as integers, or will be, must stay so.
-    if (expr.op() == Op::Dequantize || (will_compress_ && is_compressible(expr)) ||
+    // Weights that are stored in fewer bits, or will be, must stay so.
+    if (expr.op() == Op::Dequantize || expr.op() == Op::Decompress || (will_compress_ && is_compressible(expr)) ||
         (will_binarize_ && is_binary_weight(expr))) {
       return Outcome::ignored();
     }

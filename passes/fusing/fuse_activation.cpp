@@ -5,7 +5,7 @@ namespace tracefold {
 namespace {
 
 class FuseActivation final : public ForwardPass {
-  const Pattern producer_ = is_expr("a layer, a sum or a batch norm", has_epilogue).measured();
+  const Pattern producer_ = is_expr("a layer, a sum or a norm", has_epilogue).measured();
 
   Pattern pattern() const override { return is_op(Trait::Activation, {producer_}); }
 
@@ -18,7 +18,7 @@ class FuseActivation final : public ForwardPass {
   }
 };
 
-TRACEFOLD_REGISTER_PASS(FuseActivation, {.summary = "Joins an activation to the layer, sum or batch norm before it",
+TRACEFOLD_REGISTER_PASS(FuseActivation, {.summary = "Joins an activation to the layer, sum or norm before it",
                                          .example = "relu(conv(x))  =>  conv+relu(x)",
                                          .stage = Stage::Fuse,
                                          .numerics = Numerics::Exact,

@@ -8,7 +8,9 @@ namespace tracefold {
 namespace {
 
 bool is_attention(const Expr& expr) {
-  return expr.op() == Op::Attention || (expr.op() == Op::Fused && first_part(expr).op() == Op::Matmul);
+  const Op first = first_part(expr).op();
+  return first == Op::Attention || (expr.op() == Op::Fused && (first == Op::Matmul || first == Op::Reshape)) ||
+         (first == Op::Opaque && first_part(expr).callee()->is_aten("scaled_dot_product_attention"));
 }
 
 // Whether the value is read, through views alone, by an attention.
@@ -55,11 +57,21 @@ class FuseAttention final : public BackwardPass {
   const Pattern weights_ = is_op(Op::Softmax, {(scaled_ + mask_).optional()});
   const Pattern attention_ = is_op(Op::Matmul, {weights_});
 
-  Pattern pattern() const override { return attention_ | is_op(Op::Linear); }
+  const Pattern repeated_ = is_op(Op::Attention, {is_any(), is_repeated(), is_repeated()});
+
+  // As grouped-query attention gives each head of keys to several heads of queries.
+  static Pattern is_repeated() {
+    return is_op(Op::Reshape, {is_any().where("an expand", [](const Value& value) {
+                   return value.produced_by(Op::Opaque) != nullptr && value.producer()->callee()->is_aten("expand");
+                 })});
+  }
+
+  Pattern pattern() const override { return attention_ | repeated_ | is_op(Op::Linear); }
 
   Outcome rewrite(const Match& match, Rewriter& rewriter) const override {
-    if (!match.has(attention_)) return merge_projections(match.root_expr(), rewriter);
-    if (match[weights_]->shape().from_end(match.expr(weights_).attrs<AxisAttrs>().axis) != -1)
+    if (match.root_expr().op() == Op::Linear) return merge_projections(match.root_expr(), rewriter);
+    if (match.has(attention_) &&
+        match[weights_]->shape().from_end(match.expr(weights_).attrs<AxisAttrs>().axis) != -1)
       return decline("the softmax is not over the keys");
     rewriter.keeps_rounding();
     return rewriter.replace(match.root(), rewriter.fuse(match.exprs(), match.root_expr()));
@@ -92,13 +104,12 @@ class FuseAttention final : public BackwardPass {
   }
 };
 
-TRACEFOLD_REGISTER_PASS(
-    FuseAttention,
-    {.summary = "Joins the parts of an attention that is spelled out, and merges its projections of one input",
-     .example = "softmax(q @ k * s + mask) @ v  =>  one op",
-     .stage = Stage::Fuse,
-     .required = {"AttrToConstant", "NormElemWise"},
-     .condition = targets_cpu});
+TRACEFOLD_REGISTER_PASS(FuseAttention, {.summary = "Joins the parts of an attention that is spelled out or repeats "
+                                                   "its keys, and merges its projections of one input",
+                                        .example = "softmax(q @ k * s + mask) @ v  =>  one op",
+                                        .stage = Stage::Fuse,
+                                        .required = {"AttrToConstant", "NormElemWise"},
+                                        .condition = targets_cpu});
 
 }  // namespace
 }  // namespace tracefold

@@ -1,27 +1,15 @@
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/affine.h>
 #include <tracefold/passes/common/constants.h>
+#include <tracefold/passes/common/moments.h>
 
 namespace tracefold {
 namespace {
 
-bool averages_last_axis(const Expr& expr) {
-  if (expr.op() == Op::GlobalPool) return expr.attrs<GlobalPoolAttrs>() == GlobalPoolAttrs{1, false};
-  if (expr.op() != Op::Mean) return false;
-  const auto& [axes, keep_axes] = expr.attrs<ReduceAttrs>();
-  return keep_axes && axes.size() == 1 && expr.operand(0)->shape().from_end(axes.front()) == -1;
-}
-
 class FuseLayerNorm final : public ForwardPass {
-  static Pattern mean(const Pattern& x) { return is_expr("a mean over the last axis", averages_last_axis, {x}); }
-
   const Pattern x_ = is_var();
   const Pattern epsilon_ = is_immediate();
-  const Pattern centred_ = x_ - mean(x_);
-  const Pattern squared_ =
-      is_op(Op::Pow, {centred_}).with<PowAttrs>("a square", [](const PowAttrs& pow) { return pow.exponent == 2; });
-  const Pattern variance_ = mean(squared_ | centred_ * centred_) + epsilon_;
-  const Pattern spelled_ = centred_ / is_op(Op::Sqrt, {variance_}) | centred_ * is_op(Op::Rsqrt, {variance_});
+  const Pattern spelled_ = is_over_root_mean_square(x_ - is_mean_of(x_), epsilon_);
 
   const Pattern norm_ = is_op(Op::LayerNorm);
   const Pattern scaled_ = is_affine(norm_);

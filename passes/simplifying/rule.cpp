@@ -6,14 +6,14 @@
 namespace tracefold {
 namespace {
 
-// One side of a rule: pure calls that lead to one tensor.
+// One side of a rule: pure calls and sizes that lead to one tensor.
 Graph read_side(const Options& options, const std::string& side) try {
   Graph graph = parse(options.get<std::string>(side));
   if (graph.outputs().size() != 1 || !graph.outputs().front()->facts().is_tensor())
     fail("it must return one tensor");
   for (const Expr* expr : graph.exprs()) {
     if (has_effect(*expr) || !expr->blocks().empty() || expr->results().size() != 1 ||
-        !expr->result()->facts().is_tensor()) {
+        (!expr->result()->facts().is_tensor() && expr->op() != Op::Size)) {
       fail("{} is not a pure op that makes one tensor", op_name(*expr));
     }
   }
@@ -47,6 +47,20 @@ bool is_proven(const Facts& wanted, const Facts& found) {
   });
 }
 
+// A size that the rule reads from a tensor that it also computes with. A model may take it from anywhere else.
+bool is_free_size(const Expr& expr) {
+  return expr.op() == Op::Size &&
+         std::ranges::any_of(expr.operand(0)->uses(), [](const Use& use) { return use.reader->op() != Op::Size; });
+}
+
+bool is_size_of(const Value& size, const Value& tensor, int64_t axis) {
+  const Dim dim = tensor.shape().at(axis);
+  const Expr* read = size.produced_by(Op::Size);
+  if (read == nullptr) return is_number(dim) && size.immediate() == static_cast<double>(dim);
+  const int64_t other = read->attrs<AxisAttrs>().axis;
+  return (read->operand(0) == &tensor && other == axis) || proven_equal(read->operand(0)->shape().at(other), dim);
+}
+
 class Rule final : public ForwardPass {
   Graph before_;
   Graph after_;
@@ -74,14 +88,15 @@ class Rule final : public ForwardPass {
     }
     if (parts_.contains(&value)) return parts_.at(&value);
     const Expr* wanted = value.producer();
-    if (wanted == nullptr) return parts_.emplace(&value, is_any()).first->second;
+    if (wanted == nullptr || is_free_size(*wanted)) return parts_.emplace(&value, is_any()).first->second;
     std::vector<Pattern> operands;
     for (const Value* operand : wanted->operands()) operands.push_back(add_part(*operand));
     const auto is_alike = [wanted](const Expr& found) {
       return found.op() == wanted->op() && found.attrs() == wanted->attrs() &&
              found.operands().size() == wanted->operands().size();
     };
-    return parts_.emplace(&value, is_expr(op_name(*wanted), is_alike, operands)).first->second;
+    const Pattern part = is_expr(op_name(*wanted), is_alike, operands);
+    return parts_.emplace(&value, wanted->op() == Op::Size ? part.shared() : part).first->second;
   }
 
   Pattern pattern() const override { return parts_.at(before_.outputs().front()); }
@@ -92,6 +107,13 @@ class Rule final : public ForwardPass {
       if (found != nullptr && !is_proven(input->facts(), found->facts()))
         return decline("{} is not proven to be {}", describe(*found), facts_text(input->facts()));
     }
+    for (const Expr* size : before_.exprs()) {
+      if (!is_free_size(*size) || !parts_.contains(size->result())) continue;
+      const Value& found = *match[parts_.at(size->result())];
+      const auto tensor = parts_.find(size->operand(0));
+      if (tensor == parts_.end() || !is_size_of(found, *match[tensor->second], size->attrs<AxisAttrs>().axis))
+        return decline("{} is not proven to be the rule's size", describe(found));
+    }
     std::map<const Value*, Value*> made;
     for (const Value* input : after_.inputs()) made[input] = match[parts_.at(twin_of(*input))];
     const auto copy_of = [&](const Value* value) {
@@ -100,7 +122,9 @@ class Rule final : public ForwardPass {
     for (const Expr* expr : after_.exprs()) {
       Values operands;
       std::ranges::transform(expr->operands(), std::back_inserter(operands), copy_of);
-      made[expr->result()] = rewriter.create(expr->op(), operands, expr->attrs());
+      made[expr->result()] = expr->op() == Op::Size
+                                 ? rewriter.size_of(operands.front(), expr->attrs<AxisAttrs>().axis)
+                                 : rewriter.create(expr->op(), operands, expr->attrs());
     }
     Value* replacement = copy_of(after_.outputs().front());
     if (replacement->facts().contradicts(match.root()->facts())) {

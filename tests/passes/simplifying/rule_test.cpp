@@ -44,6 +44,14 @@ TEST_F(Rule, DeclinesAReplacementOfAnotherShape) {
   expect_declined("graph(%x: f32[?]) { return tanh(%x) }", "the replacement would be f32[]");
 }
 
+TEST_F(Rule, TakesASizeFromWhereverItIsProvenEqual) {
+  use("graph(%x) { return tanh(reshape(%x, size(%x), -1)) }",
+      "graph(%x) { return reshape(tanh(%x), size(%x), -1) }");
+  expect_ops("graph(%x: f32[?, 2, 2]) { return tanh(reshape(relu(%x), size(%x), -1)) }", "relu tanh size reshape");
+  expect_declined("graph(%x: f32[?, 2, 2]) { return tanh(reshape(relu(%x), size(%x, axis=1), -1)) }",
+                  "the rule's size");
+}
+
 TEST_F(Rule, NamesWhatIsWrongWithItself) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"graph(%x) { return tanh(%x) }", "graph(%y) { return %y }", "the pattern does not read %y"},
