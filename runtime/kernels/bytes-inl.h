@@ -15,6 +15,8 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 using SumTag = hn::RebindToSigned<Tag>;
 using Sums = hn::Vec<SumTag>;
 using ByteTag = hn::Rebind<uint8_t, Tag>;
+using PairTag = hn::Repartition<int16_t, Tag>;
+using Pairs = hn::Vec<PairTag>;  ///< Two 16-bit integers for each sum.
 
 inline constexpr bool kSumsExactly = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3_DL;
 
@@ -39,6 +41,24 @@ HWY_INLINE Sums add_products(Sums sums, Sums unsigned_bytes, Sums signed_bytes) 
     return hn::Add(sums,
                    hn::WidenMulPairwiseAdd(SumTag(), hn::SatWidenMulPairwiseAdd(pairs, x, w), hn::Set(pairs, 1)));
   }
+}
+
+template <class Byte>
+HWY_INLINE Pairs widen_to_pairs(const Byte* from) {
+  return hn::PromoteTo(PairTag(), hn::LoadU(hn::Rebind<Byte, PairTag>(), from));
+}
+
+/// Adds to each sum the two products of its pairs. Left to itself, GCC copies the sums from register to register,
+/// or adds them in an order that spills.
+HWY_INLINE void add_pairs(Sums& sums, Pairs left, Pairs right) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
+#else
+  sums = hn::Add(sums, hn::WidenMulPairwiseAdd(SumTag(), left, right));
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(sums.raw));
+#endif
+#endif
 }
 
 /// A requantization with bytes for a result and a clamp for an activation, which runs in registers.

@@ -14,11 +14,33 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kStrip = 16;
+constexpr int64_t kFloatsAhead = 512;
+
+// A long row, as of a decoder's cache, may come from memory and go there.
+HWY_INLINE void copy_long_row(const float* from, float* to, int64_t columns) {
+  for_overlapping_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+    __builtin_prefetch(from + i + kFloatsAhead);
+    __builtin_prefetch(to + i + kFloatsAhead, 1);
+    access.put(access.get(from + i), to + i);
+  });
+}
 
 void copy_rows(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
+  if (columns >= 4 * kFloatsAhead) {
+    for (int64_t row = 0; row < rows; ++row) copy_long_row(from[row], to[row], columns);
+    return;
+  }
   for (int64_t row = 0; row < rows; ++row) {
     for_overlapping_vectors(columns, [&](int64_t i, auto access)
                                          TRACEFOLD_INLINE { access.put(access.get(from[row] + i), to[row] + i); });
+  }
+}
+
+void fill_rows(Rows<const float> from, Rows<float> to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const Vec value = splat(*from[row]);
+    for_overlapping_vectors(columns,
+                            [&](int64_t i, auto access) TRACEFOLD_INLINE { access.put(value, to[row] + i); });
   }
 }
 
@@ -59,6 +81,7 @@ void transpose(Rows<const float> from, Rows<float> to, int64_t rows, int64_t col
 
 void copy_for(Rows<const float> from, int64_t from_column_stride, Rows<float> to, int64_t rows, int64_t columns) {
   if (from_column_stride == 1) return copy_rows(from, to, rows, columns);
+  if (from_column_stride == 0) return fill_rows(from, to, rows, columns);
   if (from.stride == 1) {
     const Rows<const float> by_column{from.data, from_column_stride};
     if (to.stride == columns && rows >= kLanes && columns == 2) return interleave<2>(by_column, to.data, rows);

@@ -75,12 +75,12 @@ HWY_NOINLINE void convolve_block(const Block block, const QuickEpilogue& epilogu
             hn::MulAdd(access.get(inputs[pixel] + place), load(taps), sums[pixel]);
       }
     }
-    const Bounds bounds = epilogue.bounds();
+    const QuickActivation activation = epilogue.activation();
     TRACEFOLD_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
       if (pixel >= block.pixels) break;
       if (block.addend.data != nullptr)
         sums[pixel] = hn::Add(sums[pixel], access.get(block.addend[pixel] + channel));
-      access.put(bounds(sums[pixel]), block.out[pixel] + channel);
+      access.put(activation(sums[pixel]), block.out[pixel] + channel);
     }
   });
 }

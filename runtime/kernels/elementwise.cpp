@@ -1,5 +1,6 @@
-// Arithmetic and activations on rows. A clamp runs in the same loop as the arithmetic. Any other activation makes a
-// second loop over a stretch that is still in the first-level cache, which keeps the number of variants small.
+// Arithmetic and activations on rows. A clamp or a leaky relu runs in the same loop as the arithmetic. Any other
+// activation makes a second loop over a stretch that is still in the first-level cache, which keeps the number of
+// variants small.
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
 
@@ -7,52 +8,13 @@
 #define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/elementwise.cpp"
 #include <hwy/foreach_target.h>  // Must come before the rest of Highway.
 //
-#include <tracefold/runtime/kernels/vectors-inl.h>
+#include <tracefold/runtime/kernels/activations-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kStretch = 2048;
-
-// Half the power is finite a little further up, so the sum overflows only where it must.
-HWY_INLINE Vec one_plus_exp2(Vec x) {
-  return hn::MulAdd(exp2_in_range<-1>(clamp(x, splat(-100), splat(129))), splat(2), splat(1));
-}
-
-HWY_INLINE Vec hardsigmoid(Vec x) {
-  return hn::Mul(clamp(hn::Add(x, splat(3)), splat(0), splat(6)), splat(1.0F / 6));
-}
-
-// Near zero the formula with an exponential cancels, so the series takes over.
-HWY_INLINE Vec tanh(Vec x) {
-  const Vec square = hn::Mul(x, x);
-  const Vec series = hn::Mul(x, polynomial(square, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F));
-  const Vec far = hn::Sub(splat(1), hn::Div(splat(2), one_plus_exp2(hn::Mul(x, splat(2 * kLog2E)))));
-  return hn::IfThenElse(hn::Lt(square, splat(0.1F)), series, far);
-}
-
-// tanh(log(1 + e)) = n / (n + 2), where n = e * (e + 2).
-HWY_INLINE Vec mish(Vec x) {
-  const Vec e = hn::Mul(lifted_exp2(hn::Mul(at_most(x, splat(20)), splat(kLog2E))), splat(0x1p-32F));
-  const Vec n = hn::Mul(e, hn::Add(e, splat(2)));
-  return hn::Mul(x, hn::Div(n, hn::Add(n, splat(2))));
-}
-
-// relu(x) - |x| * P(X > |x|). The polynomial is a fit of that tail's logarithm, and falls steeply beyond the fit.
-// The absolute error is under 1e-6.
-HWY_INLINE Vec gelu(Vec x) {
-  const Vec magnitude = hn::Abs(at_most(x, splat(std::numeric_limits<float>::max())));  // Infinity times 0 is NaN.
-  const Vec logarithm =
-      polynomial(magnitude, -0.000495731731F, 0.00725309839F, -0.0522813513F, -0.459459868F, -1.15104704F, -1.0F);
-  return hn::NegMulAdd(magnitude, exp2_in_range(at_least(logarithm, splat(-127))), at_least(x, splat(0)));
-}
-
-// (1 + tanh(u)) / 2 = sigmoid(2 * u)
-HWY_INLINE Vec gelu_tanh(Vec x) {
-  constexpr float kSlope = -2 * kLog2E * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return hn::Div(x, one_plus_exp2(hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kSlope, kSlope))));
-}
 
 // Kept out of line, so that each activation's constants get the registers to themselves.
 HWY_NOINLINE void map_rows(Rows<const float> x, Rows<float> out, int64_t rows, int64_t columns, auto function) {
@@ -73,13 +35,11 @@ void activate(const Activation& activation, Rows<const float> x, Rows<float> out
     case Clamp:
       return map([min, max](Vec v) TRACEFOLD_INLINE { return clamp(v, splat(min), splat(max)); });
     case LeakyRelu:
-      return map([slope](Vec v)
-                     TRACEFOLD_INLINE { return hn::IfThenElse(hn::Gt(v, splat(0)), v, hn::Mul(v, splat(slope))); });
+      return map([slope](Vec v) TRACEFOLD_INLINE { return leaky_relu(v, slope); });
     case Sigmoid:
-      return map([](Vec v)
-                     TRACEFOLD_INLINE { return hn::Div(splat(1), one_plus_exp2(hn::Mul(v, splat(-kLog2E)))); });
+      return map([](Vec v) TRACEFOLD_INLINE { return sigmoid(v); });
     case Silu:
-      return map([](Vec v) TRACEFOLD_INLINE { return hn::Div(v, one_plus_exp2(hn::Mul(v, splat(-kLog2E)))); });
+      return map([](Vec v) TRACEFOLD_INLINE { return silu(v); });
     case Tanh:
       return map([](Vec v) TRACEFOLD_INLINE { return tanh(v); });
     case Mish:
@@ -92,6 +52,14 @@ void activate(const Activation& activation, Rows<const float> x, Rows<float> out
       return map([](Vec v) TRACEFOLD_INLINE { return gelu(v); });
     case GeluTanh:
       return map([](Vec v) TRACEFOLD_INLINE { return gelu_tanh(v); });
+    case Abs:
+      return map([](Vec v) TRACEFOLD_INLINE { return hn::Abs(v); });
+    case Square:
+      return map([](Vec v) TRACEFOLD_INLINE { return hn::Mul(v, v); });
+    case Sqrt:
+      return map([](Vec v) TRACEFOLD_INLINE { return hn::Sqrt(v); });
+    case Rsqrt:
+      return map([](Vec v) TRACEFOLD_INLINE { return hn::Div(splat(1), hn::Sqrt(v)); });
   }
 }
 
@@ -117,8 +85,7 @@ class Reader {
 template <int kOperands>
 HWY_NOINLINE void combine(const Activation& activation, const std::array<Operand, 3>& operands, Rows<float> out,
                           int64_t rows, int64_t columns, auto function) {
-  const bool is_clamp = activation.kind == Activation::Kind::Clamp;
-  const Bounds bounds(is_clamp ? activation : Activation());
+  const QuickActivation quick(activation);
   std::array<Reader, 3> readers;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kStretch) {
@@ -129,9 +96,9 @@ HWY_NOINLINE void combine(const Activation& activation, const std::array<Operand
       const int64_t count = std::min(kStretch, columns - column);
       float* to = out[row] + column;
       for_vectors(count, [&](int64_t i, auto access) TRACEFOLD_INLINE {
-        access.put(bounds(function(a(i, access), b(i, access), c(i, access))), to + i);
+        access.put(quick(function(a(i, access), b(i, access), c(i, access))), to + i);
       });
-      if (!is_clamp) activate(activation, {to}, {to}, 1, count);
+      if (!QuickActivation::takes(activation)) activate(activation, {to}, {to}, 1, count);
     }
   }
 }
@@ -162,10 +129,69 @@ void apply_for(const Formula& formula, const std::array<Operand, 3>& operands, R
       return combine<2>(activation, operands, out, rows, columns, [](Vec a, Vec b, Vec) TRACEFOLD_INLINE {
         return hn::IfThenElse(hn::Gt(a, splat(0)), a, hn::Mul(a, b));
       });
+    case Min:
+      return combine<2>(activation, operands, out, rows, columns,
+                        [](Vec a, Vec b, Vec) TRACEFOLD_INLINE { return smaller(a, b); });
+    case Max:
+      return combine<2>(activation, operands, out, rows, columns,
+                        [](Vec a, Vec b, Vec) TRACEFOLD_INLINE { return larger(a, b); });
+  }
+}
+
+void select_for(Rows<const uint8_t> condition, bool broadcast, const std::array<Operand, 2>& choices,
+                Rows<float> out, int64_t rows, int64_t columns) {
+  const hn::Rebind<uint8_t, Tag> bytes;
+  const hn::RebindToSigned<Tag> words;
+  std::array<Reader, 2> readers;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < readers.size(); ++i) readers[i].start(choices[i], row, 0);
+    const auto a = readers[0].fixed();
+    const auto b = readers[1].fixed();
+    const uint8_t* flags = condition[row];
+    float* to = out[row];
+    for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+      const auto some =
+          broadcast ? hn::Set(bytes, *flags) : hn::LoadN(bytes, flags + i, std::min(kLanes, columns - i));
+      const auto is_set = hn::RebindMask(Tag(), hn::Ne(hn::PromoteTo(words, some), hn::Zero(words)));
+      access.put(hn::IfThenElse(is_set, a(i, access), b(i, access)), to + i);
+    });
+  }
+}
+
+void rotate_for(Rows<const float> x, Rows<const float> cosines, Rows<const float> sines, Rows<float> out,
+                int64_t half, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for_vectors(columns, [&](int64_t low, auto access) TRACEFOLD_INLINE {
+      const int64_t high = low + half;
+      const Vec a = access.get(x[row] + low);
+      const Vec b = access.get(x[row] + high);
+      access.put(hn::NegMulAdd(b, access.get(sines[row] + low), hn::Mul(a, access.get(cosines[row] + low))),
+                 out[row] + low);
+      access.put(hn::MulAdd(a, access.get(sines[row] + high), hn::Mul(b, access.get(cosines[row] + high))),
+                 out[row] + high);
+    });
+  }
+}
+
+void blend_rows_for(Rows<const float> x, std::span<const Blend> blends, Rows<float> out, int64_t columns) {
+  for (const auto& [sources, weights] : blends) {
+    const float* a = x[sources[0]];
+    const float* b = x[sources[1]];
+    float* to = std::exchange(out.data, out[1]);
+    const Vec of_a = splat(weights[0]);
+    const Vec of_b = splat(weights[1]);
+    if (columns == 1) {
+      *to = (weights[0] * *a) + (weights[1] * *b);
+      continue;
+    }
+    for_overlapping_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
+      access.put(hn::MulAdd(of_b, access.get(b + i), hn::Mul(of_a, access.get(a + i))), to + i);
+    });
   }
 }
 
 void finish_for(const Epilogue& epilogue, Rows<float> values, int64_t rows, int64_t columns) {
+  if (epilogue.addend.data == nullptr && epilogue.last == Activation()) return;
   if (epilogue.addend.data == nullptr) return activate(epilogue.last, values, values, rows, columns);
   if (epilogue.first != Activation()) activate(epilogue.first, values, values, rows, columns);
   apply_for({.kind = Formula::Kind::WeightedSum, .activation = epilogue.last},
@@ -180,11 +206,28 @@ HWY_AFTER_NAMESPACE();
 namespace tracefold::kernels {
 
 HWY_EXPORT(apply_for);
+HWY_EXPORT(select_for);
+HWY_EXPORT(rotate_for);
+HWY_EXPORT(blend_rows_for);
 HWY_EXPORT(finish_for);
 
 void apply(const Formula& formula, const std::array<Operand, 3>& operands, Rows<float> out, int64_t rows,
            int64_t columns) {
   HWY_DYNAMIC_DISPATCH(apply_for)(formula, operands, out, rows, columns);
+}
+
+void select(Rows<const uint8_t> condition, bool broadcast, const std::array<Operand, 2>& choices, Rows<float> out,
+            int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(select_for)(condition, broadcast, choices, out, rows, columns);
+}
+
+void rotate(Rows<const float> x, Rows<const float> cosines, Rows<const float> sines, Rows<float> out, int64_t half,
+            int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(rotate_for)(x, cosines, sines, out, half, rows, columns);
+}
+
+void blend_rows(Rows<const float> x, std::span<const Blend> blends, Rows<float> out, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(blend_rows_for)(x, blends, out, columns);
 }
 
 void finish(const Epilogue& epilogue, Rows<float> values, int64_t rows, int64_t columns) {

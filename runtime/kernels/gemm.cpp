@@ -1,184 +1,214 @@
 // The matrix product behind linear layers and convolutions.
 //
-// A tile is 6 rows by one panel: 12 accumulators with 16 registers, 24 with 32. The left operand is not packed; its
-// rows are read where they lie, one broadcast at a time. A panel stays in cache while all tiles of a block pass
-// over it; one that is too deep for that goes in slices, with the sums kept in the result meanwhile. Weights come
-// from memory at every call, so the tiles prefetch the next slice, each its share.
-#include <tracefold/runtime/kernels/kernels.h>
+// A panel stays in cache while all tiles of a block pass over it; one that is too deep for that goes in slices,
+// with the sums kept in the result meanwhile. A tile at the border of a convolution reads zeros for the taps that
+// miss the input, and leaves out those that miss it from all its rows. The order in which a sum is made depends
+// only on the panel, whichever way is taken.
+#include <tracefold/runtime/kernels/neighbourhoods.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/gemm.cpp"
 #include <hwy/foreach_target.h>  // Must come before the rest of Highway.
 //
-#include <tracefold/runtime/kernels/vectors-inl.h>
+#include <tracefold/runtime/kernels/tiles-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int kDepthUnroll = 4;
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kMostDepth = 512;  // Of a slice.
+constexpr int64_t kMostLegs = kMostLocatedTaps;
 
-// What the tiles of one slice of a panel have in common.
-struct Slice {
-  std::span<const int64_t> segment_offsets;
-  Range within_segment;
-  bool is_first;
-  const QuickEpilogue* epilogue;
-  const float* weights;
-  const float* bias;
-  int64_t columns;
-  const char* prefetch;
-  int64_t prefetch_step;
-};
+// The left operands. Each is a series of segments of one length, which lie at offsets from a row's start.
 
-// Calls `body(row, vector, access)` for each vector of a tile of this many columns.
-template <int kRows, int kVectors>
-HWY_INLINE void for_tile(int64_t columns, const auto& body) {
-  const auto visit = [&](auto last) TRACEFOLD_INLINE {
-    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
-      TRACEFOLD_UNROLL for (int v = 0; v + 1 < kVectors; ++v) body(r, v, Whole());
-      body(r, kVectors - 1, last);
-    }
-  };
-  columns == kVectors* kLanes ? visit(Whole()) : visit(Part{static_cast<size_t>(columns % kLanes)});
-}
-
-template <int kRows, int kVectors>
-HWY_INLINE void prefetch_tile(Rows<const float> tile) {
-  for_tile<kRows, kVectors>(kVectors * kLanes, [&](int r, int v, auto /*access*/) TRACEFOLD_INLINE {
-    __builtin_prefetch(tile[r] + (v * kLanes), 0, 2);
-  });
-}
-
-template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tile(Slice& slice, const float* const* starts, Rows<const float> addend,
-                                Rows<float> out) {
-  Vec sums[kRows][kVectors];
-  if (slice.is_first) {
-    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec bias = slice.bias != nullptr ? load(slice.bias + (v * kLanes)) : splat(0);
-      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
-    }
-  } else {
-    for_tile<kRows, kVectors>(slice.columns, [&](int r, int v, auto access) TRACEFOLD_INLINE {
-      sums[r][v] = access.get(out[r] + (v * kLanes));
-    });
-  }
-  prefetch_tile<kRows, kVectors>(out);
-  if (addend.data != nullptr) prefetch_tile<kRows, kVectors>(addend);
-  const float* rows[kRows];
-  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r];
-  const float* weights = slice.weights;
-  const auto step = [&](int64_t k) TRACEFOLD_INLINE {
-    Vec right[kVectors];
-    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(weights + (v * kLanes));
-    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec left = splat(rows[r][k]);
-      TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], left, right[v]);
-    }
-    weights += kVectors * kLanes;
-  };
-
-  const char* prefetch = slice.prefetch;
-  const int64_t prefetch_step = slice.prefetch_step;
-  constexpr int kPrefetches = ceil_div(kVectors * kLanes * sizeof(float), kCacheLine);
-  for (const int64_t offset : slice.segment_offsets) {
-    int64_t k = offset + slice.within_segment.begin;
-    const int64_t end = offset + slice.within_segment.end;
-    for (; k + kDepthUnroll <= end; k += kDepthUnroll) {
-      TRACEFOLD_UNROLL for (int i = 0; i < kPrefetches; ++i) __builtin_prefetch(prefetch += prefetch_step, 0, 2);
-      TRACEFOLD_UNROLL for (int i = 0; i < kDepthUnroll; ++i) step(k + i);
-    }
-    for (; k < end; ++k) step(k);
-  }
-  slice.prefetch = prefetch;
-
-  if (addend.data != nullptr) {
-    for_tile<kRows, kVectors>(slice.columns, [&](int r, int v, auto access) TRACEFOLD_INLINE {
-      sums[r][v] = hn::Add(sums[r][v], access.get(addend[r] + (v * kLanes)));
-    });
-  }
-  const Bounds bounds = slice.epilogue->bounds();
-  for_tile<kRows, kVectors>(slice.columns, [&](int r, int v, auto access) TRACEFOLD_INLINE {
-    access.put(bounds(sums[r][v]), out[r] + (v * kLanes));
-  });
-}
-
-using TileFunction = void (*)(Slice&, const float* const*, Rows<const float>, Rows<float>);
-
-// By vectors, then rows.
-template <int... kIndices>
-constexpr std::array<TileFunction, sizeof...(kIndices)> make_tiles(
-    std::integer_sequence<int, kIndices...> /*indices*/) {
-  return {multiply_tile<(kIndices % kTileRows) + 1, (kIndices / kTileRows) + 1>...};
-}
-
-constexpr auto kTiles = make_tiles(std::make_integer_sequence<int, kPanelVectors * kTileRows>());
-
-// Tiles of nearly equal height, since a low one cannot hide the latency of its multiply-adds.
-class Tiles {
+class PatchRows {
  public:
-  explicit Tiles(int64_t rows) : count_(ceil_div(rows, kTileRows)), low_(rows / count_), higher_(rows % count_) {}
+  PatchRows(const Patches& a, Range rows) : a_(&a) { a.find_starts(rows, starts_); }
 
-  int64_t count() const { return count_; }
-
-  void multiply(Slice& slice, const float* const* starts, Rows<const float> addend, Rows<float> out) const {
-    const TileFunction* of_height = &kTiles[(ceil_div(slice.columns, kLanes) - 1) * kTileRows];
-    for (int64_t tile = 0, row = 0; tile < count_; ++tile) {
-      const int64_t height = low_ + (tile < higher_ ? 1 : 0);
-      of_height[height - 1](slice, starts + row, addend.from(row), out.from(row));
-      row += height;
-    }
+  int64_t segments() const { return std::ssize(a_->segment_offsets); }
+  int64_t length() const { return a_->segment_length; }
+  int64_t offset(int64_t segment) const { return a_->segment_offsets[segment]; }
+  int64_t panel_row(int64_t segment) const { return segment * length(); }
+  int64_t panel_rows() const { return segments() * length(); }
+  Route route(Range rows, int64_t /*first_segment*/, std::span<const Leg> legs) const {
+    return {legs, starts_ + rows.begin};
   }
 
  private:
-  int64_t count_;
-  int64_t low_;
-  int64_t higher_;
+  const Patches* a_;
+  const float* starts_[kMostGemmRows];
 };
 
-void gemm_for(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
-              const Epilogue& epilogue, Rows<float> out) {
-  const float* starts[kMostGemmRows];
-  a.find_starts(rows, starts);
+class NeighbourhoodRows {
+ public:
+  NeighbourhoodRows(const Neighbourhoods& a, Range rows) : a_(&a) {
+    locate(a, rows, locations_);
+    for (int64_t row = 0; row < rows.size(); ++row)
+      starts_[row] = locations_[row].outside == 0 ? a.in.pixels.data + locations_[row].offset : nullptr;
+  }
+
+  void take_group(int64_t group) { first_channel_ = group * length(); }
+
+  int64_t segments() const { return std::ssize(a_->taps); }
+  int64_t length() const { return a_->in.channels; }
+  int64_t offset(int64_t segment) const {
+    const Volumes& in = a_->in;
+    return first_channel_ +
+           ((in.pixel_at(0, a_->taps[segment].shift) - in.pixel_at(0, a_->taps[0].shift)) * in.pixels.stride);
+  }
+  int64_t panel_row(int64_t segment) const { return a_->taps[segment].row; }
+  int64_t panel_rows() const { return a_->panel_rows; }
+
+  Route route(Range rows, int64_t first_segment, std::span<const Leg> legs) {
+    static constexpr float kZeros[kMostDepth] = {};
+    const std::span<const Location> tile(locations_ + rows.begin, rows.size());
+    uint64_t from_any = 0;
+    uint64_t from_all = UINT64_MAX;
+    for (const Location& row : tile)
+      std::tie(from_any, from_all) = std::pair(from_any | row.outside, from_all & row.outside);
+    if (from_any == 0) return {legs, starts_ + rows.begin};
+
+    size_t count = 0;
+    for (size_t i = 0; i < legs.size(); ++i) {
+      const uint64_t bit = uint64_t{1} << (first_segment + i);
+      if ((from_all & bit) != 0) continue;
+      const float** start = border_starts_[count];
+      for (const auto& [offset, outside] : tile)
+        *start++ = (outside & bit) != 0 ? kZeros : a_->in.pixels.data + (offset + legs[i].offset);
+      border_legs_[count++] = {0, legs[i].weights};
+    }
+    return {{border_legs_, count}, border_starts_[0], kTileRows};
+  }
+
+ private:
+  const Neighbourhoods* a_;
+  int64_t first_channel_ = 0;
+  Location locations_[kMostGemmRows];
+  const float* starts_[kMostGemmRows];
+  Leg border_legs_[kMostLegs];
+  const float* border_starts_[kMostLegs][kTileRows];
+};
+
+// A block of the result, and what is to be added to it.
+struct Block {
+  int64_t rows;
+  int64_t columns;
+  const float* panels;
+  const float* bias;
+  bool is_first;
+  const Epilogue* epilogue;
+  Rows<float> out;
+};
+
+// The tiles are of nearly equal height, since a low one cannot hide the latency of its multiply-adds.
+HWY_INLINE void multiply_slice(auto& a, const Block& block, int64_t column, Slice slice, int64_t first_segment,
+                               std::span<const Leg> legs) {
+  const int64_t tiles = ceil_div(block.rows, kTileRows);
+  const int64_t low = block.rows / tiles;
+  const int64_t higher = block.rows % tiles;
+  const TileFunction* of_height = &kTiles[(ceil_div(slice.columns, kLanes) - 1) * kTileRows];
+  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+    const int64_t height = low + (tile < higher ? 1 : 0);
+    of_height[height - 1](slice, a.route({row, row + height}, first_segment, legs),
+                          slice.epilogue->addend().from(row, column), block.out.from(row, column));
+    row += height;
+  }
+}
+
+// The row that is read after this many segments. After all of them, it lies in the next panel.
+HWY_INLINE int64_t row_after(const auto& a, int64_t segments) {
+  return segments < a.segments() ? a.panel_row(segments) : a.panel_rows() + a.panel_row(0);
+}
+
+// A slice is several whole segments, or a part of one.
+void multiply_block(auto& a, const Block& block) {
   const Epilogue nothing;
   const QuickEpilogue unfinished(nothing);
-  const QuickEpilogue quick(epilogue);
-  const Tiles tiles(rows.size());
+  const QuickEpilogue quick(*block.epilogue);
   const int64_t prefetch_step =
-      std::min(kCacheLine,
-               ceil_div(kDepthUnroll * std::min<int64_t>(kCacheLine, kPanelWidth * sizeof(float)), tiles.count()));
-  // A slice is several whole segments, or a part of one.
-  const int64_t segments = std::ssize(a.segment_offsets);
-  const int64_t length = std::min(a.segment_length, kMostDepth);
-  const int64_t joined = segments == 1 ? 1 : kMostDepth / length;
-  for (int64_t column = 0; column < columns; column += kPanelWidth) {
-    const int64_t width = std::min(kPanelWidth, columns - column);
+      std::min(kCacheLine, ceil_div(kDepthUnroll * std::min<int64_t>(kCacheLine, kPanelWidth * sizeof(float)),
+                                    ceil_div(block.rows, kTileRows)));
+  const int64_t segments = a.segments();
+  const int64_t length = std::min(a.length(), kMostDepth);
+  const int64_t joined = segments == 1 ? 1 : std::min(kMostDepth / length, kMostLegs);
+  Leg legs[kMostLegs];
+  for (int64_t column = 0; column < block.columns; column += kPanelWidth) {
+    const int64_t width = std::min(kPanelWidth, block.columns - column);
+    const float* bias = block.bias != nullptr ? block.bias + column : nullptr;
+    const Rows<const float> panel{block.panels + (column * a.panel_rows()), round_up(width, kLanes)};
     for (int64_t segment = 0; segment < segments; segment += joined) {
-      for (int64_t k = 0; k < a.segment_length; k += length) {
-        const std::span offsets = a.segment_offsets.subspan(segment, std::min(joined, segments - segment));
-        const Range within{k, std::min(k + length, a.segment_length)};
-        const QuickEpilogue& due =
-            segment + joined >= segments && within.end == a.segment_length ? quick : unfinished;
-        const float* weights =
-            std::exchange(panels, panels + (std::ssize(offsets) * within.size() * round_up(width, kLanes)));
-        Slice slice{offsets,
-                    within,
-                    segment + k == 0,
-                    &due,
-                    weights,
-                    bias != nullptr ? bias + column : nullptr,
-                    width,
-                    reinterpret_cast<const char*>(panels),
-                    prefetch_step};
-        tiles.multiply(slice, starts, due.addend().from(0, column), out.from(0, column));
+      const int64_t end = std::min(segment + joined, segments);
+      for (int64_t k = 0; k < a.length(); k += length) {
+        for (int64_t i = segment; i < end; ++i) legs[i - segment] = {a.offset(i) + k, panel[a.panel_row(i) + k]};
+        const bool ends_segments = k + length >= a.length();
+        const int64_t next_row = ends_segments ? row_after(a, end) : a.panel_row(segment) + k + length;
+        const Slice slice{std::min(length, a.length() - k),
+                          block.is_first && segment + k == 0,
+                          ends_segments && end == segments ? &quick : &unfinished,
+                          bias,
+                          width,
+                          reinterpret_cast<const char*>(panel[next_row]),
+                          prefetch_step};
+        multiply_slice(a, block, column, slice, segment, {legs, legs + (end - segment)});
       }
     }
   }
-  quick.finish_stored(out, 0, rows.size(), columns);
+  quick.finish_stored(block.out, 0, block.rows, block.columns);
+}
+
+// One row has too few sums in one panel to keep the core busy, or to keep enough loads in flight. Returns how many
+// columns it has done.
+int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
+  constexpr int kPanels = 8 / kPanelVectors;
+  constexpr int64_t kFloatsAhead = 512;
+  int64_t column = 0;
+  for (; column + (kPanels * kPanelWidth) <= block.columns; column += kPanels * kPanelWidth) {
+    Vec sums[kPanels][1][kPanelVectors];
+    const auto for_sums = [&](const auto& body) TRACEFOLD_INLINE {
+      TRACEFOLD_UNROLL for (int i = 0; i < kPanels * kPanelVectors; ++i)
+          body(sums[i / kPanelVectors][0][i % kPanelVectors], column + (i * kLanes));
+    };
+    for_sums([&](Vec& sum, int64_t at)
+                 TRACEFOLD_INLINE { sum = block.bias != nullptr ? load(block.bias + at) : splat(0); });
+    const Rows<const float> panels{block.panels + (column * depth), kPanelWidth * depth};
+    for (int64_t k = 0; k < depth; ++k) {
+      TRACEFOLD_UNROLL for (int p = 0; p < kPanels; ++p) {
+        const float* weights = panels[p] + (k * kPanelWidth);
+        TRACEFOLD_UNROLL for (int64_t i = 0; i < kPanelWidth; i += kCacheLine / sizeof(float))
+            __builtin_prefetch(weights + kFloatsAhead + i);
+        accumulate_tile(sums[p], [&](int /*row*/) TRACEFOLD_INLINE { return x + k; }, weights);
+      }
+    }
+    for_sums([&](Vec sum, int64_t at) TRACEFOLD_INLINE { store(sum, block.out.data + at); });
+  }
+  if (column > 0) finish(*block.epilogue, block.out, 1, column);
+  return column;
+}
+
+void gemm_for(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
+              const Epilogue& epilogue, Rows<float> out) {
+  PatchRows left(a, rows);
+  const Block whole{rows.size(), columns, panels, bias, true, &epilogue, out};
+  if (rows.size() > 1 || left.segments() > 1) return multiply_block(left, whole);
+  const int64_t done = multiply_row(*left.route({0, 1}, 0, {}).starts + left.offset(0), left.length(), whole);
+  const Epilogue rest = epilogue.from(0, done);
+  multiply_block(left, {1, columns - done, panels + (done * left.length()), bias != nullptr ? bias + done : nullptr,
+                        true, &rest, out.from(0, done)});
+}
+
+void convolve_for(const Neighbourhoods& a, Range rows, const float* panels, int64_t columns, const float* bias,
+                  const Epilogue& epilogue, Rows<float> out) {
+  const int64_t padded = round_up(columns, kLanes);
+  for_tap_runs(a, [&](const Neighbourhoods& some, bool is_first, bool is_last) {
+    NeighbourhoodRows left(some, rows);
+    for (int64_t group = 0; group < a.groups; ++group) {
+      const Epilogue due = is_last ? epilogue.from(0, group * columns) : Epilogue();
+      left.take_group(group);
+      multiply_block(left, {rows.size(), columns, panels + (group * padded * a.panel_rows), bias + (group * padded),
+                            is_first, &due, out.from(0, group * columns)});
+    }
+  });
 }
 
 int64_t panel_width_for() { return kPanelWidth; }
@@ -191,11 +221,17 @@ HWY_AFTER_NAMESPACE();
 namespace tracefold::kernels {
 
 HWY_EXPORT(gemm_for);
+HWY_EXPORT(convolve_for);
 HWY_EXPORT(panel_width_for);
 
 void gemm(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
           const Epilogue& epilogue, Rows<float> out) {
   if (rows.size() > 0) HWY_DYNAMIC_DISPATCH(gemm_for)(a, rows, panels, columns, bias, epilogue, out);
+}
+
+void gemm(const Neighbourhoods& a, Range rows, const float* panels, int64_t columns, const float* bias,
+          const Epilogue& epilogue, Rows<float> out) {
+  if (rows.size() > 0) HWY_DYNAMIC_DISPATCH(convolve_for)(a, rows, panels, columns, bias, epilogue, out);
 }
 
 int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(panel_width_for)(); }

@@ -1,12 +1,9 @@
-// Group norm, channels last, so that a vector holds one pixel of several channels.
+// The two passes of a group norm, channels last, so that a vector holds one pixel of several channels.
 //
-// The first pass finds each channel's mean and squared deviations. It takes a block of pixels at a time, reads it
-// twice while it is in cache, and merges it with the blocks before (Chan, Golub and LeVeque, 1979), so a large mean
-// costs no accuracy. The channels of a group are then merged likewise, and the second pass normalizes.
+// The first takes a block of pixels at a time, reads it twice while it is in cache, and merges it with the blocks
+// before (Chan, Golub and LeVeque, 1979), so a large mean costs no accuracy.
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
-
-#include <cmath>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/group_norm.cpp"
@@ -20,7 +17,7 @@ namespace {
 
 constexpr int64_t kBlockRows = 16;
 
-void measure_channels(Rows<const float> x, int64_t rows, int64_t columns, float* means, float* squares) {
+void column_moments_for(Rows<const float> x, float* means, float* squares, int64_t rows, int64_t columns) {
   for (int64_t done = 0; done < rows; done += kBlockRows) {
     const int64_t count = std::min(kBlockRows, rows - done);
     const Rows<const float> block = x.from(done);
@@ -47,36 +44,19 @@ void measure_channels(Rows<const float> x, int64_t rows, int64_t columns, float*
   }
 }
 
-// Gives each channel its group's mean, and turns its squares into the factor for its deviations.
-void merge_group(Range channels, int64_t rows, const NormParameters& parameters, float* means, float* squares) {
-  const auto count = static_cast<double>(channels.size());
-  double mean = 0;
-  for (int64_t i = channels.begin; i < channels.end; ++i) mean += means[i];
-  mean /= count;
-  double variance = 0;
-  for (int64_t i = channels.begin; i < channels.end; ++i)
-    variance += (squares[i] / static_cast<double>(rows)) + ((means[i] - mean) * (means[i] - mean));
-  const double factor = 1 / std::sqrt((variance / count) + parameters.epsilon);
-  for (int64_t i = channels.begin; i < channels.end; ++i) {
-    means[i] = static_cast<float>(mean);
-    squares[i] = static_cast<float>(parameters.weight != nullptr ? factor * parameters.weight[i] : factor);
-  }
-}
-
-void group_norm_for(Rows<const float> x, int64_t group_size, const NormParameters& parameters, Rows<float> out,
-                    int64_t rows, int64_t columns, float* scratch) {
-  float* means = scratch;
-  float* factors = scratch + columns;
-  measure_channels(x, rows, columns, means, factors);
-  for (int64_t first = 0; first < columns; first += group_size)
-    merge_group({first, first + group_size}, rows, parameters, means, factors);
-  const float* bias = parameters.bias;
-  for (int64_t row = 0; row < rows; ++row) {
+void normalize_columns_for(Rows<const float> x, const float* means, const float* factors, const float* bias,
+                           const Activation& activation, Rows<float> out, int64_t rows, int64_t columns) {
+  const QuickActivation quick(activation);
+  for (int64_t done = 0; done < rows; done += kBlockRows) {
+    const int64_t end = std::min(rows, done + kBlockRows);
     for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
-      const Vec centred = hn::Sub(access.get(x[row] + i), access.get(means + i));
-      access.put(hn::MulAdd(centred, access.get(factors + i), bias != nullptr ? access.get(bias + i) : splat(0)),
-                 out[row] + i);
+      const Vec mean = access.get(means + i);
+      const Vec factor = access.get(factors + i);
+      const Vec shift = bias != nullptr ? access.get(bias + i) : splat(0);
+      for (int64_t row = done; row < end; ++row)
+        access.put(quick(hn::MulAdd(hn::Sub(access.get(x[row] + i), mean), factor, shift)), out[row] + i);
     });
+    if (!QuickActivation::takes(activation)) finish({.last = activation}, out.from(done), end - done, columns);
   }
 }
 
@@ -87,11 +67,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tracefold::kernels {
 
-HWY_EXPORT(group_norm_for);
+HWY_EXPORT(column_moments_for);
+HWY_EXPORT(normalize_columns_for);
 
-void group_norm(Rows<const float> x, int64_t group_size, const NormParameters& parameters, Rows<float> out,
-                int64_t rows, int64_t columns, float* scratch) {
-  HWY_DYNAMIC_DISPATCH(group_norm_for)(x, group_size, parameters, out, rows, columns, scratch);
+void column_moments(Rows<const float> x, float* means, float* squares, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(column_moments_for)(x, means, squares, rows, columns);
+}
+
+void normalize_columns(Rows<const float> x, const float* means, const float* factors, const float* bias,
+                       const Activation& activation, Rows<float> out, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(normalize_columns_for)(x, means, factors, bias, activation, out, rows, columns);
 }
 
 }  // namespace tracefold::kernels

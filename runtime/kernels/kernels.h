@@ -57,7 +57,11 @@ struct Activation {
     Hardsigmoid,
     Silu,
     Gelu,
-    GeluTanh
+    GeluTanh,
+    Abs,
+    Square,
+    Sqrt,
+    Rsqrt,
   };
 
   // The defaults do nothing.
@@ -94,6 +98,8 @@ struct Formula {
     Quotient,     ///< a / b
     MultiplyAdd,  ///< a * b + c
     Prelu,        ///< a, times b where a is not positive
+    Min,
+    Max,
   };
 
   Kind kind = Kind::First;
@@ -104,9 +110,24 @@ struct Formula {
 
 void apply(const Formula& formula, const std::array<Operand, 3>& operands, Rows<float> out, int64_t rows,
            int64_t columns);
+/// `out = condition ? a : b`. A `broadcast` condition has one flag for each row.
+void select(Rows<const uint8_t> condition, bool broadcast, const std::array<Operand, 2>& choices, Rows<float> out,
+            int64_t rows, int64_t columns);
+/// Rotary position embedding. Each row of all four has two halves, `half` apart, of which `columns` are turned.
+void rotate(Rows<const float> x, Rows<const float> cosines, Rows<const float> sines, Rows<float> out, int64_t half,
+            int64_t rows, int64_t columns);
 /// Applies an epilogue in place.
 void finish(const Epilogue& epilogue, Rows<float> values, int64_t rows, int64_t columns);
 void copy(Rows<const float> from, int64_t from_column_stride, Rows<float> to, int64_t rows, int64_t columns);
+
+/// One output of a resize along an axis, as a weighted sum of two inputs.
+struct Blend {
+  std::array<int64_t, 2> sources;
+  std::array<float, 2> weights;
+};
+
+/// Row i of `out` is blend i of the rows of `x`.
+void blend_rows(Rows<const float> x, std::span<const Blend> blends, Rows<float> out, int64_t columns);
 
 // ---- Along rows ----
 
@@ -121,19 +142,32 @@ struct NormParameters {
 void layer_norm(Rows<const float> x, Rows<const float> addend, const NormParameters& parameters, Rows<float> out,
                 int64_t rows, int64_t columns);
 
-/// For one image, with a row for each pixel. The columns are whole groups. `scratch` has two floats for each.
-void group_norm(Rows<const float> x, int64_t group_size, const NormParameters& parameters, Rows<float> out,
-                int64_t rows, int64_t columns, float* scratch);
+void rms_norm(Rows<const float> x, const NormParameters& parameters, Rows<float> out, int64_t rows,
+              int64_t columns);
+
+/// Finds each column's mean, and the sum of its squared deviations from that.
+void column_moments(Rows<const float> x, float* means, float* squares, int64_t rows, int64_t columns);
+/// `out = activation((x - mean) * factor + bias)`, with those three for each column. `bias` may be null.
+void normalize_columns(Rows<const float> x, const float* means, const float* factors, const float* bias,
+                       const Activation& activation, Rows<float> out, int64_t rows, int64_t columns);
 
 struct SoftmaxOptions {
   float scale = 1;
-  Rows<const float> mask;  ///< Added after the scale, if it has data.
-  /// As in ATen's attention: a row of minus infinities gives zeros, not NaN, and no weight is a denormal.
-  bool is_attention = false;
+  Rows<const float> mask;           ///< Added after the scale, if it has data.
+  bool zeroes_masked_rows = false;  ///< As in ATen's attention, a row of minus infinities gives zeros, not NaN.
+  /// Weights under 2^-100 of the largest are zero. As denormals they would make a product many times slower.
+  bool drops_tiny_weights = false;
 };
 
 void softmax(Rows<const float> x, const SoftmaxOptions& options, Rows<float> out, int64_t rows, int64_t columns);
-void column_means(Rows<const float> x, float* out, int64_t rows, int64_t columns);
+void log_softmax(Rows<const float> x, Rows<float> out, int64_t rows, int64_t columns);
+
+enum class Reduction : std::uint8_t { Sum, Mean, Max, Min, Length };
+
+/// `out` gets one number for each row.
+void reduce_rows(Reduction reduction, Rows<const float> x, float* out, int64_t rows, int64_t columns);
+/// `out` gets one number for each column.
+void reduce_columns(Reduction reduction, Rows<const float> x, float* out, int64_t rows, int64_t columns);
 
 // ---- Matrix products ----
 
@@ -247,28 +281,5 @@ void depthwise(const Image& in, const Window& window, const DepthwiseWeights& we
 enum class Pooling : std::uint8_t { Max, Average, AverageWithPadding };
 
 void pool(const Image& in, const Window& window, Pooling pooling, const Image& out, Range rows);
-
-// ---- Winograd's F(m x m, 3 x 3), for m of 2 or 4 ----
-
-/// Transformed weights come in blocks of this many output channels: a packed matrix for each position of a tile.
-inline constexpr int64_t kWinogradColumns = 64;
-
-/// The tiles that cover a batch of images, in row order.
-struct Tiling {
-  int64_t size;  ///< m
-  int64_t across;
-  int64_t down;
-
-  int64_t positions() const { return (size + 2) * (size + 2); }
-};
-
-/// From the packed matrix whose rows are [tap][input].
-void winograd_weights(int64_t tile_size, const float* panels, int64_t inputs, int64_t outputs, float* transformed);
-/// Row p of `out` gets position p of every tile, as [tile][channel], with the channels padded to whole vectors.
-void winograd_input(const Image& in, const Window& window, const Tiling& tiling, Range tiles, const float* zeros,
-                    Rows<float> out);
-/// Row p of `products` is [tile][kWinogradColumns]. Returns whether all results were finite before the epilogue.
-bool winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
-                     const Epilogue& epilogue, const Image& out);
 
 }  // namespace tracefold::kernels

@@ -1,5 +1,5 @@
 // Max and average pools, channels last. The taps of one output pixel that lie in the image are listed once, and
-// serve all its channels.
+// serve all its channels. Away from the borders, one list serves a whole row.
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
 
@@ -13,29 +13,50 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
+// Neighbouring output pixels, whose taps lie `step` further on for each.
+struct Run {
+  std::span<const float* const> taps;
+  int64_t step;
+  int64_t pixels;
+  int64_t channels;
+  Rows<float> out;
+};
+
 // With `kCount` of zero, the number of taps is known only at run time.
 template <size_t kCount>
-HWY_INLINE void take_max(std::span<const float* const> taps, int64_t channels, float* out) {
-  const size_t count = kCount > 0 ? kCount : taps.size();
-  for_overlapping_vectors(channels, [&](int64_t i, auto access) TRACEFOLD_INLINE {
-    Vec largest = count > 0 ? access.get(taps[0] + i) : splat(-std::numeric_limits<float>::infinity());
-    auto has_nan = hn::IsNaN(largest);
-    HWY_UNROLL(4) for (size_t tap = 1; tap < count; tap += 2) {
-      const Vec a = access.get(taps[tap] + i);
-      const Vec b = access.get(taps[std::min(tap + 1, count - 1)] + i);
-      largest = hn::Max(largest, hn::Max(a, b));
-      has_nan = hn::Or(has_nan, hn::IsEitherNaN(a, b));
-    }
-    access.put(hn::Or(largest, hn::VecFromMask(Tag(), has_nan)), out + i);
-  });
+HWY_NOINLINE void take_max(const Run run) {
+  const size_t count = kCount > 0 ? kCount : run.taps.size();
+  for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+    for_overlapping_vectors(run.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
+      const auto at = [&](size_t tap) TRACEFOLD_INLINE {
+        return in_register(access.get(run.taps[tap] + ((pixel * run.step) + channel)));
+      };
+      Vec largest = count > 0 ? at(0) : splat(kMinusInfinity);
+      auto has_nan = hn::IsNaN(largest);
+      HWY_UNROLL(4) for (size_t tap = 1; tap < count; tap += 2) {
+        const Vec a = at(tap);
+        const Vec b = at(std::min(tap + 1, count - 1));
+        largest = hn::Max(largest, hn::Max(a, b));
+        has_nan = hn::Or(has_nan, hn::IsEitherNaN(a, b));
+      }
+      access.put(hn::Or(largest, hn::VecFromMask(Tag(), has_nan)), run.out[pixel] + channel);
+    });
+  }
 }
 
-HWY_INLINE void take_average(std::span<const float* const> taps, int64_t divisor, int64_t channels, float* out) {
-  for_overlapping_vectors(channels, [&](int64_t i, auto access) TRACEFOLD_INLINE {
-    Vec sum = splat(0);
-    for (const float* tap : taps) sum = hn::Add(sum, access.get(tap + i));
-    access.put(hn::Div(sum, splat(static_cast<float>(divisor))), out + i);
-  });
+void take_max_of_any(const Run& run) {
+  if (run.taps.size() == 4) return take_max<4>(run);
+  run.taps.size() == 9 ? take_max<9>(run) : take_max<0>(run);
+}
+
+void take_average(const Run run, int64_t divisor) {
+  for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+    for_overlapping_vectors(run.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
+      Vec sum = splat(0);
+      for (const float* tap : run.taps) sum = hn::Add(sum, access.get(tap + ((pixel * run.step) + channel)));
+      access.put(hn::Div(sum, splat(static_cast<float>(divisor))), run.out[pixel] + channel);
+    });
+  }
 }
 
 // A window may reach past the padding, and that part never counts.
@@ -44,7 +65,6 @@ int64_t taps_with_padding(const Sweep& sweep, int64_t output, int64_t size) {
 }
 
 void pool_for(const Image& in, const Window& window, Pooling pooling, const Image& out, Range rows) {
-  constexpr size_t kCommonCount = 9;
   const float* table[kMostWindowTaps];
   Rows<float> in_rows[kMostWindowTaps];
   for (int64_t y = rows.begin; y < rows.end; ++y) {
@@ -52,21 +72,23 @@ void pool_for(const Image& in, const Window& window, Pooling pooling, const Imag
     for (int64_t i = 0; i < down.size(); ++i)
       in_rows[i] = in.row(window.y.first(y) + ((down.begin + i) * window.y.dilation));
     const Rows<float> out_row = out.row(y);
-    for (int64_t x = 0; x < out.width; ++x) {
+    for (int64_t x = 0; x < out.width;) {
       const Range across = window.x.taps_inside(x, in.width);
       size_t count = 0;
       for (int64_t i = 0; i < down.size(); ++i) {
         for (int64_t j = across.begin; j < across.end; ++j)
           table[count++] = in_rows[i][window.x.first(x) + (j * window.x.dilation)];
       }
-      const std::span taps(table, count);
-      if (pooling == Pooling::Max) {
-        count == kCommonCount ? take_max<kCommonCount>(taps, out.channels, out_row[x])
-                              : take_max<0>(taps, out.channels, out_row[x]);
-      } else {
+      int64_t end = x + 1;
+      while (end < out.width && window.x.stays_inside({x, end + 1}, in.width)) ++end;
+      const Run run{{table, count}, window.x.stride * in.pixel_stride, end - x, out.channels, out_row.from(x)};
+      if (pooling != Pooling::Max) {
         const int64_t padded = taps_with_padding(window.y, y, in.height) * taps_with_padding(window.x, x, in.width);
-        take_average(taps, pooling == Pooling::Average ? std::ssize(taps) : padded, out.channels, out_row[x]);
+        take_average(run, pooling == Pooling::Average ? std::ssize(run.taps) : padded);
+      } else {
+        take_max_of_any(run);
       }
+      x = end;
     }
   }
 }

@@ -10,7 +10,12 @@
 
 #include <hwy/highway.h>
 
+#include <bit>
+#include <cmath>
+#include <cstring>
 #include <numbers>
+#include <tuple>
+#include <utility>
 
 // Registers hold arrays of vectors only if every index is a constant and every helper is inlined.
 #define TRACEFOLD_UNROLL _Pragma("GCC unroll 32")
@@ -71,6 +76,10 @@ HWY_INLINE Vec at_most(Vec x, Vec bound) {
 }
 HWY_INLINE Vec clamp(Vec x, Vec min, Vec max) { return at_most(at_least(x, min), max); }
 
+// These keep a NaN in either.
+HWY_INLINE Vec larger(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }
+HWY_INLINE Vec smaller(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)); }
+
 /// Coefficients from the highest power down.
 HWY_INLINE Vec polynomial(Vec x, float highest, auto... rest) {
   Vec sum = splat(highest);
@@ -90,21 +99,58 @@ HWY_INLINE Vec exp2_in_range(Vec x) {
       power, polynomial(fraction, 0.00132647387F, 0.00967151667F, 0.0555073375F, 0.24022242F, 0.693146978F, 1.0F));
 }
 
+inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+/// The sum of a row of terms, which must be zero in the lanes beyond it. Four chains keep the adder busy, and
+/// blocks keep the rounding error small.
+HWY_INLINE float sum_of(int64_t count, const auto& term) {
+  constexpr int64_t kStep = 4 * kLanes;
+  constexpr int64_t kBlock = 16 * kStep;
+  Vec total = splat(0);
+  int64_t i = 0;
+  while (i + kStep <= count) {
+    Vec chains[4] = {splat(0), splat(0), splat(0), splat(0)};
+    for (const int64_t end = std::min(count, i + kBlock); i + kStep <= end; i += kStep) {
+      TRACEFOLD_UNROLL for (int c = 0; c < 4; ++c) chains[c] = hn::Add(chains[c], term(i + (c * kLanes), Whole()));
+    }
+    total = hn::Add(total, hn::Add(hn::Add(chains[0], chains[1]), hn::Add(chains[2], chains[3])));
+  }
+  for_vectors(count - i,
+              [&](int64_t rest, auto access) TRACEFOLD_INLINE { total = hn::Add(total, term(i + rest, access)); });
+  return hn::ReduceSum(Tag(), total);
+}
 
 /// 2^32 * 2^x for x up to 96. A later product takes the factor off, and rounds to a denormal where ATen has one.
 HWY_INLINE Vec lifted_exp2(Vec x) { return exp2_in_range<32>(at_least(x, splat(-127 - 32))); }
 
-/// A clamp with its bounds in registers.
-class Bounds {
+HWY_INLINE Vec leaky_relu(Vec x, float slope) {
+  return hn::IfThenElse(hn::Gt(x, splat(0)), x, hn::Mul(x, splat(slope)));
+}
+
+/// A clamp with its bounds in registers, or a leaky relu.
+class QuickActivation {
  public:
-  HWY_INLINE explicit Bounds(const Activation& activation)
-      : min_(splat(activation.min)), max_(splat(activation.max)) {}
-  HWY_INLINE Vec operator()(Vec x) const { return clamp(x, min_, max_); }
+  static bool takes(const Activation& activation) {
+    return activation.kind == Activation::Kind::Clamp || activation.kind == Activation::Kind::LeakyRelu;
+  }
+
+  /// It does nothing unless it `takes` the activation.
+  HWY_INLINE explicit QuickActivation(const Activation& activation)
+      : min_(splat(activation.min)),
+        max_(splat(activation.max)),
+        slope_(activation.slope),
+        leaks_(activation.kind == Activation::Kind::LeakyRelu) {}
+
+  HWY_INLINE Vec operator()(Vec x) const {
+    return HWY_UNLIKELY(leaks_) ? leaky_relu(x, slope_) : clamp(x, min_, max_);
+  }
 
  private:
   Vec min_;
   Vec max_;
+  float slope_;
+  bool leaks_;
 };
 
 /// Keeps the compiler from loading the vector again for each of its uses.
@@ -124,20 +170,48 @@ HWY_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+/// The same for a factor in memory. With AVX-512 its broadcast is free, which counts if it has only this use.
+HWY_INLINE void accumulate_from(Vec& sum, const float& a, Vec b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  asm volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "m"(a));
+#else
+  accumulate(sum, splat(a), b);
+#endif
+}
+
+/// One step of a matrix product's tile: `sums[r][v] += left(r) * right[v]`.
+template <int kRows, int kVectors>
+HWY_INLINE void accumulate_tile(Vec (&sums)[kRows][kVectors], const auto& left, const float* right) {
+  Vec vectors[kVectors];
+  TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] = load(right + (v * kLanes));
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+    if constexpr (kVectors == 1) {
+      accumulate_from(sums[r][0], *left(r), vectors[0]);
+    } else {
+      const Vec factor = splat(*left(r));
+      TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], factor, vectors[v]);
+    }
+  }
+}
+
 /// The part of an epilogue that is cheap enough to run in registers. If it is not all, nothing runs there.
 class QuickEpilogue {
  public:
   explicit QuickEpilogue(const Epilogue& epilogue)
       : whole_(&epilogue),
-        is_all_(epilogue.first == Activation() && epilogue.last.kind == Activation::Kind::Clamp),
+        is_all_(epilogue.first == Activation() && QuickActivation::takes(epilogue.last)),
         quick_(is_all_ ? epilogue : Epilogue()) {}
 
   const Rows<const float>& addend() const { return quick_.addend; }
-  HWY_INLINE Bounds bounds() const { return Bounds(quick_.last); }
+  HWY_INLINE QuickActivation activation() const { return QuickActivation(quick_.last); }
 
-  /// Does the rest, for results that were stored. `row` is the place of the first among the addend's rows.
-  void finish_stored(Rows<float> values, int64_t row, int64_t rows, int64_t columns) const {
-    if (!is_all_) finish(whole_->from(row), values, rows, columns);
+  /// Does the rest, for results that were stored. `row` is the place of the first among the addend's rows, and
+  /// the others follow every `step` rows.
+  void finish_stored(Rows<float> values, int64_t row, int64_t rows, int64_t columns, int64_t step = 1) const {
+    if (is_all_) return;
+    Epilogue rest = whole_->from(row);
+    rest.addend.stride *= step;
+    finish(rest, {values.data, values.stride * step}, rows, columns);
   }
 
  private:

@@ -4,7 +4,8 @@
 // Channels are last, so a vector holds one position of a tile for several channels, and no lanes are shuffled. Each
 // transform is a pass down the columns and a pass along the rows. Between the input and output transforms lies one
 // matrix product for each position, which the caller makes.
-#include <tracefold/runtime/kernels/kernels.h>
+#include <tracefold/runtime/kernels/winograd.h>
+
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -70,131 +71,225 @@ HWY_INLINE Vecs<kSize> transform_products(const Vecs<kSize + 2>& m) {
   }
 }
 
-// Applies a transform from kIn to kOut vectors along both axes of a square. `get` and `put` take a row and a
-// column.
-template <size_t kIn, size_t kOut>
+// Applies a transform from kIn to kOut vectors along the rows of a square and, unless it `kIsFlat` and has only one
+// row, down its columns. `get` and `put` take a row and a column.
+template <bool kIsFlat, size_t kIn, size_t kOut>
 HWY_INLINE void transform_square(const auto& transform, const auto& get, const auto& put) {
-  std::array<Vecs<kIn>, kOut> half;
+  std::array<Vecs<kIn>, kIsFlat ? 1 : kOut> half{};
   TRACEFOLD_UNROLL for (size_t column = 0; column < kIn; ++column) {
-    Vecs<kIn> line;
-    TRACEFOLD_UNROLL for (size_t row = 0; row < kIn; ++row) line[row] = get(row, column);
-    const Vecs<kOut> result = transform(line);
-    TRACEFOLD_UNROLL for (size_t row = 0; row < kOut; ++row) half[row][column] = result[row];
+    if constexpr (kIsFlat) {
+      half[0][column] = get(0, column);
+    } else {
+      Vecs<kIn> line{};
+      TRACEFOLD_UNROLL for (size_t row = 0; row < kIn; ++row) line[row] = get(row, column);
+      const Vecs<kOut> result = transform(line);
+      TRACEFOLD_UNROLL for (size_t row = 0; row < kOut; ++row) half[row][column] = result[row];
+    }
   }
-  TRACEFOLD_UNROLL for (size_t row = 0; row < kOut; ++row) {
+  TRACEFOLD_UNROLL for (size_t row = 0; row < half.size(); ++row) {
     const Vecs<kOut> result = transform(half[row]);
     TRACEFOLD_UNROLL for (size_t column = 0; column < kOut; ++column) put(row, column, result[column]);
   }
 }
 
-template <int kSize>
-void weights_of_size(const float* panels, int64_t inputs, int64_t outputs, float* transformed) {
-  constexpr int64_t kSide = kSize + 2;
-  const int64_t padded = round_up(outputs, kLanes);
-  for (int64_t column = 0; column < padded; column += kPanelWidth) {
-    const int64_t block = column / kWinogradColumns * kWinogradColumns;
-    const int64_t panel_size = inputs * std::min(kPanelWidth, padded - column);
-    const Rows<const float> taps{panels + (column * 9 * inputs), panel_size};
-    const Rows<float> positions{transformed + (((block * kSide * kSide) + column - block) * inputs),
-                                inputs * std::min(kWinogradColumns, padded - block)};
-    for (int64_t i = 0; i < panel_size; i += kLanes) {
-      transform_square<3, kSide>([](const Vecs<3>& line) TRACEFOLD_INLINE { return transform_taps<kSize>(line); },
-                                 [&](int64_t y, int64_t x) TRACEFOLD_INLINE { return load(taps[(y * 3) + x] + i); },
-                                 [&](int64_t y, int64_t x, Vec value)
-                                     TRACEFOLD_INLINE { store(value, positions[(y * kSide) + x] + i); });
+// Goes through the tiles without dividing.
+class Cursor {
+ public:
+  Cursor(const Tiling& tiling, int64_t tile) : tiling_(&tiling), image_(tile) {
+    for (size_t axis = corner_.size(); axis-- > 0;) {
+      const int64_t index = std::exchange(image_, image_ / tiling.count(axis)) % tiling.count(axis);
+      phases_[axis] = index % tiling.gaps[axis];
+      corner_[axis] = ((index - phases_[axis]) * tiling.tile[axis]) + phases_[axis];
     }
   }
-}
 
-// The image and the first output pixel of a tile.
-struct Corner {
-  int64_t image;
-  int64_t y;
-  int64_t x;
+  int64_t image() const { return image_; }
+  // The tile's first result.
+  const Point& corner() const { return corner_; }
 
-  Corner(const Tiling& tiling, int64_t tile)
-      : image(tile / tiling.across / tiling.down),
-        y(tile / tiling.across % tiling.down * tiling.size),
-        x(tile % tiling.across * tiling.size) {}
+  void advance() {
+    for (size_t axis = corner_.size(); axis-- > 0;) {
+      ++corner_[axis];
+      if (++phases_[axis] == tiling_->gaps[axis])
+        corner_[axis] += (tiling_->gaps[axis] * tiling_->tile[axis]) - std::exchange(phases_[axis], 0);
+      if (corner_[axis] < tiling_->outputs[axis]) return;
+      corner_[axis] = phases_[axis] = 0;
+    }
+    ++image_;
+  }
+
+ private:
+  const Tiling* tiling_;
+  int64_t image_;
+  Point corner_{};
+  Point phases_{};
 };
 
-template <int kSize>
-void input_of_size(const Image& in, const Window& window, const Tiling& tiling, Range tiles, const float* zeros,
-                   const Rows<float> out) {
-  constexpr int64_t kSide = kSize + 2;
-  for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    const Corner corner(tiling, tile);
-    const float* pixels[kSide][kSide];
-    for (int64_t row = 0; row < kSide; ++row) {
-      for (int64_t column = 0; column < kSide; ++column) {
-        const int64_t y = corner.y - window.y.pad_begin + row;
-        const int64_t x = corner.x - window.x.pad_begin + column;
-        const bool is_inside = y >= 0 && y < in.height && x >= 0 && x < in.width;
-        pixels[row][column] =
-            is_inside ? in.data + (((((corner.image * in.height) + y) * in.width) + x) * in.pixel_stride) : zeros;
+// The input pixels of a tile: a table, and an offset to add. Away from the borders, one table serves all tiles.
+template <int64_t kHeight, int64_t kWidth>
+class Pixels {
+ public:
+  Pixels(const Volumes& in, const Point& gaps, const float* zeros) : in_(&in), gaps_(gaps), zeros_(zeros) {}
+
+  // Takes a row, a column and a channel.
+  HWY_INLINE auto fixed() const {
+    return [table = table_, offset = offset_](int64_t y, int64_t x, int64_t channel)
+               TRACEFOLD_INLINE { return (*table)[y][x] + (offset + channel); };
+  }
+
+  HWY_INLINE void move_to(int64_t image, const Point& first) {
+    const auto covers = [&](size_t axis, int64_t count) {
+      return first[axis] >= 0 && first[axis] + ((count - 1) * gaps_[axis]) < in_->sizes[axis];
+    };
+    const bool is_inside = covers(0, 1) && covers(1, kHeight) && covers(2, kWidth);
+    table_ = is_inside ? &inside_ : &border_;
+    if (!is_inside || inside_[0][0] == nullptr) fill(image, first);
+    offset_ = is_inside ? in_->pixels[in_->pixel_at(image, first)] - inside_[0][0] : 0;
+  }
+
+ private:
+  using Table = std::array<std::array<const float*, kWidth>, kHeight>;
+
+  void fill(int64_t image, const Point& first) {
+    for (int64_t row = 0; row < kHeight; ++row) {
+      const int64_t y = first[1] + (row * gaps_[1]);
+      const bool has_line = in_->spans(0, first[0]) && in_->spans(1, y);
+      const int64_t line = in_->pixel_at(image, {first[0], y, 0});
+      TRACEFOLD_UNROLL for (int64_t column = 0; column < kWidth; ++column) {
+        const int64_t x = first[2] + (column * gaps_[2]);
+        (*table_)[row][column] = has_line && in_->spans(2, x) ? in_->pixels[line + x] : zeros_;
       }
     }
-    float* first = out.data + ((tile - tiles.begin) * round_up(in.channels, kLanes));
-    for_vectors(in.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
-      float* to = first + channel;
-      transform_square<kSide, kSide>(
-          [](const Vecs<kSide>& line) TRACEFOLD_INLINE { return transform_pixels<kSize>(line); },
-          [&](int64_t y, int64_t x) TRACEFOLD_INLINE { return access.get(pixels[y][x] + channel); },
-          [&](int64_t /*y*/, int64_t /*x*/, Vec value)
-              TRACEFOLD_INLINE { store(value, std::exchange(to, to + out.stride)); });
-    });
   }
-}
 
-template <int kSize>
-bool output_of_size(const Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
-                    const Epilogue& epilogue, const Image& out) {
-  constexpr int64_t kSide = kSize + 2;
-  const QuickEpilogue quick(epilogue);
-  const Rows<float> pixels{out.data, out.pixel_stride};
-  const Rows<const float> addend = quick.addend();
-  const int64_t width = out.width;
-  Vec poison = splat(0);
-  for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    const Corner corner(tiling, tile);
-    const int64_t rows = std::min<int64_t>(kSize, out.height - corner.y);
-    const int64_t columns = std::min<int64_t>(kSize, width - corner.x);
-    const int64_t first = (((corner.image * out.height) + corner.y) * width) + corner.x;
-    const Rows<const float> of_tile = products.from(0, (tile - tiles.begin) * kWinogradColumns);
-    for_vectors(out.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
-      const Bounds bounds = quick.bounds();
-      Vec total = splat(0);
-      transform_square<kSide, kSize>(
-          [](const Vecs<kSide>& line) TRACEFOLD_INLINE { return transform_products<kSize>(line); },
-          [&](int64_t y, int64_t x) TRACEFOLD_INLINE { return access.get(of_tile[(y * kSide) + x] + channel); },
-          [&](int64_t y, int64_t x, Vec value) TRACEFOLD_INLINE {
-            if (y >= rows || x >= columns) return;
-            const int64_t pixel = first + (y * width) + x;
-            total = hn::Add(total, value);
-            value = hn::Add(value, load(bias + channel));
-            if (addend.data != nullptr) value = hn::Add(value, access.get(addend[pixel] + channel));
-            access.put(bounds(value), pixels[pixel] + channel);
-          });
-      poison = hn::MulAdd(total, splat(0), poison);
-    });
-    for (int64_t y = 0; y < rows; ++y)
-      quick.finish_stored(pixels.from(first + (y * width)), first + (y * width), columns, out.channels);
+  const Volumes* in_;
+  Point gaps_;
+  const float* zeros_;
+  Table inside_{};
+  Table border_{};
+  Table* table_ = nullptr;
+  int64_t offset_ = 0;
+};
+
+template <int kSize, bool kIsFlat>
+struct Transforms {
+  static constexpr int64_t kSide = kSize + 2;
+  static constexpr int64_t kHeight = kIsFlat ? 1 : kSide;
+
+  static void weights(std::span<const Piece> pieces, const float* panels, int64_t panel_rows, int64_t inputs,
+                      int64_t outputs, float* transformed) {
+    const int64_t padded = round_up(outputs, kLanes);
+    const int64_t depth = std::ssize(pieces) * inputs;
+    for (int64_t column = 0; column < padded; column += kPanelWidth) {
+      const int64_t block = column / kWinogradColumns * kWinogradColumns;
+      const Rows<const float> panel{panels + (column * panel_rows), std::min(kPanelWidth, padded - column)};
+      Rows<float> positions{transformed + (((block * kHeight * kSide) + column - block) * depth),
+                            depth * std::min(kWinogradColumns, padded - block)};
+      for (const Piece& piece : pieces) {
+        for (int64_t i = 0; i < inputs * panel.stride; i += kLanes, positions.data += kLanes) {
+          transform_square<kIsFlat, 3, kSide>(
+              [](const Vecs<3>& line) TRACEFOLD_INLINE { return transform_taps<kSize>(line); },
+              [&](int64_t y, int64_t x) TRACEFOLD_INLINE {
+                const int64_t row = piece.rows[(y * 3) + x];
+                return row != Piece::kNoRow ? load(panel[row] + i) : splat(0);
+              },
+              [&](int64_t y, int64_t x, Vec value) TRACEFOLD_INLINE { store(value, positions[(y * kSide) + x]); });
+        }
+      }
+    }
   }
-  return hn::AllFalse(Tag(), hn::IsNaN(poison));
+
+  static void input(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
+                    const float* zeros, const Rows<float> out) {
+    const int64_t tile_floats = round_up(std::ssize(pieces) * in.channels, kLanes);
+    Pixels<kHeight, kSide> pixels(in, tiling.gaps, zeros);
+    Cursor cursor(tiling, tiles.begin);
+    for (int64_t tile = 0; tile < tiles.size(); ++tile, cursor.advance()) {
+      float* first = out.data + (tile * tile_floats);
+      for (const Piece& piece : pieces) {
+        const auto along = [&](size_t axis) {
+          return (cursor.corner()[axis] * tiling.strides[axis]) + piece.shift[axis];
+        };
+        pixels.move_to(cursor.image(), {along(0), along(1), along(2)});
+        const auto pixel = pixels.fixed();
+        for_vectors(in.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
+          float* to = first + channel;
+          transform_square<kIsFlat, kSide, kSide>(
+              [](const Vecs<kSide>& line) TRACEFOLD_INLINE { return transform_pixels<kSize>(line); },
+              [&](int64_t y, int64_t x) TRACEFOLD_INLINE { return access.get(pixel(y, x, channel)); },
+              [&](int64_t /*y*/, int64_t /*x*/, Vec value)
+                  TRACEFOLD_INLINE { store(value, std::exchange(to, to + out.stride)); });
+        });
+        first += in.channels;
+      }
+    }
+  }
+
+  static bool output(const Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
+                     const Epilogue& epilogue, const Volumes& out) {
+    const QuickEpilogue quick(epilogue);
+    const Rows<float> pixels = out.pixels;
+    const Rows<const float> addend = quick.addend();
+    const int64_t down = tiling.gaps[1] * out.sizes[2];
+    const int64_t across = tiling.gaps[2];
+    Vec poison = splat(0);
+    Cursor cursor(tiling, tiles.begin);
+    for (int64_t tile = 0; tile < tiles.size(); ++tile, cursor.advance()) {
+      const auto results_along = [&](size_t axis) {
+        int64_t count = tiling.tile[axis];
+        while (cursor.corner()[axis] + ((count - 1) * tiling.gaps[axis]) >= out.sizes[axis]) --count;
+        return count;
+      };
+      const int64_t rows = results_along(1);
+      const int64_t columns = results_along(2);
+      const int64_t first = out.pixel_at(cursor.image(), cursor.corner());
+      const Rows<const float> of_tile = products.from(0, tile * round_up(out.channels, kLanes));
+      for_vectors(out.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
+        const QuickActivation activation = quick.activation();
+        Vec total = splat(0);
+        transform_square<kIsFlat, kSide, kSize>(
+            [](const Vecs<kSide>& line) TRACEFOLD_INLINE { return transform_products<kSize>(line); },
+            [&](int64_t y, int64_t x) TRACEFOLD_INLINE { return access.get(of_tile[(y * kSide) + x] + channel); },
+            [&](int64_t y, int64_t x, Vec value) TRACEFOLD_INLINE {
+              if (y >= rows || x >= columns) return;
+              const int64_t pixel = first + (y * down) + (x * across);
+              total = hn::Add(total, value);
+              value = hn::Add(value, load(bias + channel));
+              if (addend.data != nullptr) value = hn::Add(value, access.get(addend[pixel] + channel));
+              access.put(activation(value), pixels[pixel] + channel);
+            });
+        poison = hn::MulAdd(total, splat(0), poison);
+      });
+      for (int64_t y = 0; y < rows; ++y)
+        quick.finish_stored(pixels.from(first + (y * down)), first + (y * down), columns, out.channels, across);
+    }
+    return hn::AllFalse(Tag(), hn::IsNaN(poison));
+  }
+};
+
+HWY_INLINE auto with_transforms(const Tiling& tiling, const auto& body) {
+  if (tiling.tile[1] == 1) return body(Transforms<4, true>());
+  return tiling.tile[1] == 2 ? body(Transforms<2, false>()) : body(Transforms<4, false>());
 }
 
-void weights_for(int64_t tile_size, const float* panels, int64_t inputs, int64_t outputs, float* transformed) {
-  (tile_size == 2 ? weights_of_size<2> : weights_of_size<4>)(panels, inputs, outputs, transformed);
+void weights_for(const Tiling& tiling, std::span<const Piece> pieces, const float* panels, int64_t panel_rows,
+                 int64_t inputs, int64_t outputs, float* transformed) {
+  with_transforms(tiling, [&](auto some) TRACEFOLD_INLINE {
+    decltype(some)::weights(pieces, panels, panel_rows, inputs, outputs, transformed);
+  });
 }
 
-void input_for(const Image& in, const Window& window, const Tiling& tiling, Range tiles, const float* zeros,
-               Rows<float> out) {
-  (tiling.size == 2 ? input_of_size<2> : input_of_size<4>)(in, window, tiling, tiles, zeros, out);
+void input_for(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
+               const float* zeros, Rows<float> out) {
+  with_transforms(
+      tiling, [&](auto some) TRACEFOLD_INLINE { decltype(some)::input(in, tiling, pieces, tiles, zeros, out); });
 }
 
 bool output_for(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
-                const Epilogue& epilogue, const Image& out) {
-  return (tiling.size == 2 ? output_of_size<2> : output_of_size<4>)(products, tiling, tiles, bias, epilogue, out);
+                const Epilogue& epilogue, const Volumes& out) {
+  return with_transforms(tiling, [&](auto some) TRACEFOLD_INLINE {
+    return decltype(some)::output(products, tiling, tiles, bias, epilogue, out);
+  });
 }
 
 }  // namespace
@@ -208,17 +303,18 @@ HWY_EXPORT(weights_for);
 HWY_EXPORT(input_for);
 HWY_EXPORT(output_for);
 
-void winograd_weights(int64_t tile_size, const float* panels, int64_t inputs, int64_t outputs, float* transformed) {
-  HWY_DYNAMIC_DISPATCH(weights_for)(tile_size, panels, inputs, outputs, transformed);
+void winograd_weights(const Tiling& tiling, std::span<const Piece> pieces, const float* panels, int64_t panel_rows,
+                      int64_t inputs, int64_t outputs, float* transformed) {
+  HWY_DYNAMIC_DISPATCH(weights_for)(tiling, pieces, panels, panel_rows, inputs, outputs, transformed);
 }
 
-void winograd_input(const Image& in, const Window& window, const Tiling& tiling, Range tiles, const float* zeros,
-                    Rows<float> out) {
-  HWY_DYNAMIC_DISPATCH(input_for)(in, window, tiling, tiles, zeros, out);
+void winograd_input(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
+                    const float* zeros, Rows<float> out) {
+  HWY_DYNAMIC_DISPATCH(input_for)(in, tiling, pieces, tiles, zeros, out);
 }
 
 bool winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
-                     const Epilogue& epilogue, const Image& out) {
+                     const Epilogue& epilogue, const Volumes& out) {
   return HWY_DYNAMIC_DISPATCH(output_for)(products, tiling, tiles, bias, epilogue, out);
 }
 

@@ -1,0 +1,132 @@
+// A grouped convolution whose groups have too few outputs to fill a vector.
+//
+// A vector holds a bundle of neighbouring groups. A pixel's channels of that bundle are loaded once for each tap;
+// a shuffle then hands each lane the next input of its own group. No lane meets another group's input, so a NaN
+// stays in its group. Padding reads zeros.
+#include <tracefold/runtime/kernels/neighbourhoods.h>
+#include <tracefold/runtime/kernels/targets.h>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/narrow_groups.cpp"
+#include <hwy/foreach_target.h>  // Must come before the rest of Highway.
+//
+#include <tracefold/runtime/kernels/vectors-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int kRows = kPanelVectors == 4 ? 12 : 6;  // Each takes two registers.
+
+// For each input of a group, the lane in which each output finds it.
+class Shuffles {
+ public:
+  Shuffles(int64_t inputs, const Bundles& bundles) {
+    for (int64_t input = 0; input < inputs; ++input) {
+      for (int64_t lane = 0; lane < kLanes; ++lane)
+        sources_[input][lane] = static_cast<int32_t>((lane / bundles.outputs % bundles.groups * inputs) + input);
+    }
+  }
+
+  HWY_INLINE auto operator[](int64_t input) const { return hn::SetTableIndices(Tag(), sources_[input]); }
+
+ private:
+  int32_t sources_[kLanes][kLanes];
+};
+
+// The pixels that some rows read. A tile that is short of rows repeats its last.
+struct Tile {
+  std::span<const Tap> taps;
+  int64_t rows;
+  const float* pixels[kMostLocatedTaps][kRows];
+
+  Tile(const Neighbourhoods& a, std::span<const Location> locations, const float* zeros)
+      : taps(a.taps), rows(std::ssize(locations)) {
+    for (size_t tap = 0; tap < taps.size(); ++tap) {
+      const int64_t shift =
+          (a.in.pixel_at(0, taps[tap].shift) - a.in.pixel_at(0, taps[0].shift)) * a.in.pixels.stride;
+      for (int64_t row = 0; row < kRows; ++row) {
+        const auto [offset, outside] = locations[std::min(row, rows - 1)];
+        pixels[tap][row] = ((outside >> tap) & 1) != 0 ? zeros : a.in.pixels.data + (offset + shift);
+      }
+    }
+  }
+};
+
+// One bundle of one tile.
+struct Bundle {
+  int64_t first_input;
+  int64_t inputs;  // Of a group.
+  const float* panel;
+  Rows<const float> start;  // The bias, or the sums so far.
+  Rows<float> out;
+};
+
+HWY_INLINE void multiply(const Tile& tile, const Bundle& bundle, const Shuffles& shuffles, auto reads,
+                         auto writes) {
+  Vec sums[kRows];
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = writes.get(bundle.start[r < tile.rows ? r : 0]);
+  for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
+    Vec x[kRows];
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = reads.get(tile.pixels[tap][r] + bundle.first_input);
+    const Rows<const float> weights{bundle.panel + (tile.taps[tap].row * kLanes), kLanes};
+    for (int64_t input = 0; input < bundle.inputs; ++input) {
+      const auto shuffle = shuffles[input];
+      const Vec weight = load(weights[input]);
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r)
+          accumulate(sums[r], hn::TableLookupLanes(x[r], shuffle), weight);
+    }
+  }
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+    if (r < tile.rows) writes.put(sums[r], bundle.out[r]);
+  }
+}
+
+void multiply_bundles(const Tile& tile, const Neighbourhoods& a, const Bundles& bundles, const Shuffles& shuffles,
+                      bool is_first, Rows<float> out) {
+  const int64_t inputs = a.in.channels;
+  for (int64_t group = 0, number = 0; group < a.groups; group += bundles.groups, ++number) {
+    const int64_t groups = std::min(bundles.groups, a.groups - group);
+    const Rows<float> sums = out.from(0, group * bundles.outputs);
+    const Bundle bundle{group * inputs, inputs, bundles.panels + (number * a.panel_rows * kLanes),
+                        is_first ? Rows<const float>{bundles.bias + (number * kLanes), 0} : Rows<const float>(sums),
+                        sums};
+    if (groups * inputs == kLanes && groups * bundles.outputs == kLanes) {
+      multiply(tile, bundle, shuffles, Whole(), Whole());
+    } else {
+      multiply(tile, bundle, shuffles, Part{static_cast<size_t>(groups * inputs)},
+               Part{static_cast<size_t>(groups * bundles.outputs)});
+    }
+  }
+}
+
+void convolve_bundles_for(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
+                          Rows<float> out) {
+  const Shuffles shuffles(a.in.channels, bundles);
+  Location locations[kMostGemmRows];
+  for_tap_runs(a, [&](const Neighbourhoods& some, bool is_first, bool is_last) {
+    locate(some, rows, locations);
+    for (int64_t row = 0; row < rows.size(); row += kRows) {
+      const Tile tile(some, {locations + row, locations + std::min(row + kRows, rows.size())}, bundles.zeros);
+      multiply_bundles(tile, a, bundles, shuffles, is_first, out.from(row));
+      if (is_last) finish(epilogue.from(row), out.from(row), tile.rows, a.groups * bundles.outputs);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tracefold::kernels {
+
+HWY_EXPORT(convolve_bundles_for);
+
+void convolve_bundles(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
+                      Rows<float> out) {
+  if (rows.size() > 0) HWY_DYNAMIC_DISPATCH(convolve_bundles_for)(a, rows, bundles, epilogue, out);
+}
+
+}  // namespace tracefold::kernels
+#endif

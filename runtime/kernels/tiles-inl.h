@@ -1,0 +1,190 @@
+// The micro-kernel of the matrix product. Highway includes this once for each instruction set, hence the guard that
+// toggles.
+//
+// A tile is 6 rows by one panel: 12 accumulators with 16 registers, 24 with 32. The left operand is not packed; its
+// rows are read where they lie, one broadcast at a time. Weights come from memory at every call, so the tiles
+// prefetch the next slice of them, each its share.
+#if defined(TRACEFOLD_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TRACEFOLD_TILES_INL_H
+#undef TRACEFOLD_TILES_INL_H
+#else
+#define TRACEFOLD_TILES_INL_H
+#endif
+
+#include <tracefold/runtime/kernels/vectors-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+
+inline constexpr int kDepthUnroll = 4;
+inline constexpr int64_t kCacheLine = 64;
+
+/// What the tiles have in common that pass over some rows of a panel.
+struct Slice {
+  int64_t leg_length;
+  bool is_first;  ///< Otherwise the result holds the sums so far.
+  const QuickEpilogue* epilogue;
+  const float* bias;
+  int64_t columns;
+  const char* prefetch;
+  int64_t prefetch_step;
+};
+
+/// A stretch of the left operand's rows, with its rows of the panel.
+struct Leg {
+  int64_t offset;
+  const float* weights;
+};
+
+/// How a tile goes through the left operand.
+struct Route {
+  std::span<const Leg> legs;
+  const float* const* starts;  ///< One for each row.
+  int64_t starts_step = 0;     ///< From those of one leg to the next's.
+};
+
+// Calls `body(row, vector, access)` for each vector of a tile of this many columns.
+template <int kRows, int kVectors>
+HWY_INLINE void for_tile(int64_t columns, const auto& body) {
+  const auto visit = [&](auto last) TRACEFOLD_INLINE {
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+      TRACEFOLD_UNROLL for (int v = 0; v + 1 < kVectors; ++v) body(r, v, Whole());
+      body(r, kVectors - 1, last);
+    }
+  };
+  columns == kVectors* kLanes ? visit(Whole()) : visit(Part{static_cast<size_t>(columns % kLanes)});
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_tile(Rows<const float> tile) {
+  for_tile<kRows, kVectors>(kVectors * kLanes, [&](int r, int v, auto /*access*/) TRACEFOLD_INLINE {
+    __builtin_prefetch(tile[r] + (v * kLanes), 0, 2);
+  });
+}
+
+// A tile that reads several cache lines of its slice at each step outruns the processor's own prefetching from the
+// second-level cache.
+template <int kVectors>
+HWY_INLINE void prefetch_weights(const float* weights) {
+  constexpr int64_t kStepsAhead = 6;
+  if constexpr (kVectors * sizeof(Vec) > 2 * kCacheLine) {
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v)
+        __builtin_prefetch(weights + (((kStepsAhead * kVectors) + v) * kLanes));
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void add_legs(Vec (&sums)[kRows][kVectors], Slice& slice, const Route& route) {
+  const float* const* starts = route.starts;
+  const int64_t length = slice.leg_length;
+  const char* prefetch = slice.prefetch;
+  const int64_t prefetch_step = slice.prefetch_step;
+  constexpr int kPrefetches = ceil_div(kVectors * kLanes * sizeof(float), kCacheLine);
+  for (const Leg& leg : route.legs) {
+    const float* rows[kRows];
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r] + leg.offset;
+    starts += route.starts_step;
+    const float* weights = leg.weights;
+    const auto step = [&](int64_t k) TRACEFOLD_INLINE {
+      prefetch_weights<kVectors>(weights);
+      accumulate_tile(sums, [&](int r) TRACEFOLD_INLINE { return rows[r] + k; }, weights);
+      weights += kVectors * kLanes;
+    };
+    int64_t k = 0;
+    for (; k + kDepthUnroll <= length; k += kDepthUnroll) {
+      TRACEFOLD_UNROLL for (int i = 0; i < kPrefetches; ++i) __builtin_prefetch(prefetch += prefetch_step, 0, 2);
+      TRACEFOLD_UNROLL for (int i = 0; i < kDepthUnroll; ++i) step(k + i);
+    }
+    for (; k < length; ++k) step(k);
+  }
+  slice.prefetch = prefetch;
+}
+
+// A tile of one wide vector would need a load for each multiply-add, and with few columns most lanes would idle. So
+// each column gets two lanes, for the even and the odd steps, and one load serves both. `kHalves` of the vector
+// have columns.
+template <int kHalves, int kRows>
+HWY_INLINE void add_legs_in_pairs(Vec (&sums)[kRows][1], Slice& slice, const Route& route) {
+  Vec pairs[kRows][2];
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) pairs[r][0] = pairs[r][1] = splat(0);
+  const float* const* starts = route.starts;
+  const int64_t length = slice.leg_length;
+  const char* prefetch = slice.prefetch;
+  const int64_t prefetch_step = ceil_div(slice.prefetch_step, 2);
+  for (const Leg& leg : route.legs) {
+    const float* rows[kRows];
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r] + leg.offset;
+    starts += route.starts_step;
+    TRACEFOLD_UNROLL for (const float* row : rows) __builtin_prefetch(row + length, 0, 2);  // The next group's.
+    const float* weights = leg.weights;
+    int64_t k = 0;
+    HWY_UNROLL(2)
+    for (; k + 2 <= length; k += 2, weights += 2 * kLanes) {
+      __builtin_prefetch(prefetch += prefetch_step, 0, 2);
+      const Vec right[2] = {hn::InterleaveWholeLower(Tag(), load(weights), load(weights + kLanes)),
+                            hn::InterleaveWholeUpper(Tag(), load(weights), load(weights + kLanes))};
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+        double both = 0;
+        std::memcpy(&both, rows[r] + k, sizeof(both));
+        const Vec left = hn::BitCast(Tag(), hn::Set(hn::Repartition<double, Tag>(), both));
+        TRACEFOLD_UNROLL for (int half = 0; half < kHalves; ++half) accumulate(pairs[r][half], left, right[half]);
+      }
+    }
+    if (k < length) accumulate_tile(sums, [&](int r) TRACEFOLD_INLINE { return rows[r] + k; }, weights);
+  }
+  slice.prefetch = prefetch;
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+    sums[r][0] = hn::Add(sums[r][0], hn::Add(hn::ConcatEven(Tag(), pairs[r][1], pairs[r][0]),
+                                             hn::ConcatOdd(Tag(), pairs[r][1], pairs[r][0])));
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(Slice& slice, const Route& route, Rows<const float> addend, Rows<float> out) {
+  Vec sums[kRows][kVectors];
+  if (slice.is_first) {
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vec bias = slice.bias != nullptr ? load(slice.bias + (v * kLanes)) : splat(0);
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+    }
+  } else {
+    for_tile<kRows, kVectors>(slice.columns, [&](int r, int v, auto access) TRACEFOLD_INLINE {
+      sums[r][v] = access.get(out[r] + (v * kLanes));
+    });
+  }
+  prefetch_tile<kRows, kVectors>(out);
+  if (addend.data != nullptr) prefetch_tile<kRows, kVectors>(addend);
+
+  if constexpr (kVectors == 1 && sizeof(Vec) == kCacheLine) {
+    slice.columns <= kLanes / 2 ? add_legs_in_pairs<1>(sums, slice, route)
+                                : add_legs_in_pairs<2>(sums, slice, route);
+  } else {
+    add_legs(sums, slice, route);
+  }
+
+  if (addend.data != nullptr) {
+    for_tile<kRows, kVectors>(slice.columns, [&](int r, int v, auto access) TRACEFOLD_INLINE {
+      sums[r][v] = hn::Add(sums[r][v], access.get(addend[r] + (v * kLanes)));
+    });
+  }
+  const QuickActivation activation = slice.epilogue->activation();
+  for_tile<kRows, kVectors>(slice.columns, [&](int r, int v, auto access) TRACEFOLD_INLINE {
+    access.put(activation(sums[r][v]), out[r] + (v * kLanes));
+  });
+}
+
+using TileFunction = void (*)(Slice&, const Route&, Rows<const float>, Rows<float>);
+
+// By vectors, then rows.
+template <int... kIndices>
+constexpr std::array<TileFunction, sizeof...(kIndices)> make_tiles(
+    std::integer_sequence<int, kIndices...> /*indices*/) {
+  return {multiply_tile<(kIndices % kTileRows) + 1, (kIndices / kTileRows) + 1>...};
+}
+
+inline constexpr auto kTiles = make_tiles(std::make_integer_sequence<int, kPanelVectors * kTileRows>());
+
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,48 @@
+// The transforms of Winograd's convolution, for tiles of 1x4, 2x2 or 4x4 results.
+#pragma once
+
+#include <tracefold/runtime/kernels/neighbourhoods.h>
+
+namespace tracefold::kernels {
+
+/// Transformed weights come in blocks of this many output channels: a packed matrix for each position of a tile.
+inline constexpr int64_t kWinogradColumns = 64;
+
+/// The tiles that cover a batch of results, in row order.
+struct Tiling {
+  Point tile;  ///< Along an axis where it is 1, nothing is transformed.
+  Point outputs;
+  Point strides;  ///< They are 1 along the transformed axes.
+  Point gaps;     ///< Between a tile's pixels, as the window's dilation has it. So many tiles interleave.
+
+  int64_t side(size_t axis) const { return tile[axis] == 1 ? 1 : tile[axis] + 2; }
+  int64_t positions() const { return side(1) * side(2); }
+  int64_t count(size_t axis) const {
+    const int64_t span = gaps[axis] * tile[axis];
+    return (outputs[axis] / span * gaps[axis]) + std::min(gaps[axis], outputs[axis] % span);
+  }
+  int64_t count() const { return count(0) * count(1) * count(2); }
+};
+
+/// A part of the window with three taps along each transformed axis. A larger window has several, whose channels
+/// are summed as if they were more inputs.
+struct Piece {
+  static constexpr int64_t kNoRow = -1;
+
+  Point shift;                  ///< Of its first tap.
+  std::array<int64_t, 9> rows;  ///< Each tap's first row in a panel, or kNoRow beyond the window.
+};
+
+/// `panels` have `panel_rows` rows each. Those of the result are [piece][input].
+void winograd_weights(const Tiling& tiling, std::span<const Piece> pieces, const float* panels, int64_t panel_rows,
+                      int64_t inputs, int64_t outputs, float* transformed);
+/// Row p of `out` gets position p of every tile, as [tile][piece][channel], with each tile padded to whole vectors.
+/// Up to a vector after a row's end is overwritten.
+void winograd_input(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
+                    const float* zeros, Rows<float> out);
+/// Row p of `products` is [tile][channel], padded likewise. Returns whether all results were finite before the
+/// epilogue.
+bool winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
+                     const Epilogue& epilogue, const Volumes& out);
+
+}  // namespace tracefold::kernels

@@ -1,0 +1,30 @@
+# The kernels against plain loops. They need no LibTorch, so ./dev arm builds this folder as a project of its own.
+cmake_minimum_required(VERSION 3.25)
+project(kernel_tests LANGUAGES CXX)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(kernel_tests ${sources})
+target_compile_features(kernel_tests PRIVATE cxx_std_20)
+target_compile_options(kernel_tests PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror)
+target_include_directories(kernel_tests PRIVATE ${CMAKE_BINARY_DIR}/include/runtime)
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  target_link_libraries(kernel_tests PRIVATE tracefold GTest::gtest_main hwy::hwy)
+  add_test(NAME kernels COMMAND kernel_tests)
+  return()
+endif()
+
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set_target_properties(kernel_tests PROPERTIES CXX_SCAN_FOR_MODULES OFF)
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/include/runtime/tracefold)
+file(CREATE_LINK ${root}/runtime ${CMAKE_BINARY_DIR}/include/runtime/tracefold/runtime SYMBOLIC)
+include(${root}/cmake/carried.cmake)
+tracefold_carry_highway()
+
+file(GLOB kernels CONFIGURE_DEPENDS ${root}/runtime/kernels/*.cpp)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2)
+set(googletest /usr/src/googletest/googletest)
+target_sources(kernel_tests PRIVATE ${kernels} ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)
+target_include_directories(kernel_tests SYSTEM PRIVATE ${googletest} ${googletest}/include)
+target_link_libraries(kernel_tests PRIVATE hwy::hwy)

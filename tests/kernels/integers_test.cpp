@@ -1,0 +1,167 @@
+#include <tracefold/runtime/kernels/integer_winograd.h>
+
+#include "plain.h"
+
+namespace tracefold::kernels {
+namespace {
+
+using Bytes = Table<uint8_t>;
+using Words = Table<int32_t>;
+
+constexpr int64_t kSide = 9;
+constexpr int64_t kPixels = kSide * kSide;
+constexpr int64_t kChannels = 83;
+constexpr Grid kGrid{0x1p-5F, 100};
+
+double on_grid(double x) { return std::clamp(std::nearbyint(x / kGrid.scale) + kGrid.zero_point, 0.0, 255.0); }
+double off_grid(double byte) { return (byte - kGrid.zero_point) * kGrid.scale; }
+Cells cells_of(Bytes& bytes) { return {bytes[0], bytes.stride(), kGrid}; }
+
+// With the neighbours of a word in its lower bits.
+int32_t word_of(int count, const auto& part) {
+  uint32_t word = 0;
+  const int bits = 32 / count;
+  for (int i = 0; i < count; ++i)
+    word |= (static_cast<uint32_t>(static_cast<int32_t>(part(i))) & ((1U << bits) - 1)) << (i * bits);
+  return static_cast<int32_t>(word);
+}
+
+// Gives the sums as they are.
+class ExactSums {
+ public:
+  Requantization into(Floats& out) const {
+    return {
+        .offsets = offsets_.data(), .scales = ones_.data(), .bias = zeros_.data(), .out = {out[0], out.stride()}};
+  }
+
+ private:
+  std::vector<int32_t> offsets_ = std::vector<int32_t>(2 * kChannels);
+  std::vector<float> ones_ = std::vector<float>(2 * kChannels, 1);
+  std::vector<float> zeros_ = std::vector<float>(2 * kChannels);
+};
+
+TEST_P(Kernel, Conversions) {
+  Floats x(kSide, kChannels, -5, 6);
+  Bytes bytes(kSide, kChannels, 0, 256);
+  x[0][0] = 2.5F * kGrid.scale;
+  store_cells(x.all(), cells_of(bytes), kSide, kChannels);
+  bytes.expect([&](int64_t i, int64_t j) { return on_grid(x(i, j)); }, 0);
+  load_cells(cells_of(bytes), x.all(), kSide, kChannels);
+  x.expect([&](int64_t i, int64_t j) { return off_grid(bytes(i, j)); }, 0);
+
+  Bytes out(kSide, kChannels, 0, 256);
+  const std::array operands{CellOperand{cells_of(bytes)}, CellOperand{{x[0], x.stride()}, true}};
+  apply({Formula::Kind::WeightedSum}, operands, cells_of(out), kSide, kChannels);
+  out.expect([&](int64_t i, int64_t j) { return on_grid(x(i, j) + x(i, 0)); }, 0);
+}
+
+TEST_P(Kernel, ScalesOfRows) {
+  Floats x(kSide, kChannels);
+  Floats scales(1, kSide);
+  Bytes bytes(kSide, kChannels, 0, 256);
+  for (int64_t i = 0; i < kSide; ++i) x[i][i] = static_cast<float>(-3 - i);
+  quantize_rows(x.all(), bytes.all(), scales[0], kSide, kChannels);
+  scales.expect([&](int64_t /*row*/, int64_t i) { return -x(i, i) / 127; }, 1e-7);
+  bytes.expect([&](int64_t i, int64_t j) { return 128 + (x(i, j) / scales(0, i)); }, 0.501);
+}
+
+TEST_P(Kernel, Requantization) {
+  Words sums(kSide, kChannels, -900, 900);
+  Words offsets(1, kChannels, -90, 90);
+  Floats scales(1, kChannels, 0, 0.004);
+  Floats bias(1, kChannels);
+  Bytes addend(kSide, kChannels, 0, 256);
+  for (const Activation& last : {Activation{.min = 0}, Activation{Activation::Kind::Silu}}) {
+    Bytes out(kSide, kChannels, 0, 256);
+    requantize(sums.all(), {offsets[0], scales[0], bias[0], nullptr, {}, cells_of(addend), last, cells_of(out)},
+               kSide, kChannels);
+    out.expect(
+        [&](int64_t i, int64_t j) {
+          const double x = ((sums(i, j) + offsets(0, j)) * scales(0, j)) + bias(0, j) + off_grid(addend(i, j));
+          return std::clamp((activated(last, x) / kGrid.scale) + kGrid.zero_point, 0.0, 255.0);
+        },
+        0.501);
+  }
+}
+
+TEST_P(Kernel, ProductOfBytes) {
+  constexpr int64_t kDepth = 44;
+  const double most = sums_exactly() ? 127 : 64;
+  Bytes x(kSide, kDepth, 0, 256);
+  Words weight(kDepth, kChannels, -most, most);
+  const auto panels = in_panels<int32_t>(kDepth / 4, kChannels, panel_width(), [&](int64_t k, int64_t j) {
+    return word_of(4, [&](int i) { return weight((4 * k) + i, j); });
+  });
+  Floats out(kSide, kChannels);
+  gemm(PatchesOf<uint8_t>{x[0], x.stride(), kDepth}, {0, kSide}, panels.data(), kChannels, ExactSums().into(out));
+  out.expect(
+      [&](int64_t i, int64_t j) { return sum_over(kDepth, [&](int64_t k) { return x(i, k) * weight(k, j); }); }, 0);
+}
+
+TEST_P(Kernel, WindowsOverBytes) {
+  Bytes x(kPixels, kChannels, 0, 256);
+  const ImageOf<uint8_t> in{x[0], kSide, kSide, kChannels, x.stride()};
+  const std::vector<uint8_t> padding(kChannels + kByteSlack, 7);
+  for (const Sweep& sweep : {Sweep{3, 1, 1, 1, 1}, Sweep{3, 2, 1, 1, 1}, Sweep{5, 1, 1, 2, 2}, Sweep{2, 2}}) {
+    const int64_t side = output_side(sweep, kSide);
+    const int64_t taps = sweep.taps * sweep.taps;
+    const auto under = [&](int64_t i, int64_t j, int64_t tap, double outside) {
+      const int64_t pixel = pixel_under(sweep, kSide, i, tap);
+      return pixel < 0 ? outside : x(pixel, j);
+    };
+    Words weight(taps, kChannels, -127, 127);
+    Floats out(side * side, kChannels);
+    depthwise(in, {sweep, sweep}, in_panels<int32_t>(taps, kChannels, lanes(), weight).data(), padding.data(),
+              ExactSums().into(out), side, {0, side});
+    out.expect(
+        [&](int64_t i, int64_t j) {
+          return sum_over(taps, [&](int64_t k) { return under(i, j, k, 7) * weight(k, j); });
+        },
+        0);
+
+    Bytes pooled(side * side, kChannels, 0, 256);
+    max_pool(in, {sweep, sweep}, {pooled[0], side, side, kChannels, pooled.stride()}, {0, side});
+    pooled.expect(
+        [&](int64_t i, int64_t j) {
+          double largest = 0;
+          for (int64_t tap = 0; tap < taps; ++tap) largest = std::max(largest, under(i, j, tap, 0));
+          return largest;
+        },
+        0);
+  }
+  Words sums(1, 64);
+  column_sums(x.all(), sums[0], kPixels, 64);
+  sums.expect([&](int64_t /*row*/, int64_t j) { return sum_over(kPixels, [&](int64_t i) { return x(i, j); }); }, 0);
+}
+
+TEST_P(Kernel, WinogradOnBytes) {
+  constexpr int64_t kInputs = 18;
+  constexpr int64_t kTiles = 9;
+
+  const int64_t columns = 2 * panel_width();
+  Bytes x(64, kInputs, 0, 256);
+  Words weight(9 * kInputs, columns, -127, 127);
+  const auto panels =
+      in_panels<int32_t>(9 * kInputs / 2, columns / 2, panel_width() / 2, [&](int64_t k, int64_t j) {
+        return word_of(4,
+                       [&](int i) { return weight((k % 9 * kInputs) + (k / 9 * 2) + (i % 2), (2 * j) + (i / 2)); });
+      });
+  std::vector<int32_t> scratch(kTilePositions * kInputs / 2 * panel_width());
+  Words pairs(kTiles, kTilePositions * round_up(kInputs / 2, lanes()));
+  Words sums(2, kTiles * 2 * columns);
+  winograd_input({{x[0], 8, 8, kInputs, x.stride()}}, {0, kTiles}, pairs.all());
+  winograd_sums(pairs.all(), kTiles, kInputs, reinterpret_cast<const int8_t*>(panels.data()), columns, sums.all(),
+                scratch.data());
+  sums.expect(
+      [&](int64_t y, int64_t place) {
+        const int64_t tile = place / columns / 2;
+        const int64_t output = (((tile / 3 * 2) + y) * 6) + (tile % 3 * 2) + (place / columns % 2);
+        return sum_over(9 * kInputs, [&](int64_t k) {
+          return x(pixel_under({3}, 8, output, k / kInputs), k % kInputs) * weight(k, place % columns);
+        });
+      },
+      0);
+}
+
+}  // namespace
+}  // namespace tracefold::kernels
