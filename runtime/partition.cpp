@@ -7,6 +7,7 @@
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/text/text.h>
+#include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/memory/weights.h>
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -91,6 +92,7 @@ bool can_join(const Expr& expr) {
 bool is_worth_compiling(const Expr* expr) {
   if (expr->op() == Op::Fused) return std::ranges::any_of(expr->blocks().front()->exprs(), is_worth_compiling);
   if (expr->op() == Op::Attention || expr->op() == Op::Matmul) return expr->result()->facts().dtype == at::kFloat;
+  if (has_property(*expr, Property::Multiplies)) return !lowerings_for(*expr).empty() && !has_effect(*expr);
   return is_stored_weight(*expr) || (has_trait(*expr, Trait::Layer) && is_plain_float(*expr->operand(1)));
 }
 

@@ -96,11 +96,16 @@ Stack Program::run(Stack inputs) const {
 
 Plan Program::bind(Binder& binder) const {
   binder.bind_inputs(graph_->inputs());
-  for (size_t next = 0; next < nodes_.size();) {
-    for (const size_t end = next + nodes_[next].bind(binder); next < end; ++next) {
-      reads_.fetch_after(next);
-      binder.release(values_.dying_at(next));
+  try {
+    for (size_t next = 0; next < nodes_.size();) {
+      for (const size_t end = next + nodes_[next].bind(binder); next < end; ++next) {
+        reads_.fetch_after(next);
+        binder.release(values_.dying_at(next));
+      }
     }
+  } catch (...) {
+    binder.catch_up();  // As in the original, an earlier step's error comes first.
+    throw;
   }
   binder.set_origin("output");
   std::vector<Plan::Output> outputs;

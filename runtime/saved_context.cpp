@@ -1,5 +1,6 @@
 #include <tracefold/runtime/saved_context.h>
 
+#include <tracefold/core/analysis/exact_sums.h>
 #include <tracefold/core/support/error.h>
 
 namespace tracefold::runtime {
@@ -37,6 +38,18 @@ std::vector<Graph> read_graphs(std::string_view text, std::vector<at::Tensor> te
   return graphs;
 }
 
+// Version 1 had Winograd's method for plain 3x3 windows alone, so it marked no other convolution as exact.
+void keep_direct_method(const Graph& graph) {
+  for (Expr* expr : graph.exprs()) {
+    if (!suits_winograd(*expr)) continue;
+    ConvAttrs attrs = expr->attrs<ConvAttrs>();
+    const Shape& weight = expr->operand(1)->shape();
+    attrs.exact |=
+        attrs.stride != Ints{1, 1} || attrs.dilation != Ints{1, 1} || weight.at(-1) != 3 || weight.at(-2) != 3;
+    Graph::set_attrs(expr, attrs);
+  }
+}
+
 }  // namespace
 
 SavedContext save_context(const Context& context) {
@@ -67,9 +80,10 @@ std::unique_ptr<const Context> load_context(SavedContext saved) {
     fail("the module has format version {}, and this tracefold reads up to {}; upgrade it", version,
          kFormatVersion);
   try {
+    std::vector<Graph> graphs = read_graphs(text, std::move(tensors), settings);
+    if (version == 1) std::ranges::for_each(graphs, keep_direct_method);
     // In version 1, a tensor may also be another program's, or an attribute of the module.
-    return std::make_unique<const Context>(read_graphs(text, std::move(tensors), settings), read_config(settings),
-                                           Loan{.is_gift = version > 1});
+    return std::make_unique<const Context>(std::move(graphs), read_config(settings), Loan{.is_gift = version > 1});
   } catch (const std::exception& error) {
     fail("cannot read the module's compiled program: {}", cause_of(error));
   }

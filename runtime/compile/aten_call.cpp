@@ -5,6 +5,8 @@
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/plan/layouts.h>
 
+#include <ATen/ops/zeros.h>
+
 namespace tracefold::runtime {
 namespace {
 
@@ -29,6 +31,12 @@ bool is_in_arena(const Binding& binding) {
   return view != nullptr && view->is_in_arena();
 }
 
+const Value* lacking_operand(const Expr& expr, const Weights& weights) {
+  const auto* const found =
+      std::ranges::find_if(expr.operands(), [&](const Value* operand) { return weights.is_placeholder(*operand); });
+  return found != expr.operands().end() ? *found : nullptr;
+}
+
 }  // namespace
 
 AtenCall::AtenCall(const Expr& expr, const Shared& shared)
@@ -36,8 +44,8 @@ AtenCall::AtenCall(const Expr& expr, const Shared& shared)
       shared_(&shared),
       inputs_(inputs_of(expr)),
       is_pinned_(std::ranges::any_of(expr.results(), [](const Value* result) { return result->pins().any(); })),
-      lacks_weight_(has_trait(expr, Trait::Layer) && shared.weights.is_placeholder(*expr.operand(1))),
-      is_foldable_(!is_pinned_ && !has_effect(expr) && !packing_of(expr)) {
+      lacking_(lacking_operand(expr, shared.weights)),
+      is_foldable_(!is_pinned_ && !has_effect(expr) && !packing_of(expr) && lacking_ == nullptr) {
   const auto is_container = [](const Value* result) { return is_mutable(*result) && !result->facts().is_tensor(); };
   if (expr.op() != Op::Opaque && std::ranges::any_of(expr.results(), is_container)) {
     exposed_ = inputs_;
@@ -61,6 +69,7 @@ void AtenCall::bind(Binder& binder) const {
   std::optional<Stack> done =
       may_need_no_step(binder, operands) ? std::optional(call(binder.frame(), operands)) : std::nullopt;
   if (done && bind_without_step(binder, operands, *done)) return;
+  if (!is_constant(binder)) done.reset();  // A view has turned out to be a copy, of what is not yet computed.
 
   const Work work{expr_->op() == Op::Opaque ? op_name(*expr_) : "aten " + op_name(*expr_)};
   std::vector<Binding> results =
@@ -75,13 +84,16 @@ Binding AtenCall::prepare(Binder& binder, const Value& input) const {
   const View* stored = binder.view(input);
   if (stored == nullptr || stored->is_constant()) return binder[input];
   View view = as_floats(binder, *stored);
-  const bool is_reordered =
-      !input.pins().any() && input.producer() != nullptr && !takes_any_layout(*expr_) && !is_row_major(view);
+  const bool wants_usual = !input.pins().any() && input.producer() != nullptr && !takes_any_layout(*expr_);
+  const bool is_reordered = wants_usual && !is_row_major(view);
   if (std::ranges::count(exposed_, &input) > 0 && (view.is_in_arena() || is_reordered)) {
     view = copy_to_tensor(binder, view);
   } else if (is_reordered) {
     view = as_dense(binder, view, row_major(view.rank()));
   }
+  // ATen reads a memory format even from the strides of axes of size 1.
+  if (wants_usual && view.is_dense(row_major(view.rank())))
+    view.strides = dense_strides(view.sizes, row_major(view.rank()));
   return Binding(std::in_place_type<View>, std::move(view));
 }
 
@@ -115,8 +127,8 @@ Stack AtenCall::call(Frame& frame, const std::vector<Binding>& operands) const {
   const bool is_dense =
       std::ranges::all_of(operands, [](const Binding& operand) { return std::holds_alternative<View>(operand); });
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `bind` made it.
-  Stack results = !lacks_weight_ || is_dense ? interpreter_->run(arguments()) : Stack();
-  if (lacks_weight_ && (results.empty() || results.front().toTensor().numel() > 0)) {
+  Stack results = lacking_ == nullptr || is_dense ? interpreter_->run(arguments()) : Stack();
+  if (lacking_ != nullptr && (results.empty() || results.front().toTensor().numel() > 0)) {
     ++shared_->fallbacks;
     results = make_interpreter(/*with_real_weight=*/true).run(arguments());
   }
@@ -134,8 +146,11 @@ Interpreter AtenCall::make_interpreter(bool with_real_weight) const {
   Copier copier(graph);
   for (const Value* input : inputs_)
     copier.map(input, graph.add_input(graph.body(), {.type = input->facts().type}));
-  if (with_real_weight)
-    copier.map(expr_->operand(1), graph.constant(shared_->weights.original(*expr_->operand(1))));
+  if (lacking_ != nullptr) {
+    copier.map(lacking_,
+               graph.constant(with_real_weight ? shared_->weights.original(*lacking_)
+                                               : at::zeros({}, at::kFloat).expand(lacking_->tensor().sizes())));
+  }
   for (const Value* operand : expr_->operands()) {
     if (!copier.knows(operand)) copier.copy(*operand->producer(), graph.body().terminator());
   }

@@ -27,7 +27,7 @@ class AtenCall {
   Values inputs_;
   Values exposed_;  // The operands to which something may refer after the step, unknown to the plan.
   bool is_pinned_;
-  bool lacks_weight_;  // It is a layer whose weight was given up for its packed form.
+  const Value* lacking_;  // The weight of a layer, or a table, that was given up for its packed form.
   bool is_foldable_;
 
   // Most expressions have a kernel, and never need one.

@@ -16,10 +16,11 @@ using Bind = std::function<bool(Binder&)>;
 struct Lowering {
   /// The order in which choices are tried. Within one rank, the one that takes more parts goes first.
   enum class Rank : std::uint8_t {
-    View,            ///< It computes nothing, so it serves for constants and for any rounding too.
     LibraryOnBytes,  ///< oneDNN, where it has what our 8-bit kernels lack.
     Bytes,           ///< For operands that are held in 8 bits.
     Floats,
+
+    View,  ///< It computes nothing, so it serves for constants and for any rounding too.
   };
 
   std::vector<Op> ops;    ///< The core ops with which its parts may begin.

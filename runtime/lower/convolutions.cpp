@@ -1,8 +1,8 @@
-// A series of convolutions and pools, with the arithmetic before the first if that is pointwise.
+// A series of convolutions and pools, with the arithmetic before the first if that is pointwise. A dense
+// convolution that stands alone, and is not pointwise, is in dense_convolution.cpp.
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/lower/common/arithmetic.h>
 #include <tracefold/runtime/lower/common/bands.h>
-#include <tracefold/runtime/lower/common/winograd.h>
 #include <tracefold/runtime/memory/caches.h>
 
 namespace tracefold::runtime {
@@ -13,7 +13,6 @@ using Stages = c10::SmallVector<Stage, kMostStages>;
 struct Series {
   std::optional<Arithmetic> prologue;
   std::vector<Stage> stages;
-  bool may_use_winograd = false;
 };
 
 // Arithmetic can run as a pointwise convolution loads its input if its other operands are the same for all pixels.
@@ -38,7 +37,7 @@ std::optional<View> bind_prologue(const Binder& binder, const Arithmetic& arithm
   return operands.front();
 }
 
-void add_direct_step(Binder& binder, const Stage& stage, const Matrix& in, const Matrix& out) {
+void add_stage_step(Binder& binder, const Stage& stage, const Matrix& in, const Matrix& out) {
   if (stage.kind != Stage::Kind::Dense) return add_banded_step(binder, {&stage, 1}, in, out);
   stage.product(in.stride).add_step(binder, stage.work().kernel, in, stage.epilogue, out);
 }
@@ -53,7 +52,7 @@ void add_steps(Binder& binder, std::span<const Stage> stages, Matrix in, const M
   for (const Stage& stage : stages) {
     const Matrix next =
         &stage == &stages.back() ? out : as_pixels(binder, binder.allocate(stage.out.sizes(), channels_last(4)));
-    add_direct_step(binder, stage, std::exchange(in, next), next);
+    add_stage_step(binder, stage, std::exchange(in, next), next);
   }
 }
 
@@ -77,10 +76,7 @@ bool bind_series(Binder& binder, const Series& series) {
   for (Stage& stage : stages) stage.arrange_addend(binder);
   const View floats = as_floats(binder, *x);
   const Matrix out = stages.back().allocate_result(binder);
-  const Stage& head = stages.front();
-  if (stages.size() > 1 || !series.may_use_winograd ||
-      !add_winograd_step(binder, head, head.in.as_batch(floats), out))
-    add_steps(binder, stages, head.load_input(binder, floats), out);
+  add_steps(binder, stages, stages.front().load_input(binder, floats), out);
   return true;
 }
 
@@ -93,7 +89,7 @@ bool continues_band(const std::vector<Stage>& stages, const Stage& next) {
 }
 
 Bind convolutions(Parts& parts, const Shared& shared) {
-  Series series{.prologue = Arithmetic::take(parts), .may_use_winograd = shared.config.winograd};
+  Series series{.prologue = Arithmetic::take(parts)};
   if (series.prologue && !parts.flows_on()) return {};
   const std::optional<Stage> first = Stage::take(parts, shared.weights);
   if (!first || (series.prologue && (!first->is_pointwise() || first->spatial_rank != 2))) return {};
@@ -103,6 +99,7 @@ Bind convolutions(Parts& parts, const Shared& shared) {
     if (!next || !continues_band(series.stages, *next)) break;
     series.stages.push_back(*next);
   }
+  if (series.stages.size() == 1 && first->kind == Stage::Kind::Dense && !first->is_pointwise()) return {};
   return [series = std::move(series)](Binder& binder) { return bind_series(binder, series); };
 }
 

@@ -5,26 +5,14 @@
 namespace tracefold::runtime {
 namespace {
 
-int64_t distinct_elements(const View& view) {
-  int64_t count = 1;
-  for (int64_t axis = 0; axis < view.rank(); ++axis) count *= view.strides[axis] != 0 ? view.sizes[axis] : 1;
-  return count;
-}
-
 bool bind_elementwise(Binder& binder, const Arithmetic& arithmetic, const Value& result) {
   const Arithmetic::Operands operands = arithmetic.operands(binder);
   if (operands.empty()) return false;
-  const View& leader = *std::ranges::max_element(operands, {}, distinct_elements);
-  const Dims order = leader.order();
-  c10::SmallVector<View, Walk::kMostViews> views{
-      binder.allocate_result(result, leader.sizes, order, binder.grid_for(result))};
-  for (const View& operand : operands) {
-    const bool runs_along = order.empty() || operand.sizes[order.back()] == 1 || operand.strides[order.back()] <= 1;
-    views.push_back(runs_along ? operand : as_dense(binder, operand, order));
-  }
-
+  const Dims order = common_order(operands);
+  const View out = binder.allocate_result(result, operands.front().sizes, order, binder.grid_for(result));
+  const Walk::Views views = aligned_with(binder, out, order, operands);
   const Walk walk(views);
-  const auto count = static_cast<double>(leader.numel());
+  const auto count = static_cast<double>(out.numel());
   const bool has_bytes = std::ranges::any_of(views, [](const View& view) { return view.grid.has_bytes(); });
   const auto kernel = [walk, has_bytes, &formula = arithmetic.formula(), used = operands.size()](const Frame& frame,
                                                                                                  const Task& task) {
@@ -53,9 +41,13 @@ Bind elementwise(Parts& parts, const Shared& /*shared*/) {
   };
 }
 
-TRACEFOLD_REGISTER_LOWERING(elementwise, .ops = {Op::Add, Op::Sub, Op::WeightedSum, Op::Mul, Op::Div, Op::BatchNorm,
-                                                 Op::Prelu, Op::Clamp, Op::LeakyRelu, Op::Sigmoid, Op::Tanh,
-                                                 Op::Mish, Op::Hardswish, Op::Hardsigmoid, Op::Silu, Op::Gelu});
+TRACEFOLD_REGISTER_LOWERING(elementwise,
+                            .ops = {Op::Add,       Op::Sub,   Op::WeightedSum, Op::Mul,         Op::Div,
+                                    Op::BatchNorm, Op::Prelu, Op::Clamp,       Op::LeakyRelu,   Op::Sigmoid,
+                                    Op::Tanh,      Op::Mish,  Op::Hardswish,   Op::Hardsigmoid, Op::Silu,
+                                    Op::Gelu,      Op::Min,   Op::Max,         Op::Pow,         Op::Sqrt,
+                                    Op::Rsqrt},
+                            .aten = "abs");
 
 }  // namespace
 }  // namespace tracefold::runtime

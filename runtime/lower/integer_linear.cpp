@@ -19,7 +19,7 @@ std::pair<Matrix, Matrix> quantize_by_row(Binder& binder, const Matrix& floats) 
   return {bytes, scales};
 }
 
-bool bind_linear(Binder& binder, const PackedLayer& layer, Epilogue epilogue, const Value& result) {
+bool bind_integer_linear(Binder& binder, const PackedLayer& layer, Epilogue epilogue, const Value& result) {
   const View* x = binder.reals(*layer.expr().operand(0));
   if (x == nullptr || !(x->grid.has_bytes() || x->may_round_rows) || x->rank() == 0 ||
       x->sizes.back() != layer.inputs())
@@ -44,7 +44,7 @@ Bind integer_linear(Parts& parts, const Shared& shared) {
   const PackedLayer layer(parts.advance(), shared.weights);
   const Epilogue epilogue = Epilogue::take(parts);
   return [layer, epilogue, &result = parts.result()](Binder& binder) {
-    return bind_linear(binder, layer, epilogue, result);
+    return bind_integer_linear(binder, layer, epilogue, result);
   };
 }
 

@@ -1,5 +1,6 @@
 // Convolutions and pools on bytes. Each writes bytes too, if only a quantize reads its result.
 #include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/lower/common/integer_winograd.h>
 #include <tracefold/runtime/lower/common/integers.h>
 #include <tracefold/runtime/lower/common/stage.h>
 
@@ -69,7 +70,7 @@ bool has_whole_windows(const Stage& stage) {
   return !pool.ceil_mode && (pool.count_padding || !stage.is_padded());
 }
 
-bool bind_window(Binder& binder, const Stage& compiled) {
+bool bind_window(Binder& binder, const Stage& compiled, bool may_use_winograd) {
   const View* x = binder.reals(*compiled.expr->operand(0));
   if (x == nullptr || !x->grid.has_bytes()) return false;
   Stage stage = compiled;
@@ -77,7 +78,8 @@ bool bind_window(Binder& binder, const Stage& compiled) {
   stage.arrange_addend(binder, /*may_be_bytes=*/true);
   const Matrix out =
       stage.allocate_result(binder, stage.expr->op() == Op::MaxPool ? x->grid : binder.grid_for(*stage.result));
-  add_stage(binder, stage, stage.load_input(binder, *x), out);
+  const Matrix in = stage.load_input(binder, *x);
+  if (!may_use_winograd || !add_integer_winograd_step(binder, stage, in, out)) add_stage(binder, stage, in, out);
   return true;
 }
 
@@ -85,7 +87,9 @@ Bind integer_window(Parts& parts, const Shared& shared) {
   if (parts.next()->op() == Op::Conv && shared.weights.integers(*parts.next()) == nullptr) return {};
   const std::optional<Stage> stage = Stage::take(parts, shared.weights);
   if (!stage || (stage->expr->op() == Op::AvgPool && !has_whole_windows(*stage))) return {};
-  return [stage = *stage](Binder& binder) { return bind_window(binder, stage); };
+  const bool may_use_winograd = shared.config.winograd && stage->kind == Stage::Kind::Dense;
+  return
+      [stage = *stage, may_use_winograd](Binder& binder) { return bind_window(binder, stage, may_use_winograd); };
 }
 
 bool bind_global_pool(Binder& binder, const Expr& expr) {

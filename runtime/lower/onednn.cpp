@@ -1,8 +1,8 @@
-// The convolutions that our kernels leave: grouped, transposed and three-dimensional ones. They get no epilogue
-// from oneDNN, whose relu and clip drop NaN.
+// The convolutions on bytes that our 8-bit kernels leave: grouped, transposed and three-dimensional ones. In a
+// build without oneDNN, the float kernels take them.
 #include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/lower/common/dense_layer.h>
 #include <tracefold/runtime/lower/common/integers.h>
-#include <tracefold/runtime/lower/common/parameters.h>
 
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/full.h>
@@ -37,32 +37,16 @@ Desc channels_last_desc(const Dims& sizes, Type type) {
   return {Ints(sizes.begin(), sizes.end()), type, Ints(strides.begin(), strides.end())};
 }
 
-// [groups, outputs, inputs, taps...], without the first axis if there is one group.
-at::Tensor by_group(const at::Tensor& weight, const ConvAttrs& attrs) {
-  const at::Tensor grouped = weight.contiguous().unflatten(0, {attrs.groups, -1});
-  const at::Tensor ordered = attrs.transposed ? grouped.transpose(1, 2) : grouped;
-  return attrs.groups == 1 ? ordered[0] : ordered;
-}
-
-Dims result_sizes(const View& x, const at::Tensor& weight, const ConvAttrs& attrs) {
-  Dims sizes{x.sizes[0], attrs.transposed ? weight.size(1) * attrs.groups : weight.size(0)};
-  for (size_t i = 0; i < attrs.stride.size(); ++i) {
-    const int64_t lost = (attrs.dilation[i] * (weight.sizes()[i + 2] - 1)) - attrs.pad_begin[i] - attrs.pad_end[i];
-    const int64_t size = x.sizes[i + 2];
-    if (attrs.transposed) {
-      sizes.push_back(((size - 1) * attrs.stride[i]) + lost + attrs.output_padding[i] + 1);
-    } else {
-      sizes.push_back(size > lost ? ((size - lost - 1) / attrs.stride[i]) + 1 : 0);
-    }
-  }
-  return sizes;
+// With one group, oneDNN wants no axis for them.
+at::Tensor in_onednn_order(const at::Tensor& weight, const ConvAttrs& attrs) {
+  return by_group(weight, attrs).squeeze(0);
 }
 
 // Empty if oneDNN has no implementation.
 dnnl::primitive_desc describe_convolution(const ConvAttrs& attrs, const Desc& in, const Desc& weight,
-                                          const Desc& bias, const Desc& out) {
+                                          const Desc& out) {
   dnnl::primitive_attr options;
-  if (in.get_data_type() == Type::u8) options.set_zero_points_mask(DNNL_ARG_SRC, 0);
+  options.set_zero_points_mask(DNNL_ARG_SRC, 0);
   options.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   Ints gaps = attrs.dilation;
   Ints pad_end = attrs.pad_end;
@@ -73,12 +57,12 @@ dnnl::primitive_desc describe_convolution(const ConvAttrs& attrs, const Desc& in
   constexpr auto kInference = dnnl::prop_kind::forward_inference;
   if (attrs.transposed) {
     return dnnl::deconvolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::deconvolution_direct,
-                                                       in, weight, bias, out, attrs.stride, gaps, attrs.pad_begin,
+                                                       in, weight, Desc(), out, attrs.stride, gaps, attrs.pad_begin,
                                                        pad_end, options, /*allow_empty=*/true);
   }
   return dnnl::convolution_forward::primitive_desc(engine(), kInference, dnnl::algorithm::convolution_direct, in,
-                                                   weight, bias, out, attrs.stride, gaps, attrs.pad_begin, pad_end,
-                                                   options, /*allow_empty=*/true);
+                                                   weight, Desc(), out, attrs.stride, gaps, attrs.pad_begin,
+                                                   pad_end, options, /*allow_empty=*/true);
 }
 
 dnnl::memory reordered_weight(const Weights& weights, const Value& constant, const at::Tensor& weight,
@@ -98,20 +82,20 @@ dnnl::memory reordered_weight(const Weights& weights, const Value& constant, con
 }
 
 // A primitive with its weights, ready to run.
-struct Convolution {
+struct Primitive {
   dnnl::primitive_desc choice;
   dnnl::primitive primitive;
   dnnl::memory weight;
   int32_t zero_point = 0;
 
-  void run(void* in, void* bias, void* scratch, void* out) const {
+  void run(void* in, void* scratch, void* out) const {
     dnnl::stream stream(engine());
     int32_t zero = zero_point;
     primitive.execute(stream,
                       {{DNNL_ARG_SRC, {choice.src_desc(), engine(), in}},
                        {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, {{{1}, Type::s32, Ints{1}}, engine(), &zero}},
                        {DNNL_ARG_WEIGHTS, weight},
-                       {DNNL_ARG_BIAS, {choice.weights_desc(1), engine(), bias}},
+
                        {DNNL_ARG_SCRATCHPAD, {choice.scratchpad_desc(), engine(), scratch}},
                        {DNNL_ARG_DST, {choice.dst_desc(), engine(), out}}});
     stream.wait();
@@ -124,7 +108,7 @@ struct Convolution {
       return at::full({static_cast<int64_t>(desc.get_size())}, value, at::kByte);
     };
     const at::Tensor out = bytes(choice.dst_desc(), 1);
-    run(bytes(choice.src_desc(), zero_point).data_ptr(), nullptr, bytes(choice.scratchpad_desc(), 0).data_ptr(),
+    run(bytes(choice.src_desc(), zero_point).data_ptr(), bytes(choice.scratchpad_desc(), 0).data_ptr(),
         out.data_ptr());
     return out.max().item<int>() == 0;
   }
@@ -137,71 +121,34 @@ struct Layer {
   at::Tensor weight;
 };
 
-// The sizes of the result, or nothing if the input does not fit.
-std::optional<Dims> sizes_for(const Expr& expr, const View* x) {
-  const auto& attrs = expr.attrs<ConvAttrs>();
-  const at::Tensor& weight = expr.operand(1)->tensor();
-  if (x == nullptr || x->rank() != weight.dim() ||
-      x->sizes[1] != (attrs.transposed ? weight.size(0) : weight.size(1) * attrs.groups))
-    return std::nullopt;
-  const Dims sizes = result_sizes(*x, weight, attrs);
-  return std::ranges::min(sizes) > 0 ? std::optional(sizes) : std::nullopt;
-}
-
-// Adds a step, if oneDNN has a fast implementation, and returns its result: floats, or 32-bit sums for bytes.
-std::optional<View> add_convolution(Binder& binder, const Layer& layer, const View& x, const Dims& sizes,
-                                    const Parameter& bias) {
+// Adds a step, if oneDNN has a fast implementation, and returns its 32-bit sums.
+std::optional<View> add_convolution(Binder& binder, const Layer& layer, const View& x, const Dims& sizes) {
   const auto& attrs = layer.expr->attrs<ConvAttrs>();
-  const bool has_bytes = layer.weight.scalar_type() == at::kChar;
+
   // oneDNN's sums of bytes are wrong for some volumes that are shallower than the window.
-  if (has_bytes && x.rank() == 5 && x.sizes[2] <= attrs.dilation[0] * (layer.weight.size(-3) - 1))
-    return std::nullopt;
-  const Desc in_desc = channels_last_desc(x.sizes, has_bytes ? Type::u8 : Type::f32);
-  const Desc out_desc = channels_last_desc(sizes, has_bytes ? Type::s32 : Type::f32);
-  const Desc bias_desc = bias.is_none() ? Desc() : Desc({sizes[1]}, Type::f32, Ints{1});
-  const Desc weight_desc(layer.weight.sizes().vec(), has_bytes ? Type::s8 : Type::f32,
-                         dnnl::memory::format_tag::any);
+  if (x.rank() == 5 && x.sizes[2] <= attrs.dilation[0] * (layer.weight.size(-3) - 1)) return std::nullopt;
+  const Desc in_desc = channels_last_desc(x.sizes, Type::u8);
+  const Desc out_desc = channels_last_desc(sizes, Type::s32);
+
+  const Desc weight_desc(layer.weight.sizes().vec(), Type::s8, dnnl::memory::format_tag::any);
   limit_kernel_cache(layer.shared->config);
-  const dnnl::primitive_desc choice = describe_convolution(attrs, in_desc, weight_desc, bias_desc, out_desc);
+  const dnnl::primitive_desc choice = describe_convolution(attrs, in_desc, weight_desc, out_desc);
   if (!choice || std::string_view(choice.impl_info_str()).starts_with("ref")) return std::nullopt;
-  const Convolution convolution{
+  const Primitive convolution{
       choice, dnnl::primitive(choice),
       reordered_weight(layer.shared->weights, *layer.expr->operand(1), layer.weight, choice.weights_desc()),
-      has_bytes ? x.grid.zero_point : 0};
+      x.grid.zero_point};
   if (!convolution.handles_zero_point()) return std::nullopt;
 
-  const View in = as_dense(binder, has_bytes ? x : as_floats(binder, x), channels_last(x.rank()));
-  View out = binder.allocate(sizes, channels_last(x.rank()), has_bytes ? at::kInt : at::kFloat);
+  const View in = as_dense(binder, x, channels_last(x.rank()));
+  View out = binder.allocate(sizes, channels_last(x.rank()), at::kInt);
   const View scratch = binder.allocate({static_cast<int64_t>(choice.scratchpad_desc().get_size())}, {0}, at::kByte);
   const int64_t pixels = (attrs.transposed ? in : out).numel() / layer.expr->operand(1)->tensor().size(0);
-  const Work work{fmt::format("{}oneDNN {}", has_bytes ? "int8 " : "", choice.impl_info_str()),
+  const Work work{fmt::format("int8 oneDNN {}", choice.impl_info_str()),
                   2.0 * static_cast<double>(pixels * layer.weight.numel()), true, binder.threads_for(kInfinity)};
-  binder.add_step(work, [=](const Frame& frame) {
-    convolution.run(frame.start(in), bias.at(frame), frame.start(scratch), frame.start(out));
-  });
+  binder.add_step(
+      work, [=](const Frame& frame) { convolution.run(frame.start(in), frame.start(scratch), frame.start(out)); });
   return out;
-}
-
-// Whether its weight is a constant that suits its attributes.
-bool is_well_formed(const Expr& expr) {
-  const auto& attrs = expr.attrs<ConvAttrs>();
-  const Value& weight = *expr.operand(1);
-  return is_plain_float(weight) && weight.tensor().dim() == std::ssize(attrs.stride) + 2 &&
-         weight.tensor().size(0) % attrs.groups == 0;
-}
-
-Bind onednn(Parts& parts, const Shared& shared) {
-  const Expr& expr = parts.advance();
-  if (packing_of(expr) || !is_well_formed(expr)) return {};
-  return [layer =
-              Layer{&expr, &shared, by_group(expr.operand(1)->tensor(), expr.attrs<ConvAttrs>())}](Binder& binder) {
-    const View* x = binder.reals(*layer.expr->operand(0));
-    const std::optional<Dims> sizes = sizes_for(*layer.expr, x);
-    const auto bias = sizes ? Parameter::of(binder, *layer.expr->operand(2), (*sizes)[1]) : std::nullopt;
-    const auto out = sizes && bias ? add_convolution(binder, layer, *x, *sizes, *bias) : std::nullopt;
-    if (out) binder.bind(*layer.expr->result(), *out);
-    return out.has_value();
-  };
 }
 
 struct IntegerLayer {
@@ -214,9 +161,9 @@ struct IntegerLayer {
 
 bool bind_on_bytes(Binder& binder, const IntegerLayer& conv) {
   const View* x = binder.reals(*conv.layer.expr->operand(0));
-  const std::optional<Dims> sizes = sizes_for(*conv.layer.expr, x);
+  const std::optional<Dims> sizes = x != nullptr ? result_sizes(*conv.layer.expr, x->sizes) : std::nullopt;
   if (!sizes || !x->grid.has_bytes() || !conv.epilogue.fits(binder, *sizes)) return false;
-  const std::optional<View> sums = add_convolution(binder, conv.layer, *x, *sizes, {});
+  const std::optional<View> sums = add_convolution(binder, conv.layer, *x, *sizes);
   if (!sums) return false;
 
   Epilogue epilogue = conv.epilogue;
@@ -250,7 +197,7 @@ Bind onednn_on_bytes(Parts& parts, const Shared& shared) {
   const bool takes_bias = bias.is_none() || (is_plain_float(bias) && bias.tensor().sizes().equals({outputs}));
   if ((packing_of(expr) && !gains) || !takes_bias) return {};
 
-  const at::Tensor weight = by_group(integers->values, expr.attrs<ConvAttrs>());
+  const at::Tensor weight = in_onednn_order(integers->values, expr.attrs<ConvAttrs>());
   at::Tensor scales = integers->scales;
   at::Tensor matrix = weight.reshape({outputs, -1});
   if (!kernels::sums_exactly() || !may_use(dnnl::cpu_isa::avx512_core_vnni))
@@ -265,7 +212,6 @@ Bind onednn_on_bytes(Parts& parts, const Shared& shared) {
   return [conv](Binder& binder) { return bind_on_bytes(binder, conv); };
 }
 
-TRACEFOLD_REGISTER_LOWERING(onednn, .ops = {Op::Conv});
 TRACEFOLD_REGISTER_LOWERING(onednn_on_bytes, .ops = {Op::Conv}, .rank = Lowering::Rank::LibraryOnBytes);
 
 }  // namespace

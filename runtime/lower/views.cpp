@@ -10,17 +10,6 @@ namespace {
 
 using MaybeView = std::optional<View>;
 
-// Nothing unless all are integers.
-std::optional<Dims> sizes_in(const Binder& binder, std::span<Value* const> values) {
-  Dims sizes;
-  for (const Value* value : values) {
-    const c10::IValue* size = binder.known(*value);
-    if (size == nullptr || !size->isInt()) return std::nullopt;
-    sizes.push_back(size->toInt());
-  }
-  return sizes;
-}
-
 // A reshape that must copy keeps channels innermost if they were, as in a channel shuffle.
 MaybeView view_or_copy(Binder& binder, const View& x, const Dims& sizes, bool may_copy) {
   if (MaybeView view = x.reshaped(sizes); view || !may_copy || x.is_constant()) return view;
@@ -35,7 +24,7 @@ MaybeView view_or_copy(Binder& binder, const View& x, const Dims& sizes, bool ma
 }
 
 MaybeView reshape(Binder& binder, const Expr& expr, const View& x) {
-  const std::optional<Dims> wanted = sizes_in(binder, std::span(expr.operands()).subspan(1));
+  const std::optional<Dims> wanted = binder.known_integers(std::span(expr.operands()).subspan(1));
   if (!wanted) return std::nullopt;
   const at::DimVector sizes = at::infer_size_dv(*wanted, x.numel());
   return view_or_copy(binder, x, Dims(sizes.begin(), sizes.end()), !expr.attrs<ReshapeAttrs>().must_view);
@@ -51,25 +40,15 @@ MaybeView flatten(Binder& binder, const Expr& expr, const View& x) {
   return view_or_copy(binder, x, sizes, /*may_copy=*/true);
 }
 
-View without_axis(View x, int64_t axis) {
-  x.sizes.erase(x.sizes.begin() + axis);
-  x.strides.erase(x.strides.begin() + axis);
-  return x;
-}
-
 MaybeView squeeze(Binder& /*binder*/, const Expr& expr, const View& x) {
   const auto axis = wrap_axis(expr.attrs<AxisAttrs>().axis, x.rank());
   if (!axis) return std::nullopt;
-  return x.sizes[*axis] == 1 ? without_axis(x, *axis) : x;
+  return x.sizes[*axis] == 1 ? x.without_axis(*axis) : x;
 }
 
 MaybeView unsqueeze(Binder& /*binder*/, const Expr& expr, const View& x) {
   const auto axis = wrap_axis(expr.attrs<AxisAttrs>().axis, x.rank() + 1);
-  if (!axis) return std::nullopt;
-  View view = x;
-  view.strides.insert(view.strides.begin() + *axis, *axis < x.rank() ? x.sizes[*axis] * x.strides[*axis] : 1);
-  view.sizes.insert(view.sizes.begin() + *axis, 1);
-  return view;
+  return axis ? MaybeView(x.with_axis(*axis)) : std::nullopt;
 }
 
 MaybeView permute(Binder& /*binder*/, const Expr& expr, const View& x) {
@@ -103,7 +82,7 @@ MaybeView slice(Binder& /*binder*/, const Expr& expr, const View& x) { return sl
 
 // One whose bounds follow from sizes.
 MaybeView computed_slice(Binder& binder, const Expr& expr, const View& x) {
-  const std::optional<Dims> given = sizes_in(binder, std::span(expr.operands()).subspan(1));
+  const std::optional<Dims> given = binder.known_integers(std::span(expr.operands()).subspan(1));
   if (!given || given->size() != 4 || given->back() <= 0) return std::nullopt;
   return sliced(x, {.axis = (*given)[0], .start = (*given)[1], .end = (*given)[2], .step = (*given)[3]});
 }
@@ -111,15 +90,11 @@ MaybeView computed_slice(Binder& binder, const Expr& expr, const View& x) {
 MaybeView select(Binder& /*binder*/, const Expr& expr, const View& x) {
   const auto axis = wrap_axis(expr.attrs<SelectAttrs>().axis, x.rank());
   const auto index = axis ? wrap_axis(expr.attrs<SelectAttrs>().index, x.sizes[*axis]) : std::nullopt;
-  return axis && index ? MaybeView(without_axis(x.narrowed(*axis, *index, 1), *axis)) : std::nullopt;
+  return axis && index ? MaybeView(x.narrowed(*axis, *index, 1).without_axis(*axis)) : std::nullopt;
 }
 
 MaybeView expand(Binder& binder, const Expr& expr, const View& x) {
-  const Value& list = *expr.operand(1);
-  std::optional<Dims> sizes;
-  if (list.is_constant()) sizes = Dims(c10::IntArrayRef(list.constant().toIntVector()));
-  if (list.produced_by(Op::List) != nullptr && is_operand_list(*list.producer()))
-    sizes = sizes_in(binder, list.producer()->operands());
+  std::optional<Dims> sizes = binder.known_integers(*expr.operand(1));
   if (!sizes || std::ssize(*sizes) < x.rank()) return std::nullopt;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     int64_t& size = (*sizes)[sizes->size() - x.rank() + axis];
@@ -137,7 +112,7 @@ MaybeView cast(Binder& /*binder*/, const Expr& expr, const View& x) {
 // Layouts are the kernels' own affair, and the arena is written once. So a copy is made only of what may change.
 MaybeView pass_on(Binder& binder, const Expr& expr, const View& x) {
   const bool is_alias = expr.op() == Op::Identity || expr.op() == Op::Contiguous;
-  if (is_alias || (!expr.result()->pins().any() && !expr.operand(0)->pins().written)) return x;
+  if (is_alias || may_share(expr, *expr.operand(0))) return x;
   return copy_to_tensor(binder, x);
 }
 

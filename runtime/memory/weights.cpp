@@ -1,7 +1,10 @@
 #include <tracefold/runtime/memory/weights.h>
 
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/runtime/memory/narrow_sources.h>
+#include <tracefold/runtime/memory/narrow_weight.h>
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 namespace tracefold::runtime {
@@ -67,10 +70,17 @@ std::optional<IntegerWeight> as_integer_weight(const Expr& layer, const std::arr
                        scale.flatten().expand({values.size(axis)}).repeat({attrs.transposed ? attrs.groups : 1})};
 }
 
+// Freeing alone would leave most of it with the heap, beside its packed copy.
+void discard_if_unused(const at::Tensor& tensor, const Loan& loan) {
+  const bool is_last_use =
+      tensor.use_count() == 1 && tensor.storage().use_count() == 1 && tensor.storage().resizable();
+  if (loan.is_gift || is_last_use) discard_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
+}
+
 }  // namespace
 
 bool is_stored_weight(const Expr& expr) {
-  if (expr.op() != Op::Dequantize) return false;
+  if (expr.op() != Op::Dequantize) return NarrowWeight::can_hold(expr);
   const Value& values = *expr.operand(0);
   return values.is_constant_tensor() && values.tensor().is_cpu() && is_plain_float(*expr.operand(1)) &&
          (expr.operand(2)->is_none() || is_plain_float(*expr.operand(2))) &&
@@ -78,6 +88,7 @@ bool is_stored_weight(const Expr& expr) {
 }
 
 Weights::Weights(std::span<Graph> graphs, const Loan& loan) {
+  pack_narrow(graphs, loan);
   for (const Holders& holders : holders_by_tensor(graphs)) {
     if (!only_packing(holders)) swap_in(holders, loan.keep(holders.front().second->tensor()));
   }
@@ -85,12 +96,41 @@ Weights::Weights(std::span<Graph> graphs, const Loan& loan) {
   for (const Holders& holders : holders_by_tensor(graphs)) adopt(holders, loan);
 }
 
+void Weights::pack_narrow(std::span<Graph> graphs, const Loan& loan) {
+  std::unordered_map<Identity, Holders> holders_of;
+  for (Holders& holders : holders_by_tensor(graphs)) holders_of[identity_of(*holders.front().second)] = holders;
+  for (const auto& [sources, is_multiplied] : find_narrow_sources(graphs)) {
+    const Values operands = sources.front().second->operands();
+    const auto weight = std::make_shared<const NarrowWeight>(*sources.front().second, is_multiplied, slab_);
+    const at::Tensor hollow =
+        at::empty({weight->matrix().outputs, weight->matrix().inputs}, at::device(at::kMeta).dtype(at::kFloat));
+    narrow_[hollow.unsafeGetTensorImpl()] = weight;
+    for (const auto& [graph, source] : sources) {
+      Graph::replace_uses(source->result(), graph->constant(hollow, source->operand(0)->name()));
+      graph->erase(source);
+    }
+
+    for (size_t slot = 0; slot < operands.size(); ++slot) {
+      const auto holders = holders_of.find(identity_of(*operands[slot]));
+      const auto is_unread = [](const auto& holder) { return holder.second->uses().empty(); };
+      if (holders == holders_of.end() || !std::ranges::all_of(holders->second, is_unread)) continue;
+      const at::Tensor tensor = operands[slot]->tensor();
+      const bool is_held = slot < weight->operand_count();
+      swap_in(holders_of.extract(holders).mapped(),
+              is_held ? tensor.new_zeros({}).expand(tensor.sizes()) : loan.keep(tensor));
+      if (!is_held) continue;
+      narrow_parts_[identity_of(*operands[slot])] = {weight.get(), slot};
+      discard_if_unused(tensor, {.is_gift = loan.is_gift && tensor.storage().use_count() == 1});
+    }
+  }
+}
+
 void Weights::expand_integers(std::span<Graph> graphs) {
   std::map<std::tuple<Identity, Ints, std::vector<float>>, at::Tensor>
       known;  // Layers that share integers share a constant.
   for (Graph& graph : graphs) {
     for (Expr* expr : graph.body().exprs()) {
-      if (!is_stored_weight(*expr) || expr->result()->pins().any()) continue;
+      if (expr->op() != Op::Dequantize || !is_stored_weight(*expr) || expr->result()->pins().any()) continue;
       const auto part = [&](size_t slot) {
         return expr->operand(slot)->is_none() ? at::Tensor() : expr->operand(slot)->tensor().contiguous();
       };
@@ -139,11 +179,7 @@ void Weights::adopt(const Holders& holders, const Loan& loan) {
       packed_[{identity_of(constant), *packing}] = panels;
     }
   }
-  // Freeing alone would leave most of it with the heap, beside its packed copy.
-  const bool is_last_use =
-      tensor.use_count() == 1 && tensor.storage().use_count() == 1 && tensor.storage().resizable();
-  if (only && (loan.is_gift || is_last_use))
-    discard_pages(tensor.storage().mutable_data(), tensor.storage().nbytes());
+  if (only) discard_if_unused(tensor, loan);
 }
 
 const float* Weights::packed(const Expr& layer) const {
@@ -159,11 +195,20 @@ const IntegerWeight* Weights::integers(const Expr& layer) const {
   return found != integers_.end() ? &found->second : nullptr;
 }
 
+const NarrowWeight* Weights::narrow(const Value& constant) const {
+  const auto found = narrow_.find(identity_of(constant));
+  return found != narrow_.end() ? found->second.get() : nullptr;
+}
+
 bool Weights::is_placeholder(const Value& constant) const {
-  return quantized_.contains(identity_of(constant)) || given_up_.contains(identity_of(constant));
+  return narrow(constant) != nullptr || quantized_.contains(identity_of(constant)) ||
+         given_up_.contains(identity_of(constant));
 }
 
 at::Tensor Weights::original(const Value& constant) const {
+  if (const NarrowWeight* weight = narrow(constant)) return weight->floats();
+  if (const auto part = narrow_parts_.find(identity_of(constant)); part != narrow_parts_.end())
+    return part->second.first->operand(part->second.second);
   if (const auto parts = quantized_.find(identity_of(constant)); parts != quantized_.end())
     return dequantized(parts->second);
   const auto found = given_up_.find(identity_of(constant));

@@ -8,12 +8,15 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <span>
 
 namespace tracefold::runtime {
 
-/// Whether it is a dequantize of constants, which a program takes as a constant.
+class NarrowWeight;
+
+/// Whether it is a dequantize or a decompress of constants, which a program takes as a constant.
 bool is_stored_weight(const Expr& expr);
 
 /// A layer's weight as signed bytes, with a scale for each output.
@@ -43,6 +46,10 @@ class Weights {
   /// Null unless the layer's weight was stored as such.
   const IntegerWeight* integers(const Expr& layer) const;
 
+  /// Null unless the constant stands for a matrix that is held in fewer bits. Such a placeholder has no elements,
+  /// so no kernel for floats takes it.
+  const NarrowWeight* narrow(const Value& constant) const;
+
   bool is_placeholder(const Value& constant) const;
   /// The original of a constant, made again if it was given up.
   at::Tensor original(const Value& constant) const;
@@ -68,6 +75,7 @@ class Weights {
     bool is_filled = false;
   };
 
+  void pack_narrow(std::span<Graph> graphs, const Loan& loan);
   void expand_integers(std::span<Graph> graphs);
   void adopt(const Holders& holders, const Loan& loan);
   const void* derived_bytes(const Value& constant, const std::string& form, size_t bytes,
@@ -77,6 +85,8 @@ class Weights {
   std::map<const Expr*, IntegerWeight> integers_;
   std::map<std::pair<Identity, Packing>, const float*> packed_;
   std::map<Identity, Packing> given_up_;
+  std::map<Identity, std::shared_ptr<const NarrowWeight>> narrow_;
+  std::map<Identity, std::pair<const NarrowWeight*, size_t>> narrow_parts_;  // And the operand that each was.
 
   mutable std::mutex mutex_;
   mutable Slab slab_;

@@ -31,11 +31,30 @@ Binder::Binder(const ValueTable& values, Frame& frame, size_t most_kept_bytes)
 void Binder::resume(const Plan& plan, Surprise surprise) {
   surprised_ = &plan;
   surprise_ = std::move(surprise);
+  steps_run_ = surprise_.step;
 }
 
 const View* Binder::reals(const Value& value) const {
   const View* found = view(value);
   return found != nullptr && found->has_reals() ? found : nullptr;
+}
+
+std::optional<Dims> Binder::known_integers(const Value& list) const {
+  if (list.producer() != nullptr && is_operand_list(*list.producer()))
+    return known_integers(list.producer()->operands());
+  const c10::IValue* whole = known(list);
+  if (whole == nullptr || !whole->isIntList()) return std::nullopt;
+  return Dims(c10::IntArrayRef(whole->toIntVector()));
+}
+
+std::optional<Dims> Binder::known_integers(std::span<Value* const> values) const {
+  Dims integers;
+  for (const Value* value : values) {
+    const c10::IValue* integer = known(*value);
+    if (integer == nullptr || !integer->isInt()) return std::nullopt;
+    integers.push_back(integer->toInt());
+  }
+  return integers;
 }
 
 bool Binder::is_constant(const Value& value) const {
@@ -80,7 +99,7 @@ void Binder::count_holder(const Binding& binding, int change) {
     constexpr int64_t kMuch = 1 << 20;
     has_freed_much_ = has_freed_much_ || (view != nullptr && view->numel() >= kMuch);
     plan_.steps.back().frees.push_back(*number);
-    frame_->hold(*number, {});
+    if (plan_.steps.size() <= steps_run_) frame_->hold(*number, {});
   }
 }
 
@@ -123,7 +142,7 @@ View Binder::allocate_result(const Value& value, const Dims& sizes, const Dims& 
   const ValueTable::Entry& entry = (*values_)[value];
   const View wanted{.sizes = sizes, .strides = dense_strides(sizes, order)};
   std::optional<View> result;
-  if ((entry.is_output || value.pins().any()) && !grid.has_bytes() && wanted.is_dense(row_major(wanted.rank()))) {
+  if ((entry.is_returned || value.pins().any()) && !grid.has_bytes() && wanted.is_dense(row_major(wanted.rank()))) {
     result = allocate_tensor(sizes, at::kFloat);
   } else if (entry.home != nullptr && wanted.rank() > 2 && sizes[1] == value.shape().at(1) && order.back() == 1 &&
              wanted.is_dense(channels_last(wanted.rank()))) {
@@ -186,15 +205,19 @@ int64_t Binder::threads_for(double cycles) const {
              : static_cast<int64_t>(std::min(cycles / kLeastCyclesOfTask, static_cast<double>(threads_)));
 }
 
-void Binder::add_closed_step(Work work, StepCall call) {
-  const bool has_run = surprised_ != nullptr && plan_.steps.size() < surprise_.step;
-  const Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
-  if (!has_run) step.run(*frame_, recorder_);
+void Binder::catch_up() {
+  if (steps_run_ >= plan_.steps.size()) return;
+  for (const Step& step : std::span(plan_.steps).subspan(std::exchange(steps_run_, plan_.steps.size()))) {
+    step.run(*frame_, recorder_);
+    step.free(*frame_);
+  }
 }
 
 std::vector<Binding> Binder::add_open_step(Work work, StepCall call, std::span<const Binding> operands,
                                            std::optional<Stack> done) {
+  catch_up();
   const size_t index = plan_.steps.size();
+  steps_run_ = std::max(steps_run_, index + 1);
   Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
   if (surprised_ != nullptr && index < surprise_.step) {
     step.results = surprised_->steps[index].results;
@@ -231,6 +254,7 @@ View Binder::find_in_arena(const at::Tensor& tensor, std::span<const Binding> op
 }
 
 Plan Binder::finish(std::vector<Plan::Output> outputs, ArenaPool& pool) {
+  catch_up();
   plan_.outputs = std::move(outputs);
   plan_.arena_bytes = arena_.bytes();
   plan_.live_bytes = arena_.most_live_bytes();

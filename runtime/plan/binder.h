@@ -7,8 +7,9 @@
 
 namespace tracefold::runtime {
 
-/// Makes the plan for a call while the call goes on: each step runs as it is added. So what only running can tell,
-/// such as the shape of an ATen op's result, is known in time for the steps after it, and nothing is guessed.
+/// Makes the plan for a call while the call goes on. What only running can tell, such as the shape of an ATen op's
+/// result, is known in time for the steps after it, and nothing is guessed. Until then the steps wait, since each
+/// would push the binder's own code and data out of the cache.
 class Binder {
  public:
   /// `most_kept_bytes` limits the constants that are computed from shapes, and kept with the plan.
@@ -27,7 +28,12 @@ class Binder {
   const View* reals(const Value& value) const;
   /// Null unless it is the same at every call of the plan, and no dense tensor.
   const c10::IValue* known(const Value& value) const { return std::get_if<c10::IValue>(&(*this)[value]); }
+  /// Nothing unless it is a list of integers that are the same at every call of the plan.
+  std::optional<Dims> known_integers(const Value& list) const;
+  std::optional<Dims> known_integers(std::span<Value* const> values) const;
   bool is_constant(const Value& value) const;
+  /// Whether the caller gets it, and so in the usual layout.
+  bool is_returned(const Value& value) const { return (*values_)[value].is_returned; }
   /// The grid on which a step may write it. Floats, unless only a quantize reads it.
   kernels::Grid grid_for(const Value& value) const { return (*values_)[value].grid; }
 
@@ -60,10 +66,10 @@ class Binder {
 
   /// `run` takes the frame. Views of the arena and of what is held get their addresses from it.
   void add_step(Work work, auto run) {
-    add_closed_step(std::move(work), keep([run = std::move(run)](Frame& frame) {
-                      run(frame);
-                      return Stack();
-                    }));
+    plan_.steps.emplace_back(origin_, std::move(work), keep([run = std::move(run)](Frame& frame) {
+                               run(frame);
+                               return Stack();
+                             }));
   }
   /// `run` takes the frame and one task.
   void add_step(Work work, const Tasks& tasks, auto run) {
@@ -76,12 +82,12 @@ class Binder {
   /// Moves a closure into the plan's memory.
   StepCall keep(auto closure) const { return {*plan_.closures, std::move(closure)}; }
   /// A step whose results are bound when it has run. Those that lie in the arena must be views of `operands`.
-  /// `done` are the results, if the call was just made.
+  /// `done` are the results, if the call was just made on constants.
   std::vector<Binding> add_open_step(Work work, StepCall call, std::span<const Binding> operands,
                                      std::optional<Stack> done = std::nullopt);
   /// The view for a tensor that lies in the arena, within one of these.
   View find_in_arena(const at::Tensor& tensor, std::span<const Binding> operands) const;
-  /// For views, which ATen makes without reading or writing.
+  /// For views, which ATen makes without reading or writing: the steps before them may not have run.
   Frame& frame() { return *frame_; }
 
   // ---- For the program ----
@@ -90,6 +96,8 @@ class Binder {
   void set_origin(std::string_view origin) { origin_ = origin; }
   /// Frees what was allocated for the last expression alone, and what only these values were bound to.
   void release(const Values& dying);
+  /// Runs the steps that wait. If one throws, the rest never run.
+  void catch_up();
   Plan finish(std::vector<Plan::Output> outputs, ArenaPool& pool);
 
  private:
@@ -98,7 +106,6 @@ class Binder {
     int64_t holders = 1;
   };
 
-  void add_closed_step(Work work, StepCall call);
   Binding hold(const c10::IValue& value);
   void count_holder(const Binding& binding, int change);
 
@@ -107,6 +114,7 @@ class Binder {
   Recorder* recorder_ = Recorder::active();
   int64_t threads_;
   Plan plan_;
+  size_t steps_run_ = 0;
   std::string_view origin_;
 
   std::vector<Binding> slots_;

@@ -55,8 +55,11 @@ class Frame {
  private:
   std::byte* start(const Buffer& buffer) const {
     if (buffer.kind == Buffer::Kind::Arena) return arena_.data();
-    return static_cast<std::byte*>(
-        (buffer.kind == Buffer::Kind::Held ? held_[buffer.number].toTensor() : buffer.constant).data_ptr());
+    if (buffer.kind == Buffer::Kind::Held)
+      return static_cast<std::byte*>(held_[buffer.number].toTensor().data_ptr());
+    // No step writes a constant. Asking for a pointer that could would tell the tensor's owner that it has changed.
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
+    return static_cast<std::byte*>(const_cast<void*>(buffer.constant.const_data_ptr()));
   }
 
   ArenaPool* pool_;

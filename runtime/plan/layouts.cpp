@@ -53,6 +53,19 @@ void add_copy(Binder& binder, const View& from, const View& to) {
       });
 }
 
+void add_padded_copy(Binder& binder, const View& x, const Dims& start, double value, const View& whole) {
+  View inside = whole;
+  for (const int64_t axis : whole.order()) {
+    const int64_t end = start[axis] + x.sizes[axis];
+    for (const View& border :
+         {inside.narrowed(axis, 0, start[axis]), inside.narrowed(axis, end, whole.sizes[axis] - end)}) {
+      if (border.numel() > 0) add_copy(binder, View::of_number(value).broadcast_to(border.sizes), border);
+    }
+    inside = inside.narrowed(axis, start[axis], x.sizes[axis]);
+  }
+  add_copy(binder, x, inside);
+}
+
 View as_floats(Binder& binder, const View& view) {
   if (!view.grid.has_bytes()) return view;
   View floats = binder.allocate(view.sizes, view.order());
@@ -72,6 +85,10 @@ View copy_to_tensor(Binder& binder, const View& view) {
   View copy = binder.allocate_tensor(view.sizes, view.grid.has_bytes() ? at::kFloat : view.dtype);
   add_copy(binder, view, copy);
   return copy;
+}
+
+bool may_share(const Expr& expr, const Value& operand) {
+  return !expr.result()->pins().any() && !operand.pins().written;
 }
 
 Matrix as_matrix(Binder& binder, const View& view) {

@@ -54,7 +54,7 @@ std::optional<Surprise> Plan::replay(Frame& frame) const {
     const Step& step = steps[i];
     Stack actual = step.run(frame, recorder);
     if (!actual.empty() && !step.accept(actual, frame)) return Surprise{i, std::move(actual)};
-    for (const uint32_t number : step.frees) frame.hold(number, {});
+    step.free(frame);
   }
   return std::nullopt;
 }

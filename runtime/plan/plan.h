@@ -17,6 +17,9 @@ struct Step {
   Stack run(Frame& frame, Recorder* recorder) const;
   /// If the results are as expected, hands them to the frame.
   bool accept(Stack& actual, Frame& frame) const;
+  void free(Frame& frame) const {
+    for (const uint32_t number : frees) frame.hold(number, {});
+  }
 };
 
 /// A step whose results were unlike those that its plan was made for, since they depend on data.

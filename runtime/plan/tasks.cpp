@@ -13,13 +13,15 @@ int64_t largest_part(Cut cut, int64_t parts) { return std::min(cut.size, ceil_di
 // The columns are cut as in the grid whose largest task is cheapest. One that leaves threads idle must be clearly
 // better. Of equals, the one that cuts rows wins, since rows are contiguous.
 Tasks::Tasks(int64_t most, Cut rows, Cut columns, int64_t cost_of_edge) : rows_(rows), columns_(columns) {
+  constexpr int64_t kPercentForIdling = 50;
   int64_t least = INT64_MAX;
   for (int64_t down = std::min(most, units(rows)); down > 0; --down) {
     const int64_t across = std::min(most / down, units(columns));
     const int64_t height = largest_part(rows, down);
     const int64_t width = largest_part(columns, across);
-    const int64_t cost =
-        ((height * width) + (cost_of_edge * (height + width))) * (across * units(rows) < most ? 3 : 2);
+    const bool idles = across * units(rows) < most;
+    const int64_t work = (height * width) + (cost_of_edge * (height + width));
+    const int64_t cost = work * (100 + (idles ? kPercentForIdling : 0));
     if (cost < least) std::tie(strip_count_, least) = std::tuple(across, cost);
   }
   count_ = std::min(most, strip_count_ * units(rows));

@@ -12,6 +12,15 @@ kernels::Grid grid_wanted_for(const Value& value) {
   return use != value.uses().end() ? grid_of(use->reader->attrs<QuantizeAttrs>()) : kernels::Grid();
 }
 
+// The first of a concat's operands, or the value whose channels were split into the first few. And their count.
+std::pair<const Value*, size_t> first_whole(std::span<Value* const> operands) {
+  const Expr* split = operands.front()->produced_by(Op::Split);
+  const bool is_rejoined = split != nullptr && split->attrs<SplitAttrs>().axis == 1 &&
+                           std::ranges::mismatch(split->results(), operands).in1 == split->results().end();
+  if (is_rejoined) return {split->operand(0), split->results().size()};
+  return {operands.front(), 1};
+}
+
 }  // namespace
 
 bool is_operand_list(const Expr& expr) {
@@ -37,7 +46,11 @@ kernels::Grid grid_of(const QuantizeAttrs& attrs) {
 }
 
 ValueTable::ValueTable(const Graph& graph, std::span<const Group> groups) : entries_(graph.value_count()) {
-  for (const Value* output : graph.outputs()) entries_[output->id()].is_output = true;
+  for (const Value* output : graph.outputs()) {
+    entries_[output->id()].is_output = entries_[output->id()].is_returned = true;
+    const Expr* own = output->produced_by(Op::Own);
+    if (own != nullptr && own->operand(0)->uses().size() == 1) entries_[own->operand(0)->id()].is_returned = true;
+  }
   for (const Expr* expr : graph.body().exprs()) {
     for (const Value* result : expr->results()) entries_[result->id()].grid = grid_wanted_for(*result);
   }
@@ -114,9 +127,11 @@ void ValueTable::find_homes(const Graph& graph) {
       continue;
     place(*concat->result(), concat->result(), 0);
     Entry next = (*this)[*concat->result()];
-    for (const Value* operand : concat->operands()) {
-      place(*operand, next.home, next.first_channel);
-      next.first_channel += operand->shape().at(1);
+    for (std::span<Value* const> rest = concat->operands(); !rest.empty();) {
+      const auto [value, count] = first_whole(rest);
+      place(*value, next.home, next.first_channel);
+      for (const Value* operand : rest.first(count)) next.first_channel += operand->shape().at(1);
+      rest = rest.subspan(count);
     }
   }
 }

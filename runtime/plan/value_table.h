@@ -24,7 +24,8 @@ class ValueTable {
   struct Entry {
     uint32_t slot = 0;  ///< Among the constants, or else among the slots, which values share in turn.
     bool is_output = false;
-    kernels::Grid grid;  ///< The one on which a step may write it: that of the quantize that alone reads it.
+    bool is_returned = false;  ///< It is an output, or all that reads it is the `own` that gives one.
+    kernels::Grid grid;        ///< The one on which a step may write it: that of the quantize that alone reads it.
     /// The result of the widest concat along the channels that holds it. Computing it there spares a copy. No two
     /// values get the same channels, unless one is a concat that holds the other.
     const Value* home = nullptr;

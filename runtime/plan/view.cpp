@@ -1,5 +1,6 @@
 #include <tracefold/runtime/plan/view.h>
 
+#include <ATen/ScalarOps.h>
 #include <ATen/TensorUtils.h>
 
 #include <numeric>
@@ -8,6 +9,10 @@ namespace tracefold::runtime {
 
 View View::of(const at::Tensor& tensor, Buffer buffer) {
   return {std::move(buffer), 0, Dims(tensor.sizes()), Dims(tensor.strides()), tensor.scalar_type()};
+}
+
+View View::of_number(double number) {
+  return of_constant(at::detail::scalar_tensor_static(static_cast<float>(number), at::kFloat, at::kCPU));
 }
 
 Dims View::order() const {
@@ -19,6 +24,8 @@ Dims View::order() const {
   std::ranges::sort(axes, {}, [&](int64_t axis) { return std::pair(-pace(axis), axis); });
   return axes;
 }
+
+Dims View::usual_order() const { return has_channels_last() ? channels_last(rank()) : row_major(rank()); }
 
 bool View::has_strides(c10::IntArrayRef other) const {
   return std::ranges::all_of(std::views::iota(int64_t{0}, rank()),
@@ -44,6 +51,40 @@ View View::permuted(const Dims& axes) const {
     view.sizes[i] = sizes[axes[i]];
     view.strides[i] = strides[axes[i]];
   }
+  return view;
+}
+
+View View::with_axis(int64_t axis, int64_t size) const {
+  View view = *this;
+  const int64_t dense_stride = axis < rank() ? sizes[axis] * strides[axis] : 1;
+  view.strides.insert(view.strides.begin() + axis, size == 1 ? dense_stride : 0);
+  view.sizes.insert(view.sizes.begin() + axis, size);
+  return view;
+}
+
+View View::without_axis(int64_t axis) const {
+  View view = *this;
+  view.sizes.erase(view.sizes.begin() + axis);
+  view.strides.erase(view.strides.begin() + axis);
+  return view;
+}
+
+View View::without_repeats() const {
+  View view = *this;
+  for (int64_t axis = 0; axis < rank(); ++axis) view.sizes[axis] = strides[axis] == 0 ? 1 : sizes[axis];
+  return view;
+}
+
+View View::flipped(int64_t axis) const {
+  View view = narrowed(axis, sizes[axis] - 1, sizes[axis]);
+  view.strides[axis] *= -1;
+  return view;
+}
+
+View View::unflattened(int64_t axis, int64_t inner) const {
+  View view = with_axis(axis, sizes[axis] / inner);
+  view.strides[axis] = inner * strides[axis];
+  view.sizes[axis + 1] = inner;
   return view;
 }
 
@@ -82,6 +123,12 @@ Dims dense_strides(const Dims& sizes, const Dims& order) {
   for (const int64_t axis : order | std::views::reverse)
     strides[axis] = std::exchange(stride, stride * std::max<int64_t>(sizes[axis], 1));
   return strides;
+}
+
+Dims inverse_of(const Dims& axes) {
+  Dims places(axes.size());
+  for (int64_t place = 0; place < std::ssize(axes); ++place) places[axes[place]] = place;
+  return places;
 }
 
 std::optional<Dims> broadcast_sizes(c10::IntArrayRef a, c10::IntArrayRef b) {

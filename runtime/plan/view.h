@@ -42,6 +42,9 @@ struct View {
   static View of(const at::Tensor& tensor, Buffer buffer);
   static View of_constant(const at::Tensor& tensor) { return of(tensor, {Buffer::Kind::Constant, 0, tensor}); }
 
+  /// One float, without axes.
+  static View of_number(double number);
+
   int64_t rank() const { return std::ssize(sizes); }
   int64_t numel() const { return c10::multiply_integers(sizes); }
   bool is_in_arena() const { return buffer.kind == Buffer::Kind::Arena; }
@@ -56,14 +59,31 @@ struct View {
 
   /// The axes from the slowest to the fastest.
   Dims order() const;
+  /// Channels last if they are innermost here, and otherwise row major.
+  Dims usual_order() const;
+  bool has_channels_last() const { return rank() > 2 && sizes[1] > 1 && strides[1] == 1; }
   /// Whether it lies like `other`, apart from axes of size 1.
   bool has_strides(c10::IntArrayRef other) const;
   /// Whether it lies without gaps, with its axes in this order.
   bool is_dense(const Dims& order) const;
   bool is_laid_out_like(const at::Tensor& tensor) const;
+  /// Whether both are the very same elements.
+  bool lies_at(const View& other) const {
+    return buffer == other.buffer && offset == other.offset && sizes == other.sizes && has_strides(other.strides);
+  }
 
   View narrowed(int64_t axis, int64_t start, int64_t length) const;
   View permuted(const Dims& axes) const;
+  /// With a new axis before `axis`, along which it repeats.
+  View with_axis(int64_t axis, int64_t size = 1) const;
+  /// Its first slice along the axis.
+  View without_axis(int64_t axis) const;
+  /// With a size of 1 along the axes where it only repeats.
+  View without_repeats() const;
+  /// With the axis running backwards. Only kernels can read that; ATen cannot.
+  View flipped(int64_t axis) const;
+  /// With the axis cut in two, of which the second has this size.
+  View unflattened(int64_t axis, int64_t inner) const;
   /// Nothing if it would take a copy.
   std::optional<View> reshaped(const Dims& shape) const;
   /// It must broadcast to the shape.
@@ -87,6 +107,9 @@ struct Matrix {
 Dims row_major(int64_t rank);
 Dims channels_last(int64_t rank);
 Dims dense_strides(const Dims& sizes, const Dims& order);
+
+/// The permutation that undoes this one.
+Dims inverse_of(const Dims& axes);
 
 /// Nothing if the two do not broadcast.
 std::optional<Dims> broadcast_sizes(c10::IntArrayRef a, c10::IntArrayRef b);

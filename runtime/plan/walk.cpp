@@ -17,9 +17,17 @@ Walk::Walk(c10::ArrayRef<View> views) {
     (merges ? strides_.back() : strides_.emplace_back()) = strides;
   }
   // Kernels write contiguous rows, if need be of one element.
-  if (column_stride(0) == 1) return;
-  sizes_.push_back(1);
-  strides_.push_back({1, 1, 1, 1});
+  if (column_stride(0) != 1) {
+    sizes_.push_back(1);
+    strides_.push_back({1, 1, 1, 1});
+  }
+  // A piece of very few rows would cost more to find than to compute.
+  constexpr int64_t kFewRows = 4;
+  const size_t rows = sizes_.size() - 2;
+  if (rows > 1 && sizes_[rows] <= kFewRows && sizes_[rows - 1] > kFewRows) {
+    std::swap(sizes_[rows], sizes_[rows - 1]);
+    std::swap(strides_[rows], strides_[rows - 1]);
+  }
 }
 
 void Walk::take_rows_from(size_t index) {

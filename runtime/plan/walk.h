@@ -9,6 +9,7 @@ namespace tracefold::runtime {
 class Walk {
  public:
   static constexpr size_t kMostViews = 4;
+  using Views = c10::SmallVector<View, kMostViews>;
 
   /// In the memory order of the first view.
   explicit Walk(c10::ArrayRef<View> views);

@@ -24,6 +24,7 @@ void report_fault(int64_t number, const std::string& fault, const Trial& trial, 
   fmt::print("Graph {}, {} examples, on {} threads: {}\n", number, trial.has_examples ? "with" : "without",
              trial.threads, fault);
   for (const Stack& call : trial.inputs) fmt::print("Inputs of shape {}\n", call.front().toTensor().sizes());
+  std::fflush(stdout);
   fmt::print("{}{}\n", print(trial.shrink(parse(print(graph).text, print(graph).tensors))).text,
              trial.config.to_json());
   std::fflush(stdout);

@@ -18,6 +18,8 @@ namespace {
 
 constexpr double kTolerance = 1e-3;
 constexpr double kInt8Tolerance = 0.1;  // A near tie may round the other way, and later layers amplify the step.
+constexpr double kInt8Step = 0.03;
+constexpr double kInt16Step = 1e-4;  // Integer weights meet inputs that are rounded to 16 bits.
 
 // The outputs of both calls, and the inputs as the calls left them.
 using Observed = std::vector<at::Tensor>;
@@ -58,14 +60,21 @@ Observed observe(torch::jit::Module module, const std::array<Stack, 2>& calls, d
 }
 
 // The values are of the order of 1, so an output that cancels to nearly nothing is judged on that scale.
-std::optional<std::string> difference(const Observed& actual, const Observed& expected, double tolerance) {
+double error_of(const at::Tensor& actual, const at::Tensor& expected) {
+  return actual.sub(expected).abs().max().item<double>() / std::max(expected.abs().max().item<double>(), 1.0);
+}
+
+// Some graphs amplify any noise, that of the int8 kernels too. `noisy`, a run on disturbed inputs, shows by how
+// much.
+std::optional<std::string> difference(const Observed& actual, const Observed& expected, double tolerance,
+                                      const Observed& noisy = {}) {
   for (size_t i = 0; i < expected.size(); ++i) {
     if (actual[i].sizes() != expected[i].sizes() || actual[i].dtype() != expected[i].dtype()) {
       return fmt::format("tensor {} has another shape or dtype", i);
     }
-    const double scale = std::max(expected[i].abs().max().item<double>(), 1.0);
-    const double error = actual[i].sub(expected[i]).abs().max().item<double>() / scale;
-    if (!(error <= tolerance)) return fmt::format("tensor {} is off by {:.3g}", i, error);
+    const double error = error_of(actual[i], expected[i]);
+    const double limit = noisy.empty() ? tolerance : std::max(tolerance, 2 * error_of(noisy[i], expected[i]));
+    if (!(error <= limit)) return fmt::format("tensor {} is off by {:.3g}", i, error);
     for (size_t other = 0; other < i; ++other) {
       if (actual[i].is_alias_of(actual[other]) && !expected[i].is_alias_of(expected[other])) {
         return fmt::format("tensors {} and {} share memory", other, i);
@@ -92,6 +101,8 @@ std::vector<Graph> without(const Graph& graph, size_t index) {
     Graph copy = clone(graph);
     Expr* expr = copy.exprs()[index];
     if (!expr->operand(slot)->facts().is_tensor() || expr->operand(slot)->is_constant()) continue;
+    // ATen's recurrent layers do not check their ranks, and crash.
+    if (!expr->results().empty() && expr->result()->shape().rank() != expr->operand(slot)->shape().rank()) continue;
     for (Value* result : expr->results()) Graph::replace_uses(result, expr->operand(slot));
     copy.erase(expr);
     smaller.push_back(std::move(copy));
@@ -105,6 +116,8 @@ Trial Trial::draw(const Sample& sample, Dice& dice) {
   Trial trial{.inputs = sample.inputs, .has_examples = !dice.one_in(5)};
   if (dice.one_in(2)) trial.config.passes = random_passes(dice);
   if (trial.has_examples && dice.one_in(5)) trial.config.precision = Precision::Int8;
+  if (dice.one_in(8))
+    trial.config.weights = dice.pick(std::array{WeightFormat::Bf16, WeightFormat::Int8, WeightFormat::Int4});
   if (dice.one_in(10))
     trial.config.keep = {std::string(dice.pick(std::array{"relu", "mul", "conv*", "batch_norm"}))};
   trial.threads = dice.pick(std::array{1, 2, 3, 5});
@@ -119,6 +132,7 @@ bool Trial::can_judge(const Graph& graph) const {
 std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const try {
   const torch::jit::Module module = module_from(fresh(graph));
   const bool is_int8 = config.precision == Precision::Int8;
+  const bool is_lossy = is_int8 || config.weights;
   Report report;
   RunOptions options{.report = &report, .verify = false};
   if (has_examples) options.examples = {inputs.begin(), inputs.begin() + (is_int8 ? 2 : 1)};
@@ -126,7 +140,7 @@ std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const 
   settings.target = Target::Portable;
   const torch::jit::Module portable = PassManager(settings).run(module, options);
   std::optional<Graph> rewritten;
-  if (is_int8)
+  if (is_lossy)
     options.hooks.after_pass = [&](const std::string& /*pass*/, const Graph& now) { rewritten = clone(now); };
   const torch::jit::Module cpu = PassManager(config).run(module, options);
   for (const PassReport& pass : report.passes) {
@@ -135,15 +149,17 @@ std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const 
     tally.passes[pass.name][1] += std::ssize(pass.declined);
   }
 
-  // With int8 the kernels must match the simulation. How far that is from float depends on the graph.
+  // With fewer bits the kernels must match the simulation. How far that is from float depends on the graph.
   const Observed expected = observe(rewritten ? module_from(*rewritten) : module, inputs);
   const runtime::Recorder recorder;
-  if (const auto wrong = difference(observe(portable, inputs), expected, is_int8 ? kInfinity : kTolerance))
+  if (const auto wrong = difference(observe(portable, inputs), expected, is_lossy ? kInfinity : kTolerance))
     return "portable: " + *wrong;
   at::set_num_threads(threads);
   const Observed compiled = observe(cpu, inputs);
   at::set_num_threads(1);
-  if (const auto wrong = difference(compiled, expected, is_int8 ? kInt8Tolerance : kTolerance))
+  const Observed noisy =
+      is_lossy ? observe(module_from(fresh(graph)), inputs, is_int8 ? kInt8Step : kInt16Step) : Observed();
+  if (const auto wrong = difference(compiled, expected, is_int8 ? kInt8Tolerance : kTolerance, noisy))
     return "cpu: " + *wrong;
   for (const runtime::StepRecord& step : recorder.steps) {
     if (!step.kernel.starts_with("aten"))

@@ -1,5 +1,7 @@
 // Each 8-bit kernel against the simulation on ATen, on sizes that leave partial vectors, tiles and panels.
 
+#include <tracefold/runtime/kernels/integer_kernels.h>
+
 #include "support/program_fixture.h"
 
 #include <fmt/format.h>
@@ -54,6 +56,21 @@ TEST_P(IntegerKernels, Convolutions) {
                       between_layers(19, "tanh(add(relu(conv(%x, random[19, 19, 1, 1]{-0.2, 0.2})), %x))", 19));
 }
 
+TEST_P(IntegerKernels, WinogradWithoutVnni) {
+  const std::string kernel = kernels::sums_exactly() ? "int8 conv 3x3" : "int8 conv 3x3 winograd";
+  expect_runs_in_int8(
+      kernel,
+      between_layers(
+          61, "relu(add(conv(%x, random[61, 61, 3, 3]{-0.1, 0.1}, pad_begin=[1, 1], pad_end=[1, 1]), %x))", 61));
+  expect_runs_in_int8(
+      kernel,
+      "graph(%x: f32[1, 70, 20, 41]) { return conv(%x, random[125, 70, 3, 3], random[125], pad_end=[0, 1]) }");
+  // The largest sums that it takes.
+  expect_runs_in_int8(kernel,
+                      "graph(%x: f32[1, 1824, 10, 10]) { return conv(sigmoid(add(%x, 9.0)), random[64, 1824, 3, "
+                      "3]{-1.0, -0.999}) }");
+}
+
 TEST_P(IntegerKernels, Depthwise) {
   for (const int channels : {3, 300}) {
     for (const int taps : {2, 3, 5}) {
@@ -73,7 +90,8 @@ TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
       "int8 oneDNN",
       between_layers(8, "relu(conv(%x, random[24, 4, 3, 3], random[24], groups=2, pad_begin=[1, 1]))", 24));
   // Without VNNI, oneDNN takes bytes only where a group's channels are a multiple of four.
-  expect_runs_in_int8("oneDNN", between_layers(8, "conv(%x, random[12, 4, 3, 3], groups=2, pad_begin=[1, 1])", 12),
+  expect_runs_in_int8(kernels::sums_exactly() ? "oneDNN" : "conv",
+                      between_layers(8, "conv(%x, random[12, 4, 3, 3], groups=2, pad_begin=[1, 1])", 12),
                       /*may_use_floats=*/true);
   expect_runs_in_int8("int8 oneDNN", between_layers(16,
                                                     "conv(%x, random[16, 20, 4, 4], random[20], transposed=true, "
@@ -82,7 +100,7 @@ TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
 }
 
 TEST_P(IntegerKernels, PaddingOnAVolumeThinnerThanTheKernel) {
-  expect_runs_in_int8("oneDNN", R"(
+  expect_runs_in_int8("conv 3x3x3", R"(
     graph(%x: f32[1, 1, 1, 9, 4]) { return conv(%x, random[20, 1, 3, 3, 3], pad_begin=[1, 1, 1], pad_end=[1, 1, 1]) })",
                       /*may_use_floats=*/true);
 }

@@ -138,6 +138,39 @@ TEST(Program, GoesOnFromAShapeThatDependsOnDataWithoutRunningAStepTwice) {
   EXPECT_EQ(program.fallbacks(), 0);
 }
 
+TEST(Program, RunsTheStepsBeforeAViewThatTurnsOutToCopy) {
+  const Graph graph =
+      parse("graph(%x: f32[3, 4]) { return aten::reshape_as(transpose(tanh(%x), first=1, second=0), random[12]) }");
+  expect_close(Context(clone(graph), {}).run({noise({3, 4})}).front(), noise({3, 4}).tanh().t().ravel());
+}
+
+TEST(Program, GivesTheErrorOfTheFirstOpThatFails) {
+  const Context program(parse(R"(
+    graph(%x: f32[?], %ids: i64[1]) {
+      return aten::embedding(random[2, 4], %ids), aten::arange.start_step(size(%x), 0, 1)
+    })"),
+                        {});
+  const at::Tensor ids = noise({1}).to(at::kLong);
+  expect_error([&] { program.run({noise({3}), ids.fill_(1)}); }, "inconsistent with step sign");
+  expect_error([&] { program.run({noise({3}), ids.fill_(2)}); }, "out of range");
+}
+
+TEST(Program, CopiesNothingToRejoinThePiecesOfASplit) {
+  for (const auto& [operands, copies] : {std::pair("%a, %b, %c", 0), {"%c, %a, %b", 0}, {"%b, %a, %c", 2}}) {
+    const Graph graph = parse(fmt::format(R"(
+      graph(%x: f32[1, 8, 5, 5]) {{
+        %a, %b = split(conv(%x, random[32, 8, 1, 1]), axis=1, chunks=2)
+        %c = conv(%b, random[16, 16, 1, 1])
+        return conv(concat({}, axis=1), random[1, 48, 1, 1])
+      }})",
+                                          operands));
+    const Context program(clone(graph), {});
+    const Stack inputs{noise({1, 8, 5, 5}).contiguous(at::MemoryFormat::ChannelsLast)};
+    expect_close(program.run(inputs).front(), Interpreter(graph).run(inputs).front());
+    EXPECT_EQ(std::ranges::count(kernels_of(program, inputs), "copy"), copies) << operands;
+  }
+}
+
 TEST(Program, CopiesWhatAWriteWouldChange) {
   const Context program(parse(R"(
     graph(%state: f32[4] !written) {

@@ -22,7 +22,8 @@ bool is_lossy() { return find_pass(tested_pass()).numerics == Numerics::Lossy; }
 PassReport run(const Config& config, Graph& graph) {
   Report report;
   Calibration calibration;
-  if (is_lossy()) calibration.examples = {inputs_for(graph, 3), inputs_for(graph, 6)};
+  if (is_lossy() || find_pass(tested_pass()).stage == Stage::Quantize)
+    calibration.examples = {inputs_for(graph, 3), inputs_for(graph, 6)};
   Pipeline(config, report).run(graph, &calibration);
   const PassReport* own = report.find(tested_pass());
   return own != nullptr ? *own : PassReport();

@@ -69,6 +69,25 @@ void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_vi
   EXPECT_TRUE(may_use_floats || !has_kernel(kernels, "dequantize")) << testing::PrintToString(kernels);
 }
 
+void ProgramFixture::expect_runs_with_weights(std::optional<WeightFormat> weights, std::string_view kernel,
+                                              std::string_view text) {
+  SCOPED_TRACE(text);
+  Graph graph = parse(text);
+  const Stack inputs = inputs_for(graph, 5);
+  const Config config{.weights = weights};
+  Report report;
+  Pipeline(config, report).run(graph);
+  const Interpreter simulation(graph);
+  const runtime::Context program(std::move(graph), {});
+
+  constexpr double kTolerance = 2e-4;  // Integer weights meet inputs of 16 bits.
+  const Names kernels = run_and_compare(program, inputs, simulation.run(inputs), kTolerance);
+  EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
+  inputs.front().toTensor().view(-1)[0] = NAN;
+  run_and_compare(program, inputs, simulation.run(inputs), kTolerance);
+  EXPECT_EQ(program.fallbacks(), 0);
+}
+
 std::vector<int64_t> ProgramFixture::instruction_sets() { return hwy::SupportedAndGeneratedTargets(); }
 
 std::string ProgramFixture::name_of(const testing::TestParamInfo<int64_t>& info) {
@@ -80,7 +99,7 @@ void ProgramFixture::SetUp() { hwy::SetSupportedTargetsForTest(hwy::SupportedTar
 
 void ProgramFixture::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
-void ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view text) {
+Names ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view text) {
   SCOPED_TRACE(text);
   const Graph original = parse(text);
   Graph graph = parse(text);
@@ -90,12 +109,13 @@ void ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view te
   const runtime::Context program(std::move(graph), config.runtime);
 
   const Stack inputs = inputs_for(original, 5);
-  const Names kernels = run_and_compare(program, inputs, Interpreter(original).run(inputs), 2e-5);
+  Names kernels = run_and_compare(program, inputs, Interpreter(original).run(inputs), 2e-5);
   EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
 
   inputs.front().toTensor().view(-1)[0] = NAN;
   expect_close(c10::ivalue::Tuple::create(program.run(inputs)),
                c10::ivalue::Tuple::create(Interpreter(original).run(inputs)), 2e-5);
+  return kernels;
 }
 
 }  // namespace tracefold

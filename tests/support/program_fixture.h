@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/pass/config.h>
 
 #include <gtest/gtest.h>
 
@@ -20,10 +21,13 @@ class ProgramFixture : public testing::TestWithParam<int64_t> {
 
   /// Optimizes and compiles the graph, and compares it with the reference interpreter, at one thread and at three,
   /// which must give the same bits, and with a NaN among the inputs. The name of some step's kernel must begin with
-  /// the words `kernel`.
-  static void expect_runs_on(std::string_view kernel, std::string_view text);
+  /// the words `kernel`. Returns the names of all.
+  static std::vector<std::string> expect_runs_on(std::string_view kernel, std::string_view text);
   /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes.
   static void expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats = false);
+  /// Stores the graph's weights so, compiles it, and compares it with its simulation, also with a NaN.
+  static void expect_runs_with_weights(std::optional<WeightFormat> weights, std::string_view kernel,
+                                       std::string_view text);
 };
 
 }  // namespace tracefold

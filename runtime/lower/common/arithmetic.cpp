@@ -2,13 +2,22 @@
 
 #include <tracefold/runtime/lower/common/epilogue.h>
 #include <tracefold/runtime/memory/packing.h>
-
-#include <ATen/ScalarOps.h>
+#include <tracefold/runtime/plan/layouts.h>
 
 namespace tracefold::runtime {
 namespace {
 
 using Kind = kernels::Formula::Kind;
+
+// The activations, and the functions of one element that no epilogue takes.
+std::optional<kernels::Activation> as_function(const Expr& expr) {
+  using enum kernels::Activation::Kind;
+  if (expr.op() == Op::Sqrt) return {{Sqrt}};
+  if (expr.op() == Op::Rsqrt) return {{Rsqrt}};
+  if (expr.op() == Op::Pow && expr.attrs<PowAttrs>().exponent == 2) return {{Square}};
+  if (expr.op() == Op::Opaque && expr.callee()->is_aten("abs")) return {{Abs}};
+  return as_activation(expr);
+}
 
 std::optional<kernels::Formula> formula_of(const Expr& expr) {
   switch (expr.op()) {
@@ -28,14 +37,19 @@ std::optional<kernels::Formula> formula_of(const Expr& expr) {
       return {{Kind::MultiplyAdd}};
     case Op::Prelu:
       return {{Kind::Prelu}};
+    case Op::Min:
+      return {{Kind::Min}};
+    case Op::Max:
+      return {{Kind::Max}};
     default: {
-      const auto activation = as_activation(expr);
+      const auto activation = as_function(expr);
       return activation ? std::optional(kernels::Formula{.activation = *activation}) : std::nullopt;
     }
   }
 }
 
-// A number, or a constant tensor without axes, counts as a float beside a float tensor that has axes.
+}  // namespace
+
 std::optional<View> view_beside(const Binder& binder, const Value& operand, const Value& other) {
   if (const View* view = binder.reals(operand)) return *view;
   const View* beside = binder.reals(other);
@@ -49,10 +63,23 @@ std::optional<View> view_beside(const Binder& binder, const Value& operand, cons
     value = view->buffer.constant.as_strided({}, {}, view->buffer.constant.storage_offset() + view->offset)
                 .item<double>();
   if (!value) return std::nullopt;
-  return View::of_constant(at::detail::scalar_tensor_static(static_cast<float>(*value), at::kFloat, at::kCPU));
+  return View::of_number(*value);
 }
 
-}  // namespace
+Dims common_order(c10::ArrayRef<View> operands) {
+  return std::ranges::max_element(operands, {}, [](const View& view) { return view.without_repeats().numel(); })
+      ->order();
+}
+
+Walk::Views aligned_with(Binder& binder, const View& out, const Dims& order, c10::ArrayRef<View> operands) {
+  Walk::Views views{out};
+  for (const View& operand : operands) {
+    const bool runs_along = order.empty() || operand.sizes[order.back()] == 1 || operand.strides[order.back()] <= 1;
+    views.push_back(runs_along ? operand
+                               : as_dense(binder, operand.without_repeats(), order).broadcast_to(operand.sizes));
+  }
+  return views;
+}
 
 std::optional<Arithmetic> Arithmetic::take(Parts& parts) {
   const Expr& expr = *parts.next();

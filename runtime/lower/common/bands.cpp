@@ -46,7 +46,8 @@ class Bands {
     Link& link = links_.emplace_back(stage);
     if (stage.kind == Stage::Kind::Dense) link.product = stage.product(is_first ? in_.stride : stage.in.channels);
     if (stage.kind == Stage::Kind::Depthwise)
-      link.weights = {stage.layer.panels(), stage.layer.bias(), stage.layer.zeros()};
+      link.weights = {stage.layer.panels(), stage.layer.bias(),
+                      zeros_for(stage.layer.expr(), stage.layer.weights())};
   }
 
   int64_t lay_out_rings(int64_t rows) {

@@ -1,6 +1,9 @@
 #include <tracefold/runtime/lower/common/integers.h>
 
+#include <tracefold/runtime/kernels/integer_winograd.h>
+
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/stack.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -8,11 +11,12 @@ namespace {
 using kernels::Range;
 using kernels::round_up;
 
-// `make` gives a row of 32-bit words for each output, and may change the matrix and the scales.
-PackedIntegers pack(const PackedLayer& layer, const std::string& form, int64_t words, int64_t panel,
+// `make` gives a row of 32-bit words for each output, and may change the matrix and the scales. There is room
+// for a multiple of `unit` outputs.
+PackedIntegers pack(const PackedLayer& layer, const std::string& form, int64_t words, int64_t panel, int64_t unit,
                     c10::function_ref<at::Tensor(at::Tensor& matrix, at::Tensor& scales)> make) {
   const int64_t outputs = layer.outputs();
-  const int64_t padded = round_up(outputs, kernels::lanes());
+  const int64_t padded = round_up(outputs, unit);
   const auto* block =
       layer.weights().derived<int32_t>(*layer.expr().operand(1), form, padded * (words + 2), [&](int32_t* memory) {
         const IntegerWeight& weight = *layer.weights().integers(layer.expr());
@@ -30,7 +34,7 @@ PackedIntegers pack(const PackedLayer& layer, const std::string& form, int64_t w
 PackedIntegers pack_for_gemm(const PackedLayer& layer, int64_t segments) {
   const int64_t length = layer.weight_count() / layer.outputs() / segments;
   return pack(layer, fmt::format("int8 in {}", segments), segments * kernels::ceil_div(length, 4),
-              kernels::panel_width(), [&](at::Tensor& matrix, at::Tensor& scales) {
+              kernels::panel_width(), kernels::lanes(), [&](at::Tensor& matrix, at::Tensor& scales) {
                 matrix =
                     at::constant_pad_nd(matrix.reshape({-1, segments, length}), {0, round_up(length, 4) - length})
                         .flatten(1);
@@ -40,8 +44,21 @@ PackedIntegers pack_for_gemm(const PackedLayer& layer, int64_t segments) {
 }
 
 PackedIntegers pack_for_depthwise(const PackedLayer& layer) {
-  return pack(layer, "int8 depthwise", layer.weight_count() / layer.outputs(), kernels::lanes(),
+  return pack(layer, "int8 depthwise", layer.weight_count() / layer.outputs(), kernels::lanes(), kernels::lanes(),
               [](const at::Tensor& matrix, const at::Tensor& /*scales*/) { return matrix.to(at::kInt); });
+}
+
+// A word holds two channels of two outputs.
+PackedIntegers pack_for_winograd(const PackedLayer& layer) {
+  const int64_t panel = kernels::panel_width();
+  const int64_t pairs = kernels::ceil_div(layer.inputs(), 2);
+  return pack(layer, "int8 winograd", kernels::ceil_div(pairs * kernels::kBytesOfPair, 4), panel / 2, panel,
+              [&](const at::Tensor& matrix, const at::Tensor& /*scales*/) {
+                const Ints padding{
+                    0, layer.inputs() % 2, 0, 0, 0, round_up(layer.outputs(), panel) - layer.outputs()};
+                const at::Tensor taps = at::constant_pad_nd(matrix.reshape({-1, 9, layer.inputs()}), padding);
+                return taps.reshape({-1, 2, 9, pairs, 2}).permute({0, 3, 2, 1, 4}).flatten(1);
+              });
 }
 
 void avoid_saturation(at::Tensor& matrix, at::Tensor& scales, bool by_neighbours) {

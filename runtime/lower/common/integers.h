@@ -15,6 +15,7 @@ struct PackedIntegers {
 /// Panels for a product whose depth has this many segments of [tap][input].
 PackedIntegers pack_for_gemm(const PackedLayer& layer, int64_t segments);
 PackedIntegers pack_for_depthwise(const PackedLayer& layer);
+PackedIntegers pack_for_winograd(const PackedLayer& layer);
 
 /// For kernels that sum pairs in 16 bits: rounds each row of `matrix` to a coarser grid if it must, and widens its
 /// scale. `by_neighbours` says that only neighbouring columns are paired; otherwise any two may be.

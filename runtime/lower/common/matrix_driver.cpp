@@ -7,8 +7,8 @@ namespace {
 
 using kernels::kTileRows;
 
-// Small weights stay in the second-level cache, so a block can be small enough for the first. Large ones come from
-// further away for each block, so it is as large as the second-level cache allows.
+// Small weights stay in the second-level cache, so a block can be as small as pays for starting it. Large ones come
+// from further away for each block, so it is as large as the second-level cache allows.
 int64_t choose_block_rows(const MatrixKernel& kernel, int64_t depth, int64_t columns) {
   constexpr int64_t kLeastRowsForLargeWeights = 11 * kTileRows;
   const bool is_small = depth * columns * kernel.weight_bytes <= kLevel2Bytes / 4;

@@ -13,7 +13,7 @@ struct MatrixKernel {
   int64_t least_block_rows;
 };
 
-inline constexpr MatrixKernel kFloatKernel{4, 4, 1, 1, 4 * kernels::kTileRows};
+inline constexpr MatrixKernel kFloatKernel{4, 4, 1, 1, 16 * kernels::kTileRows};
 inline constexpr MatrixKernel kByteKernel{1, 1, 4, kernels::kTileRows, 11 * kernels::kTileRows};
 
 /// Cuts a product with packed weights into tasks, and each task into blocks of rows, for any micro-kernel.

@@ -27,4 +27,18 @@ class Parameter {
   std::optional<Matrix> row_;
 };
 
+/// Whether only the first of its results is read.
+inline bool gives_one_result(const Expr& expr) {
+  return std::ranges::all_of(std::span(expr.results()).subspan(1),
+                             [](const Value* result) { return result->uses().empty(); });
+}
+
+/// Nothing unless the argument is a constant flag.
+inline std::optional<bool> flag_named(const Expr& expr, std::string_view name) {
+  const Value* flag = argument_named(expr, name);
+  return flag != nullptr && flag->is_constant() && flag->constant().isBool()
+             ? std::optional(flag->constant().toBool())
+             : std::nullopt;
+}
+
 }  // namespace tracefold::runtime

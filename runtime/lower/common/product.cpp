@@ -4,27 +4,30 @@ namespace tracefold::runtime {
 
 using kernels::Range;
 
+const float* padded_vector(const Value& vector, int64_t count, const Weights& weights) {
+  return weights.derived<float>(
+      vector, fmt::format("padded from {}", count), kernels::round_up(count, kernels::lanes()), [&](float* floats) {
+        if (vector.is_constant_tensor())
+          std::copy_n(vector.tensor().contiguous().const_data_ptr<float>(), count, floats);
+      });
+}
+
+const float* zeros_for(const Expr& conv, const Weights& weights) {
+  const auto& attrs = conv.attrs<ConvAttrs>();
+  const Value& weight = *conv.operand(1);
+  const int64_t channels = attrs.transposed ? weight.tensor().size(0) : weight.tensor().size(1) * attrs.groups;
+  return weights.derived<float>(weight, fmt::format("{} zeros", channels),
+                                kernels::round_up(channels, kernels::lanes()), [](float* /*zeros*/) {});
+}
+
 PackedLayer::PackedLayer(const Expr& expr, const Weights& weights)
     : expr_(&expr),
       weights_(&weights),
       outputs_(expr.operand(1)->tensor().size(0)),
       inputs_(expr.operand(1)->tensor().size(1)),
       weight_count_(expr.operand(1)->tensor().numel()),
-      panels_(weights.integers(expr) == nullptr ? weights.packed(expr) : nullptr) {
-  const auto padded = [&](const Value& vector, int64_t count) {
-    return weights.derived<float>(vector, fmt::format("padded from {}", count),
-                                  kernels::round_up(count, kernels::lanes()), [&](float* floats) {
-                                    if (vector.is_constant_tensor())
-                                      std::copy_n(vector.tensor().contiguous().const_data_ptr<float>(), count,
-                                                  floats);
-                                  });
-  };
-  bias_ = padded(*expr.operand(2), outputs_);
-  if (expr.op() != Op::Conv) return;
-  const int64_t channels = inputs_ * expr.attrs<ConvAttrs>().groups;
-  zeros_ = weights.derived<float>(*expr.operand(1), fmt::format("{} zeros", channels),
-                                  kernels::round_up(channels, kernels::lanes()), [](float* /*zeros*/) {});
-}
+      panels_(weights.integers(expr) == nullptr ? weights.packed(expr) : nullptr),
+      bias_(padded_vector(*expr.operand(2), outputs_, weights)) {}
 
 Product::Product(const PackedLayer& layer, PatchLayout<float> patches, std::shared_ptr<const Prologue> prologue)
     : bias_(layer.bias()),

@@ -6,6 +6,12 @@
 
 namespace tracefold::runtime {
 
+/// A constant vector of `count` floats, or none for zeros, padded to whole vectors.
+const float* padded_vector(const Value& vector, int64_t count, const Weights& weights);
+
+/// One for each input channel of a convolution, to read in place of padding.
+const float* zeros_for(const Expr& conv, const Weights& weights);
+
 /// A layer whose weight our kernels can take, with its parameters as they want them.
 class PackedLayer {
  public:
@@ -24,8 +30,6 @@ class PackedLayer {
   const float* panels() const { return panels_ != nullptr ? panels_ : weights_->packed(*expr_); }
   /// Or zeros. It is padded to whole vectors.
   const float* bias() const { return bias_; }
-  /// One for each input channel, to read in place of padding.
-  const float* zeros() const { return zeros_; }
 
  private:
   const Expr* expr_ = nullptr;
@@ -35,7 +39,6 @@ class PackedLayer {
   int64_t weight_count_ = 0;
   const float* panels_ = nullptr;
   const float* bias_ = nullptr;
-  const float* zeros_ = nullptr;
 };
 
 /// The left operand of a product, without its origin, and the offsets of its segments.

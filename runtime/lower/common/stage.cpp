@@ -7,37 +7,6 @@ namespace {
 
 using kernels::Sweep;
 
-// As ATen has it, the last window of a pool that rounds up must start before the padding at the end.
-int64_t output_size(const Sweep& sweep, int64_t size, bool rounds_up) {
-  const int64_t room = size + sweep.pad_begin + sweep.pad_end - sweep.reach();
-  if (room < 0) return 0;
-  const int64_t count = (rounds_up ? kernels::ceil_div(room, sweep.stride) : room / sweep.stride) + 1;
-  return rounds_up && sweep.first(count - 1) >= size ? count - 1 : count;
-}
-
-// One for each spatial axis; empty if our kernels cannot run the expression.
-std::vector<Sweep> sweeps_of(const Expr& expr) {
-  std::vector<Sweep> sweeps;
-  if (expr.op() == Op::Conv && packing_of(expr)) {
-    const auto& conv = expr.attrs<ConvAttrs>();
-    for (size_t i = 0; i < conv.stride.size(); ++i) {
-      sweeps.push_back({expr.operand(1)->tensor().size(static_cast<int64_t>(i) + 2), conv.stride[i],
-                        conv.dilation[i], conv.pad_begin[i], conv.pad_end[i]});
-    }
-  } else if (expr.op() == Op::MaxPool || expr.op() == Op::AvgPool) {
-    const auto& pool = expr.attrs<PoolAttrs>();
-    if (pool.kernel.size() > 2 || c10::multiply_integers(pool.kernel) > kernels::kMostWindowTaps) return {};
-    for (size_t i = 0; i < pool.kernel.size(); ++i) {
-      if (2 * pool.padding[i] > pool.kernel[i]) return {};
-      sweeps.push_back({pool.kernel[i], pool.stride[i], pool.dilation[i], pool.padding[i], pool.padding[i]});
-    }
-  }
-  const auto is_valid = [](const Sweep& sweep) {
-    return sweep.taps > 0 && sweep.dilation > 0 && sweep.pad_begin >= 0 && sweep.pad_end >= 0;
-  };
-  return std::ranges::all_of(sweeps, is_valid) ? sweeps : std::vector<Sweep>();
-}
-
 // Sets the pixels around the image to the byte or the float that stands for zero.
 void fill_border(const Stage& stage, const kernels::Cells& padded) {
   const Extent whole = stage.padded_input();
@@ -58,6 +27,36 @@ void fill_border(const Stage& stage, const kernels::Cells& padded) {
 
 }  // namespace
 
+// As ATen has it, the last window of a pool that rounds up must start before the padding at the end.
+int64_t output_size(const Sweep& sweep, int64_t size, bool rounds_up) {
+  const int64_t room = size + sweep.pad_begin + sweep.pad_end - sweep.reach();
+  if (room < 0) return 0;
+  const int64_t count = (rounds_up ? kernels::ceil_div(room, sweep.stride) : room / sweep.stride) + 1;
+  return rounds_up && sweep.first(count - 1) >= size ? count - 1 : count;
+}
+
+std::vector<Sweep> sweeps_of(const Expr& expr) {
+  std::vector<Sweep> sweeps;
+  if (expr.op() == Op::Conv && packing_of(expr)) {
+    const auto& conv = expr.attrs<ConvAttrs>();
+    for (size_t i = 0; i < conv.stride.size(); ++i) {
+      sweeps.push_back({expr.operand(1)->tensor().size(static_cast<int64_t>(i) + 2), conv.stride[i],
+                        conv.dilation[i], conv.pad_begin[i], conv.pad_end[i]});
+    }
+  } else if (expr.op() == Op::MaxPool || expr.op() == Op::AvgPool) {
+    const auto& pool = expr.attrs<PoolAttrs>();
+    if (c10::multiply_integers(pool.kernel) > kernels::kMostWindowTaps) return {};
+    for (size_t i = 0; i < pool.kernel.size(); ++i) {
+      if (2 * pool.padding[i] > pool.kernel[i]) return {};
+      sweeps.push_back({pool.kernel[i], pool.stride[i], pool.dilation[i], pool.padding[i], pool.padding[i]});
+    }
+  }
+  const auto is_valid = [](const Sweep& sweep) {
+    return sweep.taps > 0 && sweep.dilation > 0 && sweep.pad_begin >= 0 && sweep.pad_end >= 0;
+  };
+  return std::ranges::all_of(sweeps, is_valid) ? sweeps : std::vector<Sweep>();
+}
+
 void Extent::for_images(kernels::Range rows, c10::function_ref<void(int64_t, kernels::Range)> visit) const {
   for (int64_t index = rows.begin / height; index * height < rows.end; ++index)
     visit(index,
@@ -66,7 +65,7 @@ void Extent::for_images(kernels::Range rows, c10::function_ref<void(int64_t, ker
 
 std::optional<Stage> Stage::take(Parts& parts, const Weights& weights) {
   const std::vector<Sweep> sweeps = sweeps_of(*parts.next());
-  if (sweeps.empty()) return std::nullopt;
+  if (sweeps.empty() || sweeps.size() > 2) return std::nullopt;
   Stage stage{.expr = &parts.advance(),
               .window = {sweeps.size() == 1 ? Sweep() : sweeps.front(), sweeps.back()},
               .spatial_rank = std::ssize(sweeps)};

@@ -25,6 +25,11 @@ struct Extent {
   void for_images(kernels::Range rows, c10::function_ref<void(int64_t image, kernels::Range rows)> visit) const;
 };
 
+/// How many results a window gives along an axis of this size.
+int64_t output_size(const kernels::Sweep& sweep, int64_t size, bool rounds_up);
+/// One for each spatial axis of a convolution or a pool; none if our kernels cannot run it.
+std::vector<kernels::Sweep> sweeps_of(const Expr& expr);
+
 /// A convolution or a pool on our own kernels, with what is fused to it.
 struct Stage {
   enum class Kind : std::uint8_t { Dense, Depthwise, Pool };

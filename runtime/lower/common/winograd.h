@@ -1,10 +1,42 @@
 #pragma once
 
-#include <tracefold/runtime/lower/common/stage.h>
+#include <tracefold/runtime/kernels/winograd.h>
+#include <tracefold/runtime/lower/common/dense_layer.h>
+#include <tracefold/runtime/plan/binder.h>
 
 namespace tracefold::runtime {
 
-/// Adds a step of Winograd's convolution, if the stage allows that and it is faster. `x` has four axes.
-bool add_winograd_step(Binder& binder, const Stage& stage, const View& x, const Matrix& out);
+/// Winograd's convolution, a block of tiles at a time: the block's input is transformed once; then, for each block
+/// of output channels, come one product for each position, and the output transform.
+class Winograd {
+ public:
+  /// Nothing unless the layer allows it, and it is faster than the direct method.
+  static std::optional<Winograd> choose(const Binder& binder, const Convolution& convolution);
+
+  std::string name() const { return fmt::format("winograd {}x{}", tiling_.tile[1], tiling_.tile[2]); }
+  const Tasks& tasks() const { return tasks_; }
+  /// For each task.
+  int64_t scratch_floats() const { return tiling_.positions() * (input_stride() + product_stride()); }
+  /// Returns whether all was finite. The transforms turn an infinity into NaN, and spread both over a tile.
+  bool run(const Task& task, const Convolution::Operands& operands, float* scratch) const;
+
+ private:
+  Winograd(const Binder& binder, const Convolution& convolution, const kernels::Tiling& tiling);
+
+  int64_t input_stride() const;
+  int64_t product_stride() const;
+  bool run_block(kernels::Range tiles, kernels::Range columns, const Convolution::Operands& operands,
+                 float* scratch) const;
+
+  Convolution convolution_;
+  kernels::Tiling tiling_;
+  std::vector<kernels::Piece> pieces_;
+  int64_t depth_;
+  const float* bias_;
+  const float* weights_ = nullptr;
+  const float* zeros_ = nullptr;
+  Tasks tasks_;
+  int64_t block_ = 0;
+};
 
 }  // namespace tracefold::runtime

@@ -1,0 +1,193 @@
+// Attention, a head at a time. Many queries go in blocks over a compact copy of the head's keys and values. A few
+// queries, as in decoding, read them where they lie.
+#include <tracefold/runtime/lower/common/heads.h>
+
+#include <tracefold/runtime/kernels/attention.h>
+#include <tracefold/runtime/lower/common/matrices.h>
+#include <tracefold/runtime/lower/common/selection.h>
+#include <tracefold/runtime/lower/common/stage.h>
+#include <tracefold/runtime/plan/layouts.h>
+
+namespace tracefold::runtime {
+namespace {
+
+using kernels::ceil_div;
+using kernels::Head;
+using kernels::Range;
+using kernels::Rows;
+
+// Floats to add. Axes along which it only repeats are not written out.
+View additive(Binder& binder, const View& mask) {
+  const View distinct = mask.without_repeats();
+  if (mask.dtype != at::kBool) return as_floats(binder, distinct);
+  View terms = binder.allocate(distinct.sizes, distinct.order());
+  add_select(binder, distinct, View::of_number(0).broadcast_to(terms.sizes),
+             View::of_number(-kInfinity).broadcast_to(terms.sizes), terms, distinct.order());
+  return terms;
+}
+
+View with_contiguous_rows(Binder& binder, const View& view) {
+  return view.strides.back() == 1 || view.sizes.back() == 1 ? view : as_dense(binder, view, row_major(view.rank()));
+}
+
+// Which matrix of the keys or the values serves this head.
+int64_t serving(const Attention& attention, const View& view, int64_t head) {
+  return view.rank() > 2 ? head / (attention.queries.sizes[view.rank() - 3] / view.sizes[view.rank() - 3]) : head;
+}
+
+// The keys from the first to the last that a mask does not remove; all, if it removes all.
+Range seen_through(const float* mask, Range keys) {
+  constexpr float kRemoves = -1e30F;  // Models write minus infinity, or the least float.
+  const auto is_seen = [](float term) { return !(term < kRemoves); };
+  const std::span terms(mask, keys.end);
+  const int64_t first = std::ranges::find_if(terms, is_seen) - terms.begin();
+  const auto backwards = std::views::reverse(terms);
+  return first < keys.end ? Range{first, backwards.end() - std::ranges::find_if(backwards, is_seen)} : keys;
+}
+
+// A cache of fixed capacity costs only as much as is in it, since what lies before and after is not read.
+void attend_in_place(const Frame& frame, const Attention& attention, int64_t head, int64_t query, float* out,
+                     float* scores) {
+  const float* mask = attention.mask ? matrix_of(frame, *attention.mask, head)[query] : nullptr;
+  Range seen{0, attention.is_causal ? std::min(attention.key_count(), query + 1) : attention.key_count()};
+  if (mask != nullptr) seen = seen_through(mask, seen);
+  const auto seen_rows = [&](const View& view) {
+    return matrix_of(frame, view, serving(attention, view, head)).from(seen.begin);
+  };
+  const Rows<float> keys = seen_rows(attention.keys);
+  kernels::vector_product(matrix_of(frame, attention.queries, head)[query],
+                          {keys.data, attention.keys.strides.back()}, keys.stride, scores,
+                          attention.keys.sizes.back(), seen.size());
+  kernels::softmax(
+      {scores}, {attention.scale, Rows<const float>{mask}.from(0, seen.begin), attention.zeroes_masked_rows, true},
+      {scores}, 1, seen.size());
+  kernels::vector_product(scores, seen_rows(attention.values), attention.values.strides.back(), out, seen.size(),
+                          attention.values.sizes.back());
+}
+
+void add_step_for_few(Binder& binder, Attention attention, const View& out, Work work) {
+  if (attention.mask) {
+    Dims sizes = attention.mask->sizes;
+    sizes.back() = attention.key_count();
+    attention.mask =
+        with_contiguous_rows(binder, attention.mask->broadcast_to(sizes)).broadcast_to(attention.score_sizes());
+  }
+  const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
+                    {out.numel() / out.sizes.back()});
+  const Matrix scratch = binder.allocate_scratch(tasks, attention.key_count());
+  binder.add_step(std::move(work), tasks,
+                  [attention = std::move(attention), out, scratch](const Frame& frame, const Task& task) {
+                    for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
+                      const auto [head, query] = std::div(row, attention.query_count());
+                      attend_in_place(frame, attention, head, query, matrix_of(frame, out, head)[query],
+                                      frame.floats(scratch)[task.index]);
+                    }
+                  });
+}
+
+// Each head is cut into vectors of queries, which are the rows of its tasks.
+class Blocks {
+ public:
+  Blocks(Attention attention, View out)
+      : attention_(std::move(attention)),
+        out_(std::move(out)),
+        head_{.key_count = attention_.key_count(),
+              .width = attention_.queries.sizes.back(),
+              .value_width = out_.sizes.back(),
+              .scale = attention_.scale,
+              .is_causal = attention_.is_causal,
+              .zeroes_masked_rows = attention_.zeroes_masked_rows},
+        vectors_{.images = out_.numel() / out_.sizes.back() / attention_.query_count(),
+                 .height = ceil_div(attention_.query_count(), kernels::lanes()),
+                 .width = 1} {}
+
+  int64_t rows() const { return vectors_.pixels(); }
+  int64_t scratch_floats() const { return head_.scratch_floats() + key_floats() + value_floats(); }
+
+  void run(const Frame& frame, Range rows, float* scratch) const {
+    const Rows<float> keys{scratch + head_.scratch_floats(), head_.width};
+    const Rows<float> values{keys.data + key_floats(), Head::padded_width(head_.value_width)};
+    std::fill_n(keys[head_.key_count], Head::kMostKeyPadding * keys.stride, 0);
+    if (values.stride > head_.value_width) std::fill_n(values.data, value_floats(), 0);
+    Head head = head_;
+    head.keys = keys;
+    head.values = values;
+    std::pair<const float*, const float*> loaded;
+    vectors_.for_images(rows, [&](int64_t number, Range vectors) {
+      const Rows<float> from_keys = matrix_of(frame, attention_.keys, serving(attention_, attention_.keys, number));
+      const Rows<float> from_values =
+          matrix_of(frame, attention_.values, serving(attention_, attention_.values, number));
+      if (loaded.first != from_keys.data || loaded.second != from_values.data) {
+        loaded = {from_keys.data, from_values.data};
+        kernels::copy(from_keys, attention_.keys.strides.back(), keys, head.key_count, head.width);
+        kernels::copy(from_values, attention_.values.strides.back(), values, head.key_count, head.value_width);
+        head.key_magnitude = key_magnitude(keys.data, values.data);
+      }
+      if (attention_.mask)
+        head.mask = {matrix_of(frame, *attention_.mask, number), attention_.mask->strides.back() == 0};
+      const int64_t lanes = kernels::lanes();
+      const Range queries{vectors.begin * lanes, std::min(vectors.end * lanes, attention_.query_count())};
+      const int64_t blocks = ceil_div(queries.size(), kernels::panel_width());
+      for (int64_t i = 0; i < blocks; ++i)
+        kernels::attend(head, matrix_of(frame, attention_.queries, number), queries.part(i, blocks, lanes),
+                        matrix_of(frame, out_, number), scratch);
+    });
+  }
+
+ private:
+  int64_t key_floats() const { return (head_.key_count + Head::kMostKeyPadding) * head_.width; }
+  int64_t value_floats() const { return head_.key_count * Head::padded_width(head_.value_width); }
+
+  float key_magnitude(const float* keys, const float* values) const {
+    const bool may_skip = (attention_.mask || attention_.is_causal) &&
+                          std::isfinite(kernels::largest_magnitude(values, value_floats()));
+    return may_skip ? kernels::largest_magnitude(keys, key_floats()) : head_.key_magnitude;
+  }
+
+  Attention attention_;  // Its mask is transposed.
+  View out_;
+  Head head_;
+  Extent vectors_;
+};
+
+void add_step_for_many(Binder& binder, Attention attention, const View& out, Work work) {
+  if (attention.mask) {
+    const View whole = transposed(attention.mask->broadcast_to(attention.score_sizes()));
+    attention.mask = with_contiguous_rows(binder, whole.without_repeats()).broadcast_to(whole.sizes);
+  }
+  Blocks blocks(std::move(attention), out);
+  const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(2 * kernels::lanes())), {blocks.rows()});
+  const Matrix scratch = binder.allocate_scratch(tasks, blocks.scratch_floats());
+  binder.add_step(std::move(work), tasks,
+                  [blocks = std::move(blocks), scratch](const Frame& frame, const Task& task) {
+                    blocks.run(frame, task.rows, frame.floats(scratch)[task.index]);
+                  });
+}
+
+}  // namespace
+
+View add_attention(Binder& binder, Attention attention) {
+  for (View* operand : {&attention.queries, &attention.keys, &attention.values})
+    *operand = as_floats(binder, *operand);
+  attention.queries = with_contiguous_rows(binder, attention.queries);
+  if (attention.mask) attention.mask = additive(binder, attention.mask->broadcast_to(attention.score_sizes()));
+
+  // With the heads of a query side by side, the transpose and reshape that usually follow are views.
+  const int64_t rank = attention.queries.rank();
+  Dims order = row_major(rank);
+  if (rank > 3) std::swap(order[rank - 3], order[rank - 2]);
+  Dims sizes = attention.queries.sizes;
+  sizes.back() = attention.values.sizes.back();
+  View out = binder.allocate(sizes, order);
+
+  Work work{"attention",
+            2.0 * static_cast<double>(attention.key_count()) *
+                static_cast<double>(attention.queries.numel() + out.numel()),
+            true};
+  const bool are_few = is_read_in_place(attention.keys, attention.query_count()) &&
+                       is_read_in_place(attention.values, attention.query_count());
+  (are_few ? add_step_for_few : add_step_for_many)(binder, std::move(attention), out, std::move(work));
+  return out;
+}
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <tracefold/runtime/plan/binder.h>
+
+namespace tracefold::runtime {
+
+/// The last two axes of each view are a matrix; those before them count the heads. Several heads of queries may
+/// share one of keys or of values.
+struct Attention {
+  View queries;              ///< [queries, width]
+  View keys;                 ///< [keys, width]
+  View values;               ///< [keys, result width]
+  std::optional<View> mask;  ///< Floats to add, or bools that are true where a key is seen.
+  float scale = 1;
+  bool is_causal = false;
+  bool zeroes_masked_rows = false;  ///< A query that sees no key gives zeros, not NaN.
+
+  int64_t query_count() const { return queries.sizes[queries.rank() - 2]; }
+  int64_t key_count() const { return keys.sizes[keys.rank() - 2]; }
+  Dims score_sizes() const {
+    Dims sizes = queries.sizes;
+    sizes.back() = key_count();
+    return sizes;
+  }
+};
+
+/// Adds its steps, and returns its result.
+View add_attention(Binder& binder, Attention attention);
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,126 @@
+// Winograd's convolution on bytes, a block of tiles at a time: its input is transformed, multiplied and transformed
+// back into the sums that the direct method would give, and those are requantized a row of pixels at a time.
+#include <tracefold/runtime/lower/common/integer_winograd.h>
+
+#include <tracefold/runtime/kernels/integer_winograd.h>
+#include <tracefold/runtime/lower/common/integers.h>
+#include <tracefold/runtime/memory/caches.h>
+
+namespace tracefold::runtime {
+namespace {
+
+using kernels::ceil_div;
+using kernels::kTilePositions;
+using kernels::Range;
+using kernels::round_up;
+using kernels::Rows;
+
+int64_t tiles_of(const Stage& stage) {
+  return stage.out.images * ceil_div(stage.out.height, 2) * ceil_div(stage.out.width, 2);
+}
+
+double winograd_cycles(const Stage& stage) {
+  constexpr double kTilesForWeights = 4;    // What transforming them costs.
+  constexpr double kCyclesToTransform = 2;  // One vector.
+  const auto lanes = static_cast<double>(kernels::lanes());
+  const auto tiles = static_cast<double>(tiles_of(stage));
+  const int64_t outputs = round_up(stage.out.channels, kernels::panel_width());
+  const auto weights = static_cast<double>(kTilePositions * round_up(stage.in.channels, 2) * outputs);
+  const double vectors =
+      std::ceil(static_cast<double>(stage.in.channels) / (2 * lanes)) + (static_cast<double>(outputs) / lanes);
+  return ((tiles + kTilesForWeights) * weights / (3.5 * lanes)) +
+         (kCyclesToTransform * tiles * kTilePositions * vectors);
+}
+
+// With VNNI, bytes are twice as fast as 16 bits, which leaves nothing to gain.
+bool is_faster(const Stage& stage) {
+  const auto fits = [](const kernels::Sweep& sweep) {
+    return sweep.taps == 3 && sweep.stride == 1 && sweep.dilation == 1;
+  };
+  return !kernels::sums_exactly() && fits(stage.window.y) && fits(stage.window.x) &&
+         stage.in.channels <= kernels::kMostWinogradInputs &&
+         winograd_cycles(stage) < stage.work().flops / static_cast<double>(8 * kernels::lanes());
+}
+
+class IntegerWinograd {
+ public:
+  IntegerWinograd(const Binder& binder, const Stage& stage, const Matrix& in, const Matrix& out)
+      : padded_(stage.padded_input()),
+        in_(in),
+        packed_(pack_for_winograd(stage.layer)),
+        requantizer_(in.grid, packed_.scales, packed_.sums, stage.layer.bias(), stage.epilogue, out),
+        tile_words_((kTilePositions * round_up(ceil_div(in.columns, 2), kernels::lanes())) + kernels::lanes()),
+        width_(round_up(out.columns, kernels::panel_width())) {
+    // A block should fit the second-level cache, but have enough tiles to make up for transforming the weights.
+    constexpr int64_t kLeastTiles = 9 * kernels::kTileRows;
+    constexpr int64_t kCostOfLoad = 16;
+    tasks_ = {binder.threads_for(winograd_cycles(stage)),
+              {tiles_of(stage)},
+              {out.columns, kernels::panel_width()},
+              kCostOfLoad};
+    block_ = std::min(std::max(kLevel2Floats / 2 / (tile_words_ + (4 * width_)), kLeastTiles), tasks_.most_rows());
+  }
+
+  const Tasks& tasks() const { return tasks_; }
+  int64_t scratch_words() const { return panel_words() + (block_ * (tile_words_ + (4 * width_))); }
+
+  void run(const Frame& frame, const Task& task, int32_t* scratch) const {
+    const kernels::ByteTiling tiling{padded_.image(frame.bytes(in_), 0)};
+    const Rows<int32_t> pairs{scratch + panel_words(), tile_words_};
+    const Rows<int32_t> sums{pairs[block_], 2 * block_ * width_};
+    const int8_t* panels = reinterpret_cast<const int8_t*>(packed_.weights) +
+                           (task.columns.begin * kernels::kBytesOfPair * ceil_div(in_.columns, 2));
+    const kernels::Requantization how = requantizer_.at(frame).from(0, task.columns.begin);
+    const int64_t blocks = ceil_div(task.rows.size(), block_);
+    for (int64_t block = 0; block < blocks; ++block) {
+      const Range tiles = task.rows.part(block, blocks);
+      kernels::winograd_input(tiling, tiles, pairs);
+      kernels::winograd_sums(pairs, tiles.size(), in_.columns, panels, task.columns.size(), sums, scratch);
+      requantize(tiling, tiles, sums, how, task.columns.size());
+    }
+  }
+
+ private:
+  int64_t panel_words() const { return kTilePositions * ceil_div(in_.columns, 2) * kernels::panel_width(); }
+
+  static void requantize(const kernels::ByteTiling& tiling, Range tiles, Rows<const int32_t> sums,
+                         const kernels::Requantization& how, int64_t columns) {
+    const int64_t width = round_up(columns, kernels::panel_width());
+    for (int64_t tile = tiles.begin; tile < tiles.end;) {
+      const int64_t band = tile / tiling.across();
+      const int64_t end = std::min(tiles.end, (band + 1) * tiling.across());
+      const int64_t top = band % tiling.down() * 2;
+      const int64_t x = tile % tiling.across() * 2;
+      for (int64_t y = top; y < std::min(top + 2, tiling.out_height()); ++y) {
+        const int64_t pixel = (((band / tiling.down() * tiling.out_height()) + y) * tiling.out_width()) + x;
+        kernels::requantize({sums[y - top] + (2 * (tile - tiles.begin) * width), width}, how.from(pixel),
+                            std::min(2 * (end - tile), tiling.out_width() - x), columns);
+      }
+      tile = end;
+    }
+  }
+
+  Extent padded_;
+  Matrix in_;
+  PackedIntegers packed_;
+  Requantizer requantizer_;
+  int64_t tile_words_;  // With one more vector, which keeps tiles out of each other's cache sets.
+  int64_t width_;
+  Tasks tasks_;
+  int64_t block_ = 0;
+};
+
+}  // namespace
+
+bool add_integer_winograd_step(Binder& binder, const Stage& stage, const Matrix& in, const Matrix& out) {
+  if (!is_faster(stage)) return false;
+  const IntegerWinograd winograd(binder, stage, in, out);
+  const Matrix scratch = binder.allocate_scratch(winograd.tasks(), winograd.scratch_words());
+  binder.add_step({"int8 conv 3x3 winograd", stage.work().flops, true}, winograd.tasks(),
+                  [winograd, scratch](const Frame& frame, const Task& task) {
+                    winograd.run(frame, task, reinterpret_cast<int32_t*>(frame.floats(scratch)[task.index]));
+                  });
+  return true;
+}
+
+}  // namespace tracefold::runtime
