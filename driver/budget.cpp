@@ -10,6 +10,11 @@ namespace {
 
 using Layers = std::vector<std::string>;
 
+struct Run {
+  std::span<const std::string> layers;
+  double harm = 0;
+};
+
 class Search {
  public:
   Search(const torch::jit::Module& module, const Config& config, const std::vector<Example>& tests,
@@ -28,7 +33,7 @@ class Search {
     if (const auto failure = failure_without(most)) {
       throw VerificationError(
           fmt::format(
-              "the budget cannot be met: with only the least harmful layer in int8, {}; lower it, or use fp32",
+              "the budget cannot be met: with only the least harmful layer quantized, {}; lower it, or use fp32",
               *failure),
           {}, {});
     }
@@ -42,12 +47,15 @@ class Search {
   }
 
  private:
+  // In the order of the graph, where neighbours are alike.
   static Layers quantized_layers(const Report& report) {
-    std::set<std::string> paths;
-    if (const PassReport* pass = report.find("QuantizeInt8")) {
-      for (const Remark& remark : pass->rewritten) paths.insert(remark.origin);
+    Layers paths;
+    for (const PassReport* pass : {report.find(kWeightsPass), report.find("QuantizeInt8")}) {
+      for (const Remark& remark : pass != nullptr ? std::span(pass->rewritten) : std::span<const Remark>()) {
+        if (std::ranges::count(paths, remark.origin) == 0) paths.push_back(remark.origin);
+      }
     }
-    return {paths.begin(), paths.end()};
+    return paths;
   }
 
   Accuracy accuracy_without(std::set<std::string> float_layers, const std::vector<Example>& examples,
@@ -60,23 +68,41 @@ class Search {
                    config_->tolerance);
   }
 
-  // A layer's harm is the noise at the outputs when it alone is quantized.
-  Layers by_harm(Layers layers) {
+  // What the outputs lose when only these of the layers are quantized.
+  double harm_of(std::span<const std::string> some, const Layers& all) {
     constexpr int64_t kMostExamples = 3;
     const std::vector few(tests_->begin(), tests_->begin() + std::min(std::ssize(*tests_), kMostExamples));
-    std::map<std::string, double> harm;
-    for (const std::string& layer : layers) {
-      std::set<std::string> others(layers.begin(), layers.end());
-      others.erase(layer);
-      Report report;
-      double& noise = harm[layer];
-      for (const OutputAccuracy& output : accuracy_without(others, few, report).outputs) {
-        noise += output.is_integer ? output.error : std::pow(10, -output.sqnr_db / 10);
-      }
-      if (calibration_->progress) calibration_->progress("measuring each layer's harm", harm.size(), layers.size());
+    std::set<std::string> others(all.begin(), all.end());
+    for (const std::string& layer : some) others.erase(layer);
+    Report report;
+    double harm = 0;
+    for (const OutputAccuracy& output : accuracy_without(others, few, report).outputs) {
+      harm += output.is_integer ? output.error : std::pow(10, -output.sqnr_db / 10);
+      if (config_->min_agreement && output.holds_scores) harm += 1 - output.top1_agreement.value_or(1);
     }
-    std::ranges::stable_sort(layers, std::greater(), [&](const std::string& layer) { return harm[layer]; });
-    return layers;
+    return harm;
+  }
+
+  // Each measurement optimizes the module, so there are few: the most harmful run of layers is halved, again and
+  // again. That singles out the layers that stand out, and the others share the harm of their run.
+  Layers by_harm(const Layers& layers) {
+    constexpr size_t kMostHalvings = 12;
+    const size_t halvings = std::min(kMostHalvings, std::max<size_t>(layers.size(), 1) - 1);
+    std::vector<Run> runs{{layers}};
+    for (size_t done = 1; done <= halvings; ++done) {
+      Run& worst =
+          *std::ranges::max_element(runs, {}, [](const Run& run) { return run.layers.size() > 1 ? run.harm : -1; });
+      const auto first = worst.layers.first(worst.layers.size() / 2);
+      const auto second = worst.layers.subspan(first.size());
+      worst = {first, harm_of(first, layers)};
+      runs.emplace_back(second, harm_of(second, layers));
+      if (calibration_->progress) calibration_->progress("measuring the layers' harm", done, halvings);
+    }
+    std::ranges::stable_sort(runs, std::greater(),
+                             [](const Run& run) { return run.harm / static_cast<double>(run.layers.size()); });
+    Layers sorted;
+    for (const Run& run : runs) sorted.insert(sorted.end(), run.layers.begin(), run.layers.end());
+    return sorted;
   }
 
   const torch::jit::Module* module_;

@@ -1,4 +1,4 @@
-// Which layers must stay in float for an int8 module to meet its budget.
+// Which layers must stay in float for a quantized module to meet its budget.
 #pragma once
 
 #include <tracefold/core/pass/calibration.h>
@@ -9,7 +9,7 @@ namespace tracefold {
 /// Takes every third example out of the calibration. Throws an Error if that would leave either side empty.
 std::vector<Example> hold_out(Calibration& calibration);
 
-/// Measures each layer's harm, and finds how many of the most harmful must stay in float for `tests` to meet the
+/// Measures the layers' harm, and finds how many of the most harmful must stay in float for `tests` to meet the
 /// budget. Returns them, and notes them in the calibration. Throws a VerificationError if none could be quantized.
 std::vector<std::string> meet_budget(const torch::jit::Module& module, const Config& config,
                                      const std::vector<Example>& tests, Calibration& calibration);

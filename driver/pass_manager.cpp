@@ -1,6 +1,7 @@
 #include <tracefold/pass_manager.h>
 
 #include <tracefold/bindings/torchscript/import.h>
+#include <tracefold/core/analysis/exact_sums.h>
 #include <tracefold/core/pass/schedule.h>
 #include <tracefold/driver/budget.h>
 #include <tracefold/driver/optimize.h>
@@ -32,15 +33,16 @@ std::optional<std::string> judge(Accuracy accuracy, const Config& config, const 
     return accuracy.failure({.tolerance = config.tolerance});
   }
   auto failure = accuracy.failure(config);
-  if (const auto doubt = accuracy.warning(config); doubt && !failure)
-    report.warnings.push_back(*doubt + "; min_sqnr (--min-sqnr) returns the worst layers to float");
+  if (const auto doubt = accuracy.warning(config); doubt && !failure) {
+    report.warnings.push_back(
+        *doubt + "; min_sqnr (--min-sqnr) or min_agreement (--min-agreement) returns the worst layers to float");
+  }
   return failure;
 }
 
 bool may_use_winograd(const Model& model, const Config& config) {
-  return config.target == Target::Cpu && config.runtime.winograd && has_expr(model, [](const Expr* expr) {
-           return expr->op() == Op::Conv && expr->operand(1)->shape().at(-1) == 3;
-         });
+  return config.target == Target::Cpu && config.runtime.winograd &&
+         has_expr(model, [](const Expr* expr) { return suits_winograd(*expr); });
 }
 
 Calibration calibration_for(const RunOptions& options) {
@@ -48,6 +50,22 @@ Calibration calibration_for(const RunOptions& options) {
   if (options.calibrate) calibration.examples = options.examples;
   if (options.ranges != nullptr) calibration.ranges = *options.ranges;
   return calibration;
+}
+
+// Returns the examples to verify on: with a budget for int8, those that are held out of calibration.
+std::vector<Example> apply_budget(const torch::jit::Module& module, const Config& config, const RunOptions& options,
+                                  Calibration& calibration, Report& report) {
+  const bool is_int8 = config.precision == Precision::Int8;
+  if ((!is_int8 && !config.weights) || (!config.min_sqnr && !config.min_agreement)) return options.examples;
+  std::vector<Example> tests = is_int8 ? hold_out(calibration) : options.examples;
+  if (calibration.examples.empty()) fail("a budget needs real examples to measure it; give --examples");
+  report.float_layers = meet_budget(module, config, tests, calibration);
+  return tests;
+}
+
+bool has_rewritten(const Report& report, const std::string& pass) {
+  const PassReport* found = report.find(pass);
+  return found != nullptr && !found->rewritten.empty();
 }
 
 // It costs a call of the module, so it is measured only for a caller who reads the report.
@@ -60,6 +78,12 @@ void add_coverage(const Backend& backend, const torch::jit::Module& optimized, c
 
 PassManager::PassManager(Config config) : config_(std::move(config)) { schedule(config_); }
 
+std::vector<std::string> PassManager::pass_names() const {
+  std::vector<std::string> names;
+  for (const ScheduledPass& pass : schedule(config_)) names.push_back(pass.info->name);
+  return names;
+}
+
 torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunOptions& options) const try {
   const at::NoGradGuard no_grad;
   if (!options.examples.empty() && !module.find_method("forward"))
@@ -67,11 +91,7 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
   Report unwanted;
   Report& report = options.report != nullptr ? (*options.report = {}) : unwanted;
   Calibration calibration = calibration_for(options);
-  std::vector<Example> tests = options.examples;
-  if (config_.precision == Precision::Int8 && (config_.min_sqnr || config_.min_agreement)) {
-    tests = hold_out(calibration);
-    report.float_layers = meet_budget(module, config_, tests, calibration);
-  }
+  const std::vector<Example> tests = apply_budget(module, config_, options, calibration, report);
 
   // Each attempt after the first gives up something that rounds.
   Config config = config_;
@@ -101,6 +121,11 @@ torch::jit::Module PassManager::run(const torch::jit::Module& module, const RunO
     if (has_halves && !keeps_halves_exact) {
       // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.
       keeps_halves_exact = true;
+      if (has_rewritten(report, "WidenHalves")) {
+        given_up.push_back(fmt::format(
+            "computed in float32, {}, so the model stays in 16 bits on ATen; raise the tolerance to allow it",
+            *failure));
+      }
     } else if (has_winograd) {
       config.runtime.winograd = false;
       given_up.push_back(

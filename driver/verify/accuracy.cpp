@@ -9,6 +9,7 @@ constexpr double kMostDifferingIntegers = 0.01;
 // In decibels, for a quantized module without a budget.
 constexpr double kLeastSqnr = 6;
 constexpr double kLeastQuietSqnr = 20;
+constexpr double kLeastQuietAgreement = 0.75;
 
 bool has_budget(const Config& config) { return config.min_sqnr || config.min_agreement; }
 
@@ -17,6 +18,7 @@ std::optional<std::string> check_budget(const OutputAccuracy& output, double lea
     return fmt::format("{} has a signal-to-noise ratio of {:.1f} dB, under {:g}", output.name, output.sqnr_db,
                        least_sqnr);
   }
+  if (!output.is_integer && !output.holds_scores) return std::nullopt;
   const double agreement = output.is_integer ? 1 - output.error : output.top1_agreement.value_or(1);
   if (agreement >= least_agreement) return std::nullopt;
   return fmt::format("{} agrees in {:.1f}% of cases, under {:g}%", output.name, 100 * agreement,
@@ -37,7 +39,9 @@ double Accuracy::error() const {
 std::optional<std::string> Accuracy::warning(const Config& config) const {
   if (!is_quantized || has_budget(config)) return std::nullopt;
   for (const OutputAccuracy& output : outputs) {
-    if (auto doubt = check_budget(output, kLeastQuietSqnr, output.is_integer ? 1 - kMostDifferingIntegers : 0))
+    if (output.is_as_accurate) continue;
+    if (auto doubt = check_budget(output, kLeastQuietSqnr,
+                                  output.is_integer ? 1 - kMostDifferingIntegers : kLeastQuietAgreement))
       return doubt;
   }
   return std::nullopt;
@@ -49,7 +53,7 @@ std::optional<std::string> Accuracy::failure(const Config& config) const {
     return output.is_integer || output.top1_agreement || !output.mismatch.empty();
   };
   if (config.min_agreement && std::ranges::none_of(outputs, has_agreement)) {
-    return "no output is a matrix of scores or holds integers, so there is no agreement to measure; set min_sqnr "
+    return "no output holds scores or integers, so there is no agreement to measure; set min_sqnr "
            "instead";
   }
   for (const OutputAccuracy& output : outputs) {
@@ -59,7 +63,7 @@ std::optional<std::string> Accuracy::failure(const Config& config) const {
       if (auto miss = check_budget(output, config.min_sqnr.value_or(kLeastSqnr), config.min_agreement.value_or(0)))
         return miss;
     }
-    if (is_noisy) continue;
+    if (is_noisy || output.is_as_accurate) continue;
     if (output.is_integer && output.error > kMostDifferingIntegers)
       return fmt::format("{:.1f}% of {} differs", 100 * output.error, output.name);
     if (!output.is_integer && !(output.error <= tolerance))

@@ -1,6 +1,7 @@
 // Runs two modules side by side, and measures each output.
 #include <tracefold/accuracy.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/driver/verify/float32_twin.h>
 #include <tracefold/driver/verify/measure.h>
 #include <tracefold/driver/verify/quantized_outputs.h>
 #include <tracefold/driver/verify/sandbox.h>
@@ -32,6 +33,7 @@ std::vector<Part> parts_of(const std::string& name, const c10::IValue& value) {
 class Comparison {
  public:
   std::vector<Measurement> outputs;
+  bool widens = false;  // The candidate's floats are given the dtypes of the reference's.
 
   void run(Sandbox& reference, Example theirs, Sandbox& candidate, Example ours, size_t number) {
     c10::IValue expected;
@@ -65,9 +67,12 @@ class Comparison {
       const auto tensor = [](const c10::IValue& x) {
         return x.isTensor() ? x.toTensor() : at::scalar_tensor(x.toScalar(), x.toScalar().type());
       };
-      Measurement next = measure(name, tensor(expected), tensor(actual));
+      const at::Tensor wanted = tensor(expected);
+      const at::Tensor got = tensor(actual);
+      const bool is_converted = widens && wanted.defined() && got.defined() && got.is_floating_point();
+      Measurement next = measure(name, wanted, is_converted ? got.to(wanted.scalar_type()) : got);
       if (!only_if_different || next.accuracy.error != 0 || next.spread_nans > 0 || !next.accuracy.mismatch.empty())
-        merge(std::move(next), tensor(expected).dim() == 2 ? tensor(expected).size(0) : 0);
+        merge(std::move(next));
       return;
     }
     const std::vector<Part> wanted = parts_of(name, expected);
@@ -80,30 +85,28 @@ class Comparison {
       add(wanted[i].first, wanted[i].second, got[i].second, only_if_different);
   }
 
-  void merge(Measurement measured, int64_t rows = 0) {
+  void merge(Measurement measured) {
     OutputAccuracy& next = measured.accuracy;
-    const auto all_rows = static_cast<double>(rows_[next.name] += rows);
     Measurement* worst = find(next.name);
     if (worst == nullptr) return outputs.push_back(std::move(measured));
     worst->lenient_error = std::max(worst->lenient_error, measured.lenient_error);
     worst->spread_nans += measured.spread_nans;
+    worst->rows += measured.rows;
     OutputAccuracy& known = worst->accuracy;
     known.error = std::max(known.error, next.error);
     known.cosine = std::min(known.cosine, next.cosine);
     known.sqnr_db = std::min(known.sqnr_db, next.sqnr_db);
     if (next.top1_agreement) {
-      known.top1_agreement =
-          std::lerp(known.top1_agreement.value_or(1), *next.top1_agreement, static_cast<double>(rows) / all_rows);
+      known.top1_agreement = std::lerp(known.top1_agreement.value_or(1), *next.top1_agreement,
+                                       static_cast<double>(measured.rows) / static_cast<double>(worst->rows));
     }
     if (known.mismatch.empty()) known.mismatch = std::move(next.mismatch);
   }
-
-  std::map<std::string, int64_t> rows_;
 };
 
 Comparison run_both(Sandbox reference, Sandbox candidate, const std::vector<Example>& theirs,
-                    const std::vector<Example>& ours, const std::function<void()>& poll = {}) {
-  Comparison comparison;
+                    const std::vector<Example>& ours, const std::function<void()>& poll = {},
+                    Comparison comparison = {}) {
   for (size_t i = 0; i < theirs.size(); ++i) {
     if (poll) poll();
     comparison.run(reference, theirs[i], candidate, ours[i], i + 1);
@@ -159,6 +162,44 @@ void excuse_cancellation(Comparison& comparison, const torch::jit::Module& origi
   }
 }
 
+// One step of a 16-bit float is about the default tolerance, or more, so the original is no measure. Both modules
+// are held against a float32 run.
+void excuse_halves(Accuracy& accuracy, const torch::jit::Module& original, const torch::jit::Module& optimized,
+                   const std::vector<Example>& examples, double tolerance) {
+  const auto is_in_doubt = [&](const OutputAccuracy& output) {
+    return output.is_unquantized && output.error > tolerance;
+  };
+  if (std::ranges::none_of(accuracy.outputs, is_in_doubt)) return;
+  Comparison theirs;
+  Comparison ours;
+  try {
+    const std::optional<Float32Twin> twin = float32_twin(original, examples);
+    if (!twin) return;
+    theirs = run_both(Sandbox(twin->module), Sandbox(original), twin->examples, examples, {}, {.widens = true});
+    ours = run_both(Sandbox(twin->module), Sandbox(optimized), twin->examples, examples, {}, {.widens = true});
+  } catch (const Error&) {
+    return;  // It works only in 16 bits, as a cast of their bits does, so the tolerance is all that there is.
+  }
+  // Two ways to round differ by chance too, most of all in their single worst element.
+  constexpr double kChanceDecibels = 1;
+  constexpr double kChanceOfWorst = 2;
+  for (OutputAccuracy& output : accuracy.outputs) {
+    const Measurement* own = theirs.find(output.name);
+    const Measurement* other = ours.find(output.name);
+    output.is_as_accurate = own != nullptr && other != nullptr && other->accuracy.mismatch.empty() &&
+                            other->accuracy.sqnr_db >= own->accuracy.sqnr_db - kChanceDecibels &&
+                            other->lenient_error <= (output.is_integer ? 1 : kChanceOfWorst) * own->lenient_error;
+  }
+}
+
+// Beside its scores, a model may return hidden states or a cache, whose largest elements mean nothing.
+void find_scores(std::vector<Measurement>& outputs) {
+  const bool has_plain_scores = std::ranges::any_of(
+      outputs, [](const Measurement& output) { return output.is_matrix || output.accuracy.is_integer; });
+  for (Measurement& output : outputs)
+    output.accuracy.holds_scores = has_plain_scores ? output.is_matrix : &output == outputs.data();
+}
+
 }  // namespace
 
 Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
@@ -167,6 +208,7 @@ Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& o
   Comparison comparison = run_both(Sandbox(original), Sandbox(optimized), examples, examples, poll);
   judge_spread_nans(comparison, original, optimized, examples);
   excuse_cancellation(comparison, original, examples, tolerance);
+  find_scores(comparison.outputs);
 
   Accuracy accuracy{.is_quantized = is_quantized(original) || is_quantized(optimized)};
   for (Measurement& output : comparison.outputs) {
@@ -174,6 +216,7 @@ Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& o
     output.accuracy.is_unquantized = !is_quantized(original, name) && !is_quantized(optimized, name);
     accuracy.outputs.push_back(std::move(output.accuracy));
   }
+  excuse_halves(accuracy, original, optimized, examples, tolerance);
   return accuracy;
 }
 

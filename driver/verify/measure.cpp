@@ -92,6 +92,14 @@ void measure_noise(const Reals& reals, OutputAccuracy& accuracy) {
   accuracy.sqnr_db = 10 * std::log10(signal / noise);
 }
 
+// Tokens have their scores along the last axis, and pixels along the channels.
+void measure_agreement(const at::Tensor& wanted, const at::Tensor& got, Measurement& result) {
+  const int64_t axis = wanted.dim() > 3 ? 1 : -1;
+  result.accuracy.top1_agreement = as_doubles(wanted.argmax(axis).eq(got.argmax(axis))).mean().item<double>();
+  result.rows = wanted.numel() / wanted.size(axis);
+  result.is_matrix = wanted.dim() == 2;
+}
+
 }  // namespace
 
 Measurement measure(const std::string& name, const at::Tensor& expected, const at::Tensor& actual) {
@@ -112,8 +120,7 @@ Measurement measure(const std::string& name, const at::Tensor& expected, const a
     const Reals reals = finite_pairs(wanted, got, result);
     measure_errors(reals, result);
     measure_noise(reals, accuracy);
-    if (wanted.dim() == 2 && wanted.numel() > 0)
-      accuracy.top1_agreement = as_doubles(wanted.argmax(1).eq(got.argmax(1))).mean().item<double>();
+    if (wanted.dim() > 0 && wanted.numel() > 0) measure_agreement(wanted, got, result);
   }
   return result;
 }

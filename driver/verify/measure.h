@@ -10,6 +10,8 @@ struct Measurement {
   double lenient_error = 0;
   /// The elements that are NaN only in the actual tensor, if the expected one has a NaN elsewhere.
   int64_t spread_nans = 0;
+  int64_t rows = 0;  ///< Over which the agreement was measured.
+  bool is_matrix = false;
 };
 
 /// Compares one tensor with the original's.

@@ -14,6 +14,7 @@ bool is_quantization_step(const Expr* expr) {
   // A threshold of a mask or of an input is exact, and no reason to be lenient.
   if (expr->op() == Op::Threshold)
     return expr->operand(0)->facts().is_floating() && expr->operand(0)->producer() != nullptr;
+  if (expr->op() == Op::Decompress) return !expr->attrs<DecompressAttrs>().exact;
   return expr->op() == Op::Quantize || expr->op() == Op::FakeQuantize || has_property(*expr, Property::Quantizes);
 }
 

@@ -23,11 +23,16 @@ struct OutputAccuracy {
   bool is_integer = false;
   double cosine = 1;
   double sqnr_db = std::numeric_limits<double>::infinity();
-  std::optional<double>
-      top1_agreement;    ///< For a matrix: the share of all rows whose largest element is the same one.
+  /// The share of all rows whose largest element is the same one. Rows lie along the last axis, or with more than
+  /// three axes along the channels.
+  std::optional<double> top1_agreement;
   std::string mismatch;  ///< A difference that no tolerance covers: shape, dtype, NaN or infinity.
   bool is_unquantized =
       false;  ///< No quantization step reaches it, so the tolerance holds even in a quantized module.
+  /// Whether its agreement is judged. That holds for the outputs that are matrices, and without any for the first.
+  bool holds_scores = true;
+  /// The original computes in 16-bit floats, and is no nearer to a float32 run than this is. No tolerance applies.
+  bool is_as_accurate = false;
 };
 
 struct Accuracy {

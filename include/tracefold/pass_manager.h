@@ -66,6 +66,9 @@ class PassManager {
   /// A new module with the same methods, which shares no memory with `module`.
   torch::jit::Module run(const torch::jit::Module& module, const RunOptions& options = {}) const;
 
+  /// The passes that `run` will run, rules among them, in order.
+  std::vector<std::string> pass_names() const;
+
  private:
   Config config_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tracefold/accuracy.h>
+#include <tracefold/core/support/version.h>
 #include <tracefold/files.h>
 #include <tracefold/pass_manager.h>
 #include <tracefold/profile.h>

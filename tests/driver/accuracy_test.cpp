@@ -32,6 +32,15 @@ TEST(Accuracy, GivesCosineNoiseAndAgreement) {
   EXPECT_EQ(negated.top1_agreement, 0);
 }
 
+TEST(Accuracy, GivesAgreementForAnyRank) {
+  for (const char* shape : {"-1", "1, 1, -1", "1, -1, 1, 1"}) {
+    const std::string scores = fmt::format("x.reshape({})", shape);
+    EXPECT_EQ(accuracy_of(scores, "-" + scores).outputs.at(0).top1_agreement, 0);
+    EXPECT_EQ(accuracy_of(scores, "2 * " + scores).outputs.at(0).top1_agreement, 1);
+  }
+  expect_contains(accuracy_of("x.sum()", "x.sum()").failure({.min_agreement = 0.9}).value_or(""), "no agreement");
+}
+
 TEST(Accuracy, IsNotFooledByOutliers) {
   for (const char* mask : {".masked_fill(x > 3, -1e4)", ".masked_fill(x > -1, -1e9)", " - 1e4 * (x > 3)"})
     expect_contains(failure_of(fmt::format("x.cos(){}", mask), fmt::format("(x.cos() * 1.5){}", mask)),

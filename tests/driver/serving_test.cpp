@@ -7,8 +7,8 @@
 #include <c10/core/InferenceMode.h>
 #include <gtest/gtest.h>
 #include <oneapi/dnnl/dnnl.hpp>
-#include <xmmintrin.h>
 
+#include <cfenv>
 #include <future>
 
 namespace tracefold {
@@ -62,10 +62,11 @@ TEST(Serving, SeveralPassManagersRunAtOnceOnOneModule) {
 }
 
 TEST(Serving, TheHostsSettingsStayAsTheyWere) {
-  constexpr unsigned kControlBits = 0xFFC0;
   const auto settings = [] {
+    const volatile float least = std::numeric_limits<float>::min();
+    const bool keeps_denormals = least / 2 > 0;
     return std::tuple(at::get_num_threads(), at::get_num_interop_threads(), at::GradMode::is_enabled(),
-                      _mm_getcsr() & kControlBits, torch::jit::getGraphExecutorOptimize());
+                      std::fegetround(), keeps_denormals, torch::jit::getGraphExecutorOptimize());
   };
   const int threads = at::get_num_threads();
   for (const bool is_unusual : {true, false}) {
@@ -128,7 +129,8 @@ TEST(Serving, WarmUpLeavesTheStateAlone) {
 
 TEST(Serving, TheLimitsAreSavedAndHold) {
   const int capacity = dnnl::get_primitive_cache_capacity();
-  const Config config = Config::from_json(R"({"max_plans": 2, "max_arena_bytes": 6000, "max_onednn_kernels": 3})");
+  const Config config = Config::from_json(
+      R"({"precision": "int8", "max_plans": 2, "max_arena_bytes": 6000, "max_onednn_kernels": 3})");
   const Module module = saved_and_loaded(optimized(config));
   dnnl::set_primitive_cache_capacity(capacity);
   on_many_shapes(module, 0);

@@ -12,12 +12,10 @@
 namespace tracefold {
 namespace {
 
-// Only a 3x3 convolution has a method other than the direct one.
 void keep_sums_exact(const Graph& graph, Report& report) {
   for (const auto& [layer, reason] : find_exact_sums(graph)) {
     ConvAttrs attrs = layer->attrs<ConvAttrs>();
-    const Shape& weight = layer->operand(1)->shape();
-    if (weight.at(-1) != 3 || weight.at(-2) != 3 || attrs.stride != Ints{1, 1} || attrs.groups != 1) continue;
+
     attrs.exact = true;
     Graph::set_attrs(layer, attrs);
     report.slow_paths.push_back(

@@ -53,7 +53,7 @@ void add_left(Tally& tally, const std::vector<ProductSite>& sites, const std::st
   auto site = std::ranges::find_if(sites, [&](const ProductSite& some) { return is_here(some) && some.hindrance; });
   if (site == sites.end()) site = std::ranges::find_if(sites, is_here);
   Hindrance why = hindrance_of_op(ran.name);
-  if (site != sites.end()) {
+  if (site != sites.end() && (site->hindrance || !site->op.starts_with("aten::"))) {
     why = site->hindrance.value_or(
         Hindrance{"the kernels do not take its operands' shapes, such as a vector for a matrix",
                   "nothing, unless the profile shows that it takes much of the time"});

@@ -6,6 +6,7 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/layouts.h>
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/runtime/compile/lowering.h>
 
 #include <c10/core/ScalarType.h>
 
@@ -20,7 +21,8 @@ bool multiplies(const Expr& expr) {
 // The constant or the attribute that it is, or null.
 const Value* stored_tensor(const Value& value) {
   const Expr* source = value.producer();
-  if (source != nullptr && (source->op() == Op::Attribute || source->op() == Op::Dequantize))
+  if (source != nullptr &&
+      (source->op() == Op::Attribute || source->op() == Op::Dequantize || source->op() == Op::Decompress))
     return stored_tensor(*source->operand(0));
   if (source == nullptr && !value.is_constant() && value.block()->owner() != nullptr &&
       value.block()->owner()->op() == Op::Fused)
@@ -66,9 +68,8 @@ class Judge {
     const Value& result = *expr.result();
     if (result.facts().dtype && result.facts().dtype != at::kFloat)
       return hindrance_of_dtype(*result.facts().dtype);
-    const bool is_attention =
-        expr.op() == Op::Opaque && expr.callee()->is_aten("scaled_dot_product_attention") && !has_effect(expr);
-    if (expr.op() == Op::Opaque && !is_attention) return hindrance_of_op(op_name(expr));
+    if (expr.op() == Op::Opaque && (runtime::lowerings_for(expr).empty() || has_effect(expr)))
+      return hindrance_of_op(op_name(expr));
     if (const Expr* watcher = result.pins().layout ? layout_watchers_[result.id()] : nullptr) {
       return {{fmt::format(
                    fmt::runtime(copies_by_layout(*watcher) ? "the model writes to, or returns, the result of {}, "
@@ -131,6 +132,10 @@ std::vector<ProductSite> list_products(const Graph& graph) {
 }
 
 Hindrance hindrance_of_dtype(c10::ScalarType dtype) {
+  if (dtype == at::kBFloat16 || dtype == at::kHalf) {
+    return {fmt::format("it stays in {}", c10::getDtypeNames(dtype).first),
+            "see in explain why WidenHalves left it, or convert the model with .float()"};
+  }
   return {
       fmt::format("it computes in {}, and the kernels are for float32 and int8", c10::getDtypeNames(dtype).first),
       "convert the model with .float()"};
