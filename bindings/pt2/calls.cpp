@@ -3,6 +3,7 @@
 
 #include <tracefold/bindings/pt2/calls.h>
 
+#include <tracefold/bindings/pt2/quantized_ops.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/strings.h>
@@ -132,6 +133,7 @@ bool emit_check(const Emitter& emitter, const Callee& callee, const Values& oper
 }
 
 Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, const Json& node, std::string name) {
+  if (const auto results = emit_quantized_op(emitter, scope, graph, node, name)) return *results;
   if (Callee::find(name) == nullptr) {
     fail("the op {} is unknown; load the library that defines it first, with --plugin or tracefold.load_plugin",
          name);
