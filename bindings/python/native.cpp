@@ -1,6 +1,10 @@
 // The extension module. The package's Python code prepares its arguments, and wraps its results.
 
+#include <tracefold/plugin.h>
 #include <tracefold/tracefold.h>
+
+#include "fingerprint.h"
+#include "wrapping.h"
 
 #include <torch/csrc/jit/python/pybind_utils.h>
 
@@ -37,23 +41,58 @@ constexpr auto kHandleSignals = [](const auto&... /*place*/) {
   if (PyErr_CheckSignals() != 0) throw Interruption{py::error_already_set()};
 };
 
-// The optimized module, and the report in JSON.
-std::pair<Module, std::string> run(const PassManager& manager, const Module& module,
-                                   const std::vector<py::tuple>& calls, bool verify) try {
-  const std::vector<Example> examples = to_examples(module, calls);
-  const py::gil_scoped_release unlocked;
-  Report report;
-  const Module optimized = manager.run(module, {.examples = examples,
-                                                .report = &report,
-                                                .verify = verify,
-                                                .hooks = {.before_pass = kHandleSignals,
-                                                          .progress = kHandleSignals,
-                                                          .before_passes = kHandleSignals,
-                                                          .after_passes = kHandleSignals},
-                                                .poll = kHandleSignals});
-  return {optimized, report.to_json()};
-} catch (const Interruption& interruption) {
-  throw interruption.raised;
+// A PassManager that shows its progress to a Python function, and can be interrupted.
+class Optimizer {
+ public:
+  Optimizer(const std::string& config, py::function show_progress)
+      : manager_(Config::from_json(config)), show_progress_(std::move(show_progress)) {}
+
+  // The optimized module, and the report in JSON.
+  std::pair<Module, std::string> run(const Module& module, const std::vector<py::tuple>& calls, bool verify) const
+      try {
+    const std::vector<Example> examples = to_examples(module, calls);
+    const py::gil_scoped_release unlocked;
+    Report report;
+    const Module optimized = manager_.run(module, {.examples = examples,
+                                                   .report = &report,
+                                                   .verify = verify,
+                                                   .hooks = {.before_pass = kHandleSignals,
+                                                             .progress = std::bind_front(&Optimizer::show, this),
+                                                             .before_passes = kHandleSignals,
+                                                             .after_passes = kHandleSignals},
+                                                   .poll = kHandleSignals});
+    return {optimized, report.to_json()};
+  } catch (const Interruption& interruption) {
+    throw interruption.raised;
+  }
+
+ private:
+  void show(std::string_view task, size_t done, size_t total) const try {
+    const py::gil_scoped_acquire locked;
+    show_progress_(task, done, total);
+  } catch (const py::error_already_set& raised) {
+    throw Interruption{raised};
+  }
+
+  PassManager manager_;
+  py::function show_progress_;
+};
+
+// The graph of `forward` as a rule first sees it, and the tensors to which that text refers.
+std::pair<std::string, std::vector<at::Tensor>> graph_text(const Module& module, const py::tuple& call) {
+  GraphText printed;
+  const auto keep = [&](const std::string& /*method*/, const Graph& graph) { printed = print(graph); };
+  PassManager(Config::from_json(R"({"target": "portable", "passes": ["AttrToConstant", "EliminateDeadCode"]})"))
+      .run(module, {.examples = to_examples(module, {call}), .verify = false, .hooks = {.after_passes = keep}});
+  return {printed.text, printed.tensors};
+}
+
+// Those of the tensors in these slots. It runs at every call of a compiled model.
+std::vector<size_t> fingerprints(const py::tuple& arguments, const std::vector<size_t>& slots) {
+  std::vector<size_t> found;
+  found.reserve(slots.size());
+  for (const size_t slot : slots) found.push_back(fingerprint(arguments[slot].cast<at::Tensor>()));
+  return found;
 }
 
 std::pair<Module, py::dict> load_with_extra_files(const std::string& path) {
@@ -118,9 +157,9 @@ void define(py::module_& native) {
   const auto& error = py::register_exception<Error>(native, "Error", PyExc_RuntimeError);
   py::register_exception<VerificationError>(native, "VerificationError", error);
 
-  py::class_<PassManager>(native, "PassManager")
-      .def(py::init([](const std::string& json) { return PassManager(Config::from_json(json)); }))
-      .def("run", run);
+  py::class_<Optimizer>(native, "PassManager")
+      .def(py::init<const std::string&, py::function>())
+      .def("run", &Optimizer::run);
   py::class_<SavedAttributes>(native, "SavedAttributes")
       .def(py::init<const Module&>())
       .def("restore", &SavedAttributes::restore);
@@ -133,6 +172,11 @@ void define(py::module_& native) {
       },
       Unlocked());
   native.def("tensor_attributes", tensor_attributes);
+  native.def("wrap_forward", wrap_forward);
+  native.def("bind_arguments", bind_arguments);
+  native.def("graph_text", graph_text);
+  native.def("fingerprints", fingerprints);
+  native.attr("version") = kVersion;
   native.def("warm_up", warm_up, Unlocked());
   native.def("counters", counters_by_name);
 }

@@ -21,7 +21,6 @@ def agree():
 
 
 @pytest.fixture
-def seeded():
-    torch.manual_seed(1)
+def no_grad():
     with torch.no_grad():
         yield

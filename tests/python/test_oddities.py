@@ -116,10 +116,11 @@ def test_a_cast_that_autocast_cannot_reach_is_dropped(target, casts):
     assert tracefold.explain(model, X, target=target)["ops_after"].get("cast", 0) == casts
 
 
-def test_bfloat16_is_folded_only_if_the_tolerance_allows(network):
+def test_bfloat16_ends_no_further_from_float32(optimize, network):
     model, x = network.bfloat16(), X.bfloat16()
-    assert torch.equal(tracefold.optimize(model, x)(x), model(x))
-    assert not torch.equal(tracefold.optimize(model, x, tolerance=0.1)(x), model(x))
+    actual, own = optimize(model, x)(x), model(x)
+    exact = model.float()(x.float())
+    assert (actual - exact).norm() <= 1.13 * (own - exact).norm()
 
 
 def test_a_module_that_pytorch_quantized_statically(optimize):
@@ -168,3 +169,35 @@ def test_a_module_on_another_device_stays_there_as_a_portable_one(network, devic
     assert {tensor.device.type for tensor in (*fast.buffers(), fast(X.to(device)))} == {device}
     if has_values:
         torch.testing.assert_close(fast(X.to(device)), traced(X.to(device)), atol=1e-2, rtol=1e-2)
+
+
+class Then(nn.Module):
+    def __init__(self, layer, function):
+        super().__init__()
+        self.layer, self.function = layer, function
+        self.eval()
+
+    def forward(self, x):
+        return self.function(self.layer(x).relu())
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_pixel_shuffle_of_a_volume(agree, channels):
+    model, x = Then(nn.Conv3d(4, channels, 1), nn.PixelShuffle(2)), torch.randn(2, 4, 4, 3, 5)
+    agree(tracefold.optimize(model, x)(x), model(x))
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_an_output_that_was_a_copy_of_another_stays_one(rank):
+    layer, x = getattr(nn, f"Conv{rank}d")(4, 4, 1), torch.randn(2, 4, *[5] * rank)
+    first, second = tracefold.optimize(Then(layer, lambda y: (y, y.movedim(1, -1).flatten(1))), x)(x)
+    assert first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr()
+
+
+@pytest.mark.parametrize("index", [-1, 9])
+def test_an_index_beyond_a_table_raises_and_the_module_goes_on(index):
+    model, ids = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 4)).eval(), torch.tensor([[1, 8]])
+    fast = tracefold.optimize(model, ids)
+    with pytest.raises(RuntimeError, match="out of range"):
+        fast(torch.tensor([[1, index]]))
+    torch.testing.assert_close(fast(ids), model(ids))

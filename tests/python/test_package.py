@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -88,6 +89,15 @@ def test_settings_override_the_config(network, tmp_path):
     assert [place["origin"] for place in report["passes"][-1]["rewritten"]] == ["1.bn1", "2.bn1"]
 
 
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_calibration_shows_its_progress(network, capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    tracefold.explain(network, [X, -X, 2 * X], precision="int8")
+    drawn = capsys.readouterr().err
+    assert drawn.endswith(" 3 of 3\n")
+    assert ("[##########                    ] 1 of 3" in drawn) == is_terminal
+
+
 def test_bench_times_the_engines(network):
     results = tracefold.bench(network, X, threads=1, seconds=0.01)
     assert results["threads"] == 1
@@ -164,3 +174,14 @@ def test_another_torch_is_refused_at_import():
 
 def test_the_package_holds_the_command():
     assert "FuseConvBn" in subprocess.check_output([sys.executable, "-m", "tracefold", "passes"], text=True)
+
+
+def test_the_version_is_the_commands(build):
+    assert (
+        subprocess.check_output([build / "bin/tracefold", "--version"], text=True).strip() == tracefold.__version__
+    )
+    assert Path(tracefold.cmake_prefix_path, "tracefold-config.cmake").exists()
+
+
+def test_a_forked_process_can_call_a_module(root):
+    subprocess.run([sys.executable, root / "tests/forking.py"], check=True)

@@ -155,8 +155,44 @@ def test_a_buffer_that_drifts_slowly_is_a_warning():
         m.mean = m.mean.lerp(x.mean(0), 1e-5)
         return m.linear(x - m.mean)
 
-    with pytest.warns(tracefold.OptimizationWarning, match="the buffer mean at every call"):
-        tracefold.optimize(Model(averaging, {"mean": torch.zeros(4)}), ROWS)
+    with pytest.warns(tracefold.OptimizationWarning, match=r"the buffer 0\.mean at every call"):
+        tracefold.optimize(nn.Sequential(Model(averaging, {"mean": torch.zeros(4)})).eval(), ROWS)
+
+
+def test_export_takes_over_where_the_root_assigns_a_buffer(agree):
+    model = Model(reassigning_a_buffer, {"total": torch.zeros(1)})
+    fast = tracefold.optimize(model, ROWS)
+    for rows in (ROWS, ROWS[:1], ROWS):
+        agree(fast(rows), model(rows))
+
+
+BEYOND_A_TRACE = {
+    "a tensor of sizes": lambda m, x: m.linear(x) * torch.tensor(x.size(0)).sqrt(),
+    "a bounded size": lambda m, x: m.linear(x) * max(x.size(0), 2),
+    "a branch": lambda m, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (m.linear(x),)),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_A_TRACE)
+def test_export_takes_over_where_a_trace_would_be_wrong(agree, name):
+    model = Model(BEYOND_A_TRACE[name])
+    fast = tracefold.optimize(model, ROWS[:1])
+    for rows in (ROWS, -9 * ROWS, torch.randn(8, 4)):
+        agree(fast(rows), model(rows))
+
+
+def test_what_stops_both_ways_is_said_in_a_few_lines(capfd):
+    def unfit(m, x):
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            raise RuntimeError("not in a graph\n" + "and more\n" * 1000)
+        return x
+
+    with pytest.raises(tracefold.Error) as raised:
+        tracefold.optimize(Model(unfit), ROWS)
+    _, traced, exported, advice = str(raised.value).splitlines()
+    assert all("not in a graph (at test_tracing.py:" in line for line in (traced, exported))
+    assert "torch.compile" in advice
+    assert not capfd.readouterr().err
 
 
 def test_random_numbers_from_python_are_a_warning():
@@ -174,7 +210,7 @@ def test_a_tensor_that_is_no_buffer_is_state_of_the_result_alone(agree):
 
 
 def test_one_masked_logit_does_not_hide_a_missed_branch():
-    model = Model(lambda m, x: (m.linear(x) + (x.sum() > 0).item()).masked_fill(torch.arange(4) > 0, -1e4))
+    model = Model(lambda m, x: (m.linear(x) + (1 if x.sum() > 0 else 0)).masked_fill(torch.arange(4) > 0, -1e4))
     with pytest.raises(tracefold.VerificationError, match="on example 2"):
         tracefold.optimize(model, [ROWS.abs(), -ROWS.abs()])
 

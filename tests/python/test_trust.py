@@ -10,7 +10,7 @@ from torch import nn
 
 import tracefold
 
-pytestmark = pytest.mark.usefixtures("seeded")
+pytestmark = pytest.mark.usefixtures("no_grad")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from torch import nn
 
 import tracefold
 
-pytestmark = pytest.mark.usefixtures("seeded")
+pytestmark = pytest.mark.usefixtures("no_grad")
 
 
 def expect_one_program(model, *calls, source=None):
@@ -140,7 +140,7 @@ def test_an_export_keeps_its_guards_inside_the_program():
     ("tail", "part", "share", "cause"),
     [
         (lambda m, y: m.part(y.double()), nn.Linear(16, 48).double(), 0.75, "float64"),
-        (lambda m, y: m.part(y)[0], nn.GRU(16, 8), 0.69, "no kernel for aten::gru"),
+        (lambda m, y: m.part(y)[0], nn.LSTM(16, 8, proj_size=4), 0.72, "aten::lstm"),
         (lambda m, y: F.linear(y, m.part.add_(1)), torch.zeros(16, 16), 0.5, "computed at each call"),
         (
             lambda m, y: (F.linear(y, m.part), m.part.add_(1))[0],

@@ -1,10 +1,15 @@
 """Makes a PyTorch model faster on a CPU, and checks that it gives the same answers."""
 
 from tracefold import _torch_version  # noqa: F401  It must come before the extension module is loaded.
-from tracefold._command import bench, load_plugin
+
+# isort: split
+from tracefold import _backend, _registration
+from tracefold._command import bench, cmake_prefix_path, load_plugin
 from tracefold._modules import OptimizedModule, counters, load, save, warm_up
 from tracefold._native import Error, VerificationError
+from tracefold._native import version as __version__
 from tracefold._passes import PassManager, explain, optimize
+from tracefold._rules import rule
 from tracefold._warnings import OptimizationWarning
 
 __all__ = [
@@ -13,12 +18,17 @@ __all__ = [
     "OptimizedModule",
     "PassManager",
     "VerificationError",
+    "__version__",
     "bench",
+    "cmake_prefix_path",
     "counters",
     "explain",
     "load",
     "load_plugin",
     "optimize",
+    "rule",
     "save",
     "warm_up",
 ]
+
+_registration.register(_backend.compile_graph)

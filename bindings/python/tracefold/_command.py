@@ -14,13 +14,17 @@ from typing import Any, NoReturn
 import torch
 
 from tracefold._calls import copy_of
-from tracefold._capture import Examples, Model, capture
+from tracefold._capture import Model, capture
+from tracefold._examples import Inputs, Kwargs
 from tracefold._modules import PathLike, save
-from tracefold._native import Error, VerificationError
+from tracefold._native import Error, VerificationError, version
 from tracefold._passes import Config, config_text
 from tracefold._warnings import warn
 
 COMMAND = Path(__file__).parent / "bin" / "tracefold"
+
+# The installation that holds the command: the package in a wheel, or the build folder.
+cmake_prefix_path = str(COMMAND.resolve().parents[1])
 
 plugins: list[Path] = []
 
@@ -31,14 +35,16 @@ def load_plugin(path: PathLike) -> None:
     try:
         ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
     except OSError as error:
-        raise Error(f"{path}: cannot load the plug-in: {error}") from None
+        advice = f"; if it was built for another release than {version}, build it again"
+        raise Error(f"{path}: cannot load the plug-in: {error}{advice if library.exists() else ''}") from None
     plugins.append(library)
 
 
 def bench(
     model: Model,
-    example_inputs: Examples = None,
+    example_inputs: Inputs = None,
     *,
+    example_kwargs: Kwargs = None,
     config: Config = None,
     threads: int | None = None,
     clients: int = 1,
@@ -47,7 +53,7 @@ def bench(
     **settings: Any,
 ) -> dict[str, Any]:
     """Returns what `tracefold bench --json` prints. It runs in a process of its own, with threads of its own."""
-    module, calls, warnings = capture(model, example_inputs, verify=True)
+    module, calls, warnings = capture(model, example_inputs, example_kwargs, verify=True)
     warn(warnings)
     options = [f"--threads={threads or torch.get_num_threads()}", f"--clients={clients}", f"--seconds={seconds}"]
     options += [f"--plugin={plugin}" for plugin in plugins] + ["--profile"] * profile

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracefold import _native
-from tracefold._capture import Examples, Model, capture
+from tracefold._capture import Model, capture
+from tracefold._examples import Inputs, Kwargs
 from tracefold._modules import OptimizedModule, PathLike, extra_files_of, wrap
+from tracefold._progress import show_progress
 from tracefold._warnings import warn
 
 Config = Mapping[str, Any] | PathLike | None
@@ -26,36 +28,52 @@ class PassManager:
     """Optimizes models. `config` is a dict or the path of a JSON file, and `settings` override its keys."""
 
     def __init__(self, config: Config = None, **settings: Any) -> None:
-        self._native = _native.PassManager(config_text(config, settings))
+        self._native = _native.PassManager(config_text(config, settings), show_progress)
 
-    def run(self, model: Model, example_inputs: Examples = None, *, verify: bool = True) -> OptimizedModule:
+    def run(
+        self, model: Model, example_inputs: Inputs = None, *, example_kwargs: Kwargs = None, verify: bool = True
+    ) -> OptimizedModule:
         """Returns a new module, which was checked against the model on the examples.
 
-        The examples are a tensor, a tuple of arguments, or a list of such calls. The model is left as it is.
+        `example_inputs` is a tensor, a tuple of arguments, a tokenizer's output, or a list of such calls.
+        `example_kwargs` is a mapping of keyword arguments, or a list of them. The model is left as it is.
         """
-        module, calls, warnings = capture(model, example_inputs, verify=verify)
+        module, calls, warnings = capture(model, example_inputs, example_kwargs, verify=verify)
         warn(warnings)
         optimized, report = self._native.run(module._c, calls, verify)
         warn(json.loads(report)["warnings"])
         return wrap(optimized, extra_files_of(module))
 
-    def explain(self, model: Model, example_inputs: Examples = None) -> dict[str, Any]:
+    def explain(
+        self, model: Model, example_inputs: Inputs = None, *, example_kwargs: Kwargs = None
+    ) -> dict[str, Any]:
         """Returns the report: what each pass rewrote, what it declined, and why."""
-        module, calls, warnings = capture(model, example_inputs, verify=False)
+        module, calls, warnings = capture(model, example_inputs, example_kwargs, verify=False)
         report: dict[str, Any] = json.loads(self._native.run(module._c, calls, False)[1])
         report["warnings"][:0] = warnings
         return report
 
 
 def optimize(
-    model: Model, example_inputs: Examples = None, *, config: Config = None, verify: bool = True, **settings: Any
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    example_kwargs: Kwargs = None,
+    config: Config = None,
+    verify: bool = True,
+    **settings: Any,
 ) -> OptimizedModule:
-    """Short for `PassManager(config, **settings).run(model, example_inputs, verify=verify)`."""
-    return PassManager(config, **settings).run(model, example_inputs, verify=verify)
+    """Short for `PassManager(config, **settings).run(model, example_inputs, ...)`."""
+    return PassManager(config, **settings).run(model, example_inputs, example_kwargs=example_kwargs, verify=verify)
 
 
 def explain(
-    model: Model, example_inputs: Examples = None, *, config: Config = None, **settings: Any
+    model: Model,
+    example_inputs: Inputs = None,
+    *,
+    example_kwargs: Kwargs = None,
+    config: Config = None,
+    **settings: Any,
 ) -> dict[str, Any]:
-    """Short for `PassManager(config, **settings).explain(model, example_inputs)`."""
-    return PassManager(config, **settings).explain(model, example_inputs)
+    """Short for `PassManager(config, **settings).explain(model, example_inputs, ...)`."""
+    return PassManager(config, **settings).explain(model, example_inputs, example_kwargs=example_kwargs)

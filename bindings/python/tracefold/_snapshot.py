@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -76,7 +77,7 @@ class Snapshot:
         """
         with torch.no_grad(), torch.random.fork_rng([]), torch.jit.optimized_execution(False):
             try:
-                with WriteWatcher(self._before_write) if watch else contextlib.nullcontext():
+                with watching(self._before_write) if watch else contextlib.nullcontext():
                     yield
             finally:
                 self._restore()
@@ -114,6 +115,21 @@ class Snapshot:
                 saved.restore()
 
 
+@contextlib.contextmanager
+def watching(notify: Callable[[torch.Tensor], None]) -> Iterator[None]:
+    """torch.compile would never again compile a function that it meets under a watcher, as torch.cond's is."""
+    had_compiler = "torch._dynamo" in sys.modules
+    try:
+        with (
+            torch.compiler.set_stance("force_eager") if had_compiler else contextlib.nullcontext(),
+            WriteWatcher(notify),
+        ):
+            yield
+    finally:
+        if not had_compiler and "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+
+
 class WriteWatcher(TorchDispatchMode):
     """Shows `notify` each tensor that an op is about to write to."""
 
@@ -129,13 +145,23 @@ class WriteWatcher(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable:
-            for slot, parameter in enumerate(op._schema.arguments):
-                if parameter.alias_info is not None and parameter.alias_info.is_write:
-                    for target in tree_leaves(args[slot] if slot < len(args) else kwargs.get(parameter.name)):
-                        if isinstance(target, torch.Tensor):
-                            self._notify(target)
+        for target in written_arguments(op, args, kwargs) if isinstance(op, torch._ops.OpOverload) else ():
+            if isinstance(target, torch.Tensor):
+                self._notify(target)
         return op(*args, **kwargs)
+
+
+def written_arguments(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> list[Any]:
+    """Those that it declares, and the statistics of a norm in training mode."""
+    is_norm = "norm" in op._schema.name
+    if not op._schema.is_mutable and not is_norm:
+        return []
+    parameters = op._schema.arguments
+    given = {parameter.name: value for parameter, value in zip(parameters, args, strict=False)} | dict(kwargs)
+    names = [p.name for p in parameters if p.alias_info is not None and p.alias_info.is_write]
+    if is_norm and (given.get("training") or given.get("use_input_stats")):
+        names += ["running_mean", "running_var"]
+    return list(tree_leaves([given.get(name) for name in names]))
 
 
 def is_dense_with_values(tensor: torch.Tensor) -> bool:

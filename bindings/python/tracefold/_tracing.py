@@ -1,68 +1,85 @@
-"""Tracing an nn.Module, and finding where the trace stops being the model.
+"""Finding where the trace of an nn.Module stops being the model.
 
-A trace records the ops of one call. Whatever Python computed on the way is a constant in it, and whatever Python
-assigned is lost. So the trace and the model run side by side: on the examples, at other sizes, and call after call.
+A trace records the ops of one call, whether torch.jit or torch.export makes it. Whatever Python computed on the
+way is a constant in it, and whatever Python assigned may be lost. So the trace and the model run side by side: on
+the examples, at other sizes, and call after call.
 """
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
-from torch.jit import _trace  # Newer versions of PyTorch have `trace` only here.
 
 from tracefold._agreement import difference, failure, leaves_of
 from tracefold._calls import Call, at_other_sizes, copy_of, shapes_of, with_other_values
-from tracefold._native import Error, VerificationError
+from tracefold._examples import Arguments
+from tracefold._flat import USE_COMPILE, plain
 from tracefold._snapshot import Snapshot, is_dense_with_values
 
-KEEP_THE_CODE = "pass the model through torch.export.export or torch.jit.script"
+KEEP_THE_CODE = f"{USE_COMPILE}, torch.export.export or torch.jit.script"
 CALLS_IN_A_ROW = 4
 # A counter may show in the results only once it reaches some limit.
 CALLS_IN_A_ROW_WITH_A_COUNTER = 16
 
 
-def trace(model: torch.nn.Module, calls: list[Call], *, verify: bool) -> tuple[torch.jit.ScriptModule, list[str]]:
-    """Returns the trace, and warnings. Without `verify`, nothing is refused, and only the first example is run."""
-    if model.training:
-        raise Error("the module is in training mode; call eval() on it first")
-    if not calls:
-        raise Error("an nn.Module is traced, which needs example_inputs")
-    twins = Twins(model, calls[0])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The model's own were issued while tracing, or are about made-up inputs.
-        fault = missed_branch(twins, calls) if verify else None
-        doubt = wrong_at_once(twins)
-        if not doubt:
-            fault = fault or missed_state(twins)
-        if fault and verify:
-            raise VerificationError(fault)
-        found = [fault, doubt] if fault or doubt else [lost_buffer(twins), fixed_size(twins)]
-    return twins.trace, [sentence for sentence in found if sentence]
+class Findings(NamedTuple):
+    fault: str | None  # The trace is wrong on calls that the user will make.
+    doubts: list[str]
+
+    def sentences(self) -> list[str]:
+        return [self.fault, *self.doubts] if self.fault else self.doubts
 
 
 class Twins:
-    """A model and its trace, which share their weights. Every run starts from the model's first state."""
+    """A model, and a trace of it to examine. Every run starts from their first state."""
 
-    def __init__(self, model: torch.nn.Module, example: Call) -> None:
-        self.model, self.example = model, example
+    def __init__(self, model: torch.nn.Module, arguments: Arguments) -> None:
+        self.model, self.arguments, self.example = model, arguments, arguments.calls[0]
         self.snapshot = Snapshot(model)
         with self.snapshot.undone():
-            self.expected = leaves_of(model(*copy_of(example)))
+            self.result = plain(self.call_model(self.example))
+            self.expected = leaves_of(self.result)
             #: What the first call assigns.
             self.assigned = self.snapshot.assigned()
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
         with self.snapshot.undone(watch=False):
             # A tensor that is no buffer would become a constant of the trace, and be written to by all its copies.
-            registered = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
+            registered = {id(tensor) for tensor in (*self.model.parameters(), *self.model.buffers())}
             for path, tensor in self.snapshot.written().items():
                 if id(tensor) not in registered:
-                    model._buffers["state_" + "".join(c if c.isalnum() else "_" for c in path)] = tensor
-            self.trace = _trace.trace(model, copy_of(example), strict=False, check_trace=False)
+                    self.model._buffers["state_" + "".join(c if c.isalnum() else "_" for c in path)] = tensor
+            yield
+
+    def examine(self, trace: torch.jit.ScriptModule, *, is_exported: bool, verify: bool) -> Findings:
+        """Without `verify`, only the first example is run. An export has its own copy of the weights."""
+        self._trace, self._own_state = trace, Snapshot(trace) if is_exported else None
+        with warnings.catch_warnings():
+            # The model's own were issued while tracing, or are about made-up inputs.
+            warnings.simplefilter("ignore")
+            fault = missed_branch(self) if verify else None
+            doubts = [wrong_at_once(self)]
+            if not any(doubts):
+                fault = fault or missed_state(self)
+            if not fault and not any(doubts):
+                doubts = [lost_buffer(self), fixed_size(self)]
+        return Findings(fault, [doubt for doubt in doubts if doubt])
+
+    def updates(self, buffer: str) -> bool:
+        """Whether the trace has written to its own copy of it. An export does for those that the root assigns."""
+        return self._own_state is not None and buffer in self._own_state.written()
+
+    def call_model(self, call: Call) -> Any:
+        return self.arguments.call(self.model, copy_of(call))
 
     def run_model(self, calls: list[Call]) -> list[list[Any]]:
         with self.snapshot.undone():
-            return [leaves_of(self.model(*copy_of(call))) for call in calls]
+            return [leaves_of(plain(self.call_model(call))) for call in calls]
 
     def try_model(self, calls: list[Call]) -> list[list[Any]] | None:
         """For calls that we made up. If the model rejects them, for any reason, the trace need not take them."""
@@ -73,10 +90,10 @@ class Twins:
 
     def miss(self, calls: list[Call], expected: list[list[Any]]) -> str | None:
         """How the trace first departs from these results, on these calls in a row."""
-        with self.snapshot.undone(watch=False):
+        with self._own_state.undone() if self._own_state else self.snapshot.undone(watch=False):
             for number, (call, wanted) in enumerate(zip(calls, expected, strict=True), start=1):
                 try:
-                    how = difference(leaves_of(self.trace(*copy_of(call))), wanted)
+                    how = difference(leaves_of(self._trace(*copy_of(call))), wanted)
                 except (RuntimeError, torch.jit.Error) as error:
                     how = failure(error)
                 if how:
@@ -84,8 +101,8 @@ class Twins:
         return None
 
 
-def missed_branch(twins: Twins, calls: list[Call]) -> str | None:
-    for number, call in enumerate(calls[1:], start=2):
+def missed_branch(twins: Twins) -> str | None:
+    for number, call in enumerate(twins.arguments.calls[1:], start=2):
         if how := twins.miss([call], twins.run_model([call])):
             return (
                 f"the trace of example 1 does not agree with the model on example {number} ({how}); "
@@ -126,12 +143,13 @@ def missed_state(twins: Twins) -> str | None:
 def lost_buffer(twins: Twins) -> str | None:
     """A buffer that drifts slowly, such as a moving average, does not show in a few calls."""
     names = [name for name, x in twins.model.named_buffers() if name in twins.assigned and is_dense_with_values(x)]
+    names = [name for name in names if not twins.updates(name)]
     if not names:
         return None
     with twins.snapshot.undone():
-        twins.model(*copy_of(twins.example))
+        twins.call_model(twins.example)
         first = {name: buffer.clone() for name, buffer in twins.model.named_buffers() if name in names}
-        twins.model(*copy_of(twins.example))
+        twins.call_model(twins.example)
         second = dict(twins.model.named_buffers())
     for name, buffer in first.items():
         if name in second and not torch.equal(buffer, second[name]):

@@ -1,0 +1,81 @@
+"""The recipes of the manual, on small seeded models. With TRACEFOLD_PRETRAINED=1 they get those that they name."""
+
+import os
+import string
+
+import pytest
+import torch
+import transformers
+from manual import ROOT, blocks
+
+IMPORTS, EMBEDDINGS, CLASSIFIER, GENERATION, DETECTOR = blocks(ROOT / "docs/recipes.md", "python")
+SIZES = {
+    "vocab_size": 64,
+    "hidden_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 64,
+}
+
+pytestmark = pytest.mark.filterwarnings("error::tracefold.OptimizationWarning")
+
+
+def tokenizer_for(name):
+    letters = string.ascii_lowercase
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    inputs = ["input_ids", "attention_mask"] + ["token_type_ids"] * ("MiniLM" in name)
+    return transformers.BertTokenizer(
+        {piece: number for number, piece in enumerate(pieces)}, model_input_names=inputs
+    )
+
+
+@pytest.fixture
+def cook(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    stand_ins = {
+        "AutoTokenizer": tokenizer_for,
+        "AutoModel": lambda _: transformers.BertModel(transformers.BertConfig(**SIZES)).eval(),
+        "AutoModelForSequenceClassification": lambda _: transformers.BertForSequenceClassification(
+            transformers.BertConfig(**SIZES)
+        ).eval(),
+        "AutoModelForCausalLM": lambda _, dtype: transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(**SIZES)
+        ).eval(),
+    }
+    for name, stand_in in {} if os.environ.get("TRACEFOLD_PRETRAINED") else stand_ins.items():
+        monkeypatch.setattr(getattr(transformers, name), "from_pretrained", stand_in)
+
+    def run(recipe):
+        names = {}
+        exec(IMPORTS + recipe, names)
+        return names
+
+    return run
+
+
+def test_embeddings(cook):
+    names = cook(EMBEDDINGS)
+    hidden, mask = names["model"](**names["batch"]).last_hidden_state, names["mask"]
+    torch.testing.assert_close(names["embeddings"], (hidden * mask).sum(1) / mask.sum(1), atol=1e-4, rtol=1e-4)
+
+
+def test_a_classifier_in_int8(cook):
+    names = cook(CLASSIFIER)
+    expected = names["model"](**names["tokenizer"]("better than the book", return_tensors="pt")).logits
+    assert 0 < (names["logits"] - expected).norm() < 0.2 * expected.norm()
+
+
+def test_generation(cook):
+    names = cook(GENERATION)
+    with torch.compiler.set_stance("force_eager"):
+        assert torch.equal(
+            names["tokens"], names["model"].generate(**names["prompt"], max_new_tokens=8, do_sample=False)
+        )
+
+
+def test_a_detector(cook):
+    names = cook(DETECTOR)
+    with torch.compiler.set_stance("force_eager"), torch.inference_mode():
+        (expected,) = names["model"]([names["image"]])
+    torch.testing.assert_close(names["found"]["scores"], expected["scores"], atol=1e-4, rtol=1e-4)
