@@ -1,13 +1,10 @@
-find_package(CLI11 REQUIRED)
-find_package(ZLIB REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tracefold_cli ${sources})
 set_target_properties(tracefold_cli PROPERTIES OUTPUT_NAME tracefold)
 target_link_libraries(tracefold_cli PRIVATE tracefold tracefold_options CLI11::CLI11 ZLIB::ZLIB nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_precompile_headers(tracefold_cli REUSE_FROM tracefold_jit_header)
+tracefold_batch(tracefold_cli)
 target_compile_options(tracefold_cli PRIVATE -fPIC)  # As the precompiled header has it.
-set_source_files_properties(main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS TRACEFOLD_VERSION="${PROJECT_VERSION}")
 
 # The report's page is compiled into the command, with its style and its script inside it.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.html page/page.css page/page.js)
@@ -16,4 +13,4 @@ file(READ page/page.js script)
 file(READ page/page.html page)
 string(CONFIGURE "${page}" page @ONLY)
 configure_file(page/page_source.h.in page_source.h @ONLY)
-set_source_files_properties(page/page.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(tracefold_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -25,6 +25,7 @@ struct Arguments {
   std::vector<std::string> keep;
   std::string target;
   std::string precision;
+  std::string weights;
   std::optional<double> tolerance;
   std::optional<double> min_sqnr;
   std::optional<double> min_agreement;

@@ -7,7 +7,7 @@ namespace tracefold::cli {
 namespace {
 
 // Remarks whose reasons differ only in the numbers within module paths are one group, told by its first member.
-std::vector<std::vector<Remark>> grouped(const std::vector<Remark>& remarks) {
+std::vector<std::vector<Remark>> by_reason(const std::vector<Remark>& remarks) {
   static const std::regex numbers("[0-9]+");
   std::map<std::string, size_t> places;
   std::vector<std::vector<Remark>> groups;
@@ -36,7 +36,7 @@ void print_places(std::string_view heading, std::span<const Remark> remarks) {
 }
 
 void print_slow_paths(const std::vector<Remark>& remarks) {
-  for (const std::vector<Remark>& group : grouped(remarks)) {
+  for (const std::vector<Remark>& group : by_reason(remarks)) {
     fmt::print("{} is slower than it could be: {}\n", place_of(group.front()), group.front().reason);
     print_places("  likewise", std::span(group).subspan(1));
   }
@@ -51,7 +51,7 @@ void print_pass(const PassReport& pass) {
   const std::string_view verb =
       pass.name.find("Fold") != std::string::npos || pass.name.find("Bn") != std::string::npos ? "folded"
                                                                                                : "rewritten";
-  for (const std::vector<Remark>& group : grouped(pass.declined)) {
+  for (const std::vector<Remark>& group : by_reason(pass.declined)) {
     fmt::print("  {} not {}: {}\n", place_of(group.front()), verb, group.front().reason);
     print_places("    likewise", std::span(group).subspan(1));
   }

@@ -1,9 +1,7 @@
 #include "inputs.h"
 
-#include <tracefold/core/support/error.h>
-#include <tracefold/core/support/files.h>
-#include <tracefold/core/text/input_shape.h>
-#include <tracefold/device.h>
+#include <tracefold/tools.h>
+#include <tracefold/tracefold.h>
 
 #include "numpy.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/accuracy.h>
+#include <tracefold/tracefold.h>
 
 #include "commands.h"
 

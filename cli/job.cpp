@@ -1,7 +1,5 @@
 #include "job.h"
 
-#include <tracefold/core/pass/schedule.h>
-
 #include "inputs.h"
 
 #include <unistd.h>
@@ -17,10 +15,11 @@ Config make_config(const Arguments& arguments) {
   if (!arguments.target.empty()) config.target = arguments.target == "cpu" ? Target::Cpu : Target::Portable;
   if (!arguments.precision.empty())
     config.precision = arguments.precision == "fp32" ? Precision::Fp32 : Precision::Int8;
+  if (!arguments.weights.empty()) config.weights = find_weight_format(arguments.weights);
   config.tolerance = arguments.tolerance.value_or(config.tolerance);
   if (arguments.min_sqnr) config.min_sqnr = arguments.min_sqnr;
   if (arguments.min_agreement) config.min_agreement = arguments.min_agreement;
-  schedule(config);
+  const PassManager checked(config);
   return config;
 }
 

@@ -1,4 +1,4 @@
-#include <tracefold/core/support/error.h>
+#include <tracefold/tracefold.h>
 
 #include "commands.h"
 
@@ -53,6 +53,8 @@ CLI::App& add_optimizing_command(CLI::App& app, const std::string& name, const s
       ->transform(CLI::IsMember({"cpu", "portable"}, CLI::ignore_case));
   command.add_option("--precision", arguments.precision, "int8 calibrates on --examples")
       ->transform(CLI::IsMember({"fp32", "int8"}, CLI::ignore_case));
+  command.add_option("--weights", arguments.weights, "Store linear layers and embedding tables in fewer bits")
+      ->transform(CLI::IsMember({"bf16", "int8", "int4"}, CLI::ignore_case));
   command.add_option("--ranges", arguments.ranges, "For int8: ranges from --save-ranges, in place of calibration")
       ->type_name("FILE");
   return command;
@@ -113,15 +115,16 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
 }
 
 void load_plugin(const std::string& path) {
-  if (dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL) == nullptr) {
-    fail("{}: cannot load the plug-in: {}", path,
-         dlerror());  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
-  }
+  if (dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL) != nullptr) return;
+  const std::string cause = dlerror();  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
+  if (!std::filesystem::exists(path)) fail("{}: cannot load the plug-in: {}", path, cause);
+  fail("{}: cannot load the plug-in: {}; if it was built for another release than {}, build it again", path, cause,
+       kVersion);
 }
 
 int run(int count, char** words) {
   CLI::App app("Makes a traced PyTorch module faster, and checks that it gives the same answers.", "tracefold");
-  app.set_version_flag("--version", TRACEFOLD_VERSION);
+  app.set_version_flag("--version", std::string(kVersion));
   app.require_subcommand(1);
   Arguments arguments;
   declare_commands(app, arguments);

@@ -1,6 +1,6 @@
 #include "numpy.h"
 
-#include <tracefold/core/support/error.h>
+#include <tracefold/tracefold.h>
 
 #include <ATen/ops/empty.h>
 #define ZLIB_CONST

@@ -1,9 +1,10 @@
-#include <tracefold/core/support/files.h>
-#include <tracefold/core/support/strings.h>
+#include <tracefold/tools.h>
 
 #include "job.h"
 #include "output.h"
 #include "page/page.h"
+
+#include <strings.h>
 
 namespace tracefold::cli {
 namespace {
@@ -12,6 +13,11 @@ int64_t total(const std::map<std::string, int64_t>& counts) {
   int64_t sum = 0;
   for (const auto& [op, count] : counts) sum += count;
   return sum;
+}
+
+bool is_page(const std::filesystem::path& report) {
+  const std::filesystem::path extension = report.extension();
+  return strcasecmp(extension.c_str(), ".html") == 0 || strcasecmp(extension.c_str(), ".htm") == 0;
 }
 
 void check_paths(const Arguments& arguments) {
@@ -53,8 +59,7 @@ int optimize(const Arguments& arguments) {
   Accuracy accuracy;
   std::optional<torch::jit::Module> optimized;
   if (arguments.no_verify) job.try_examples();
-  const bool wants_page =
-      is_among(lowercase(std::filesystem::path(arguments.report).extension().string()), ".html .htm");
+  const bool wants_page = is_page(arguments.report);
   Page page(job);
   try {
     optimized = job.optimize({.report = &report,

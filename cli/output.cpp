@@ -1,6 +1,6 @@
 #include "output.h"
 
-#include <tracefold/accuracy.h>
+#include <tracefold/tracefold.h>
 
 #include <fmt/format.h>
 

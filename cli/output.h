@@ -1,7 +1,7 @@
 // How results are printed.
 #pragma once
 
-#include <tracefold/core/pass/report.h>
+#include <tracefold/tracefold.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include <tracefold/core/pass/schedule.h>
+#include <tracefold/plugin.h>
 
 #include "commands.h"
 #include "output.h"
@@ -24,7 +24,9 @@ Json value_of(const OptionValue& value) {
 // The default pipeline's passes in its order, then the others.
 std::vector<const PassInfo*> all_passes() {
   std::vector<const PassInfo*> passes;
-  for (const ScheduledPass& pass : schedule({.precision = Precision::Int8})) passes.push_back(pass.info);
+  for (const std::string& name :
+       PassManager({.precision = Precision::Int8, .weights = WeightFormat::Int8}).pass_names())
+    passes.push_back(&find_pass(name));
   for (const PassInfo* pass : registered_passes()) {
     if (std::ranges::count(passes, pass) == 0) passes.push_back(pass);
   }
@@ -75,7 +77,7 @@ void print_reference() {
       "of any kind.\n"
       "Those of the quantize stage run only for int8. Those with a condition run only for fp32 if they simplify, "
       "and only for\n"
-      "the cpu target if they fuse.\n");
+      "the cpu target if they fuse; the others say when they run.\n");
   for (const PassInfo* pass : all_passes()) describe_pass(*pass, "\n## ");
 }
 

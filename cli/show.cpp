@@ -1,5 +1,4 @@
-#include <tracefold/core/pass/schedule.h>
-#include <tracefold/core/text/text.h>
+#include <tracefold/plugin.h>
 
 #include "job.h"
 
@@ -9,8 +8,7 @@ namespace {
 
 // A config's rules are not registered.
 std::string name_of_pass(const std::string& given, const Config& config) {
-  const auto is_given = [&](const ScheduledPass& pass) { return pass.info->name == given; };
-  return std::ranges::any_of(schedule(config), is_given) ? given : find_pass(given).name;
+  return std::ranges::count(PassManager(config).pass_names(), given) > 0 ? given : find_pass(given).name;
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/accuracy.h>
+#include <tracefold/tracefold.h>
 
 #include <string>
 #include <vector>

@@ -1,7 +1,7 @@
 #include "diagram.h"
 
-#include <tracefold/core/ops/op_info.h>
-#include <tracefold/core/text/names.h>
+#include <tracefold/plugin.h>
+#include <tracefold/tools.h>
 
 #include "graphviz.h"
 

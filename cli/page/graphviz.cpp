@@ -1,6 +1,6 @@
 #include "graphviz.h"
 
-#include <tracefold/core/support/error.h>
+#include <tracefold/tracefold.h>
 
 #include <spawn.h>
 #include <sys/wait.h>

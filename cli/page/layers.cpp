@@ -1,6 +1,6 @@
 #include "layers.h"
 
-#include <tracefold/core/aten/interpreter.h>
+#include <tracefold/tools.h>
 
 #include <chrono>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/core/ir/graph.h>
+#include <tracefold/plugin.h>
 
 #include "../job.h"
 #include "../output.h"

@@ -1,6 +1,6 @@
 #include "page.h"
 
-#include <tracefold/core/ir/copy.h>
+#include <tracefold/tools.h>
 
 #include "diagram.h"
 #include "layers.h"

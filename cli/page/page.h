@@ -1,7 +1,7 @@
 // The report as one HTML file, which needs nothing beside it.
 #pragma once
 
-#include <tracefold/core/ir/graph.h>
+#include <tracefold/plugin.h>
 
 #include "../job.h"
 

@@ -8,6 +8,9 @@ import pytest
 import torch
 from manual import PAGES, ROOT, blocks
 
+# The recipes need models of their own, and are run by tests/python.
+PAGES_WITH_CODE = [p for p in PAGES if (blocks(p, "python") or blocks(p, "sh")) and p.name != "recipes.md"]
+
 
 def test_the_pass_reference_is_current(tracefold):
     assert (ROOT / "docs/passes.md").read_text() == tracefold("passes", "--markdown").stdout
@@ -43,7 +46,7 @@ def test_the_graph_runs(tracefold, tmp_path):
     assert "Wrote" in tracefold("optimize", "model.graph", "-o", "out.pt", "--input", "1x3x8x8").stdout
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") or blocks(p, "sh")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda p: p.name)
 def test_the_snippets_and_commands_run(tracefold, readers_model, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     for snippet in blocks(page, "python"):
@@ -65,8 +68,9 @@ def test_the_page_on_the_command_names_its_flags_and_no_others(tracefold):
 def test_the_links_and_dev_commands_exist(page):
     usage = subprocess.check_output([ROOT / "dev", "help"], text=True)
     for command in re.findall(r"\./dev (\w+)", page.read_text()):
-        assert f"\n  {command} " in usage
+        assert command == "help" or f"\n  {command} " in usage
     for file, heading in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists()
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in target.read_text().lower()
+        titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE) if heading else [""]
+        assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]

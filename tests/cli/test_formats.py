@@ -1,5 +1,6 @@
 import zipfile
 
+import pytest
 import torch
 
 
@@ -24,6 +25,13 @@ def test_a_cpu_module_of_a_newer_version_says_so(tracefold, root, tmp_path):
             # In the pickle, the version is the one-byte integer that opens the program's tuple.
             new.writestr(name, old.read(name).replace(b"(K\x01X", b"(K\x03X"))
     assert "has format version 3" in tracefold("show", "new.pt", status=2).stderr
+
+
+@pytest.mark.parametrize(("version", "least_sqnr"), [(1, 12), (2, 24)])
+def test_ranges_of_each_version_still_apply(tracefold, root, version, least_sqnr):
+    model, ranges = root / "tests/fixtures/uneven_channels.graph", root / f"tests/fixtures/ranges_v{version}.json"
+    tracefold("optimize", model, "-o", "out.pt", "--precision", "int8", "--ranges", ranges)
+    tracefold("check", model, "out.pt", "--input", "50x2", "--min-sqnr", least_sqnr)
 
 
 def test_extra_files_are_carried_over(tracefold, network, tmp_path):

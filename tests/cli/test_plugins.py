@@ -32,6 +32,11 @@ def test_blame_names_the_one_wrong_rewrite_and_its_reproducer_fails_alike(tracef
     tracefold("optimize", model, "-o", "out.pt", *options, "--keep", "1.act")
 
 
+def test_a_plugin_for_another_release_is_refused(tracefold, plugin, model):
+    errors = tracefold("explain", model, "--plugin", plugin("foreign_pass"), status=2).stderr
+    assert "built for tracefold 0.0.7" in errors
+
+
 def write_rule(folder, replacement):
     rule = {
         "name": "LogOfOnePlus",

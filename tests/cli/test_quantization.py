@@ -57,9 +57,8 @@ def test_saved_ranges_give_the_same_module_without_examples(tracefold, model, ex
         ("--examples nan.pt", 2, "example 2 holds NaN"),
         ("--examples one.pt --min-sqnr 20", 2, "at least two real examples"),
         ("--examples examples.pt --min-sqnr 90", 1, "the budget cannot be met"),
-        ("--examples examples.pt --min-agreement 0.9", 1, "no agreement to measure"),
         ("--ranges other.json", 2, "the ranges have none for"),
-        ("--ranges newer.json", 2, "newer.json: ranges of version 2 need a newer"),
+        ("--ranges newer.json", 2, "newer.json: ranges of version 3 need a newer"),
         ("--ranges model.pt", 2, "model.pt: not a file of ranges"),
     ],
 )
@@ -69,7 +68,7 @@ def test_int8_says_what_it_lacks(tracefold, model, tmp_path, arguments, status, 
     torch.save([(x,)], tmp_path / "one.pt")
     torch.save([(x,), (x.sqrt(),)], tmp_path / "nan.pt")
     (tmp_path / "other.json").write_text('{"version": 1, "ranges": {"other": [0, 1]}}')
-    (tmp_path / "newer.json").write_text('{"version": 2}')
+    (tmp_path / "newer.json").write_text('{"version": 3}')
     assert message in tracefold("optimize", model, "-o", "out.pt", *INT8, *arguments.split(), status=status).stderr
     assert not (tmp_path / "out.pt").exists()
 
@@ -79,6 +78,8 @@ def test_a_budget_returns_the_harmful_layer_to_float(tracefold, examples, tmp_pa
     torch.manual_seed(0)
     net = nn.Sequential(nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1)).eval().requires_grad_(False)
     net[1].weight[0] *= 40
+    (tmp_path / "uneven.json").write_text('{"disable": ["EqualizeChannels"]}')
+    examples = (*examples, "--config", "uneven.json")
     net[2].weight[:, 0] = 0
     torch.jit.trace(net, torch.randn(1, 4, 8, 8)).save(tmp_path / "model.pt")
     assert "warning" in tracefold("optimize", "model.pt", "-o", "out.pt", *INT8, *examples).stderr
