@@ -3,6 +3,7 @@
 
 add_library(tracefold_options INTERFACE)
 target_link_libraries(tracefold_options INTERFACE torch ${TRACEFOLD_FMT} OpenMP::OpenMP_CXX)
+target_compile_definitions(tracefold_options INTERFACE ${TRACEFOLD_FMT_DEFINITIONS})
 target_compile_options(tracefold_options INTERFACE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
                        $<$<BOOL:${TRACEFOLD_DEVELOPER}>:-Werror>)
 
@@ -23,8 +24,25 @@ endfunction()
 tracefold_precompile(tracefold_aten_header aten_precompiled.h)
 tracefold_precompile(tracefold_jit_header jit_precompiled.h)
 
+# tracefold_batch(TARGET): most of a small file's time goes to LibTorch's templates, so the files of one directory are
+# compiled together, up to ten at a time. Their private names must therefore differ.
+function(tracefold_batch target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH directory)
+    cmake_path(RELATIVE_PATH directory BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${directory} directory)
+    list(LENGTH files_in_${directory} count)
+    list(APPEND files_in_${directory} ${source})
+    math(EXPR batch "${count} / 10")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${directory}_${batch})
+  endforeach()
+endfunction()
+
 # tracefold_folder(NAME [PUBLIC] HEADER target USES target... [SOURCES glob...]): compiles the current folder into the
-# library. PUBLIC makes its headers visible to the library's users, and installs them.
+# library. PUBLIC makes its headers visible to the library's users in the build folder.
 function(tracefold_folder name)
   cmake_parse_arguments(PARSE_ARGV 1 folder "PUBLIC" "HEADER" "USES;SOURCES")
   if(NOT folder_SOURCES)
@@ -39,10 +57,10 @@ function(tracefold_folder name)
   target_include_directories(tracefold_${name} PUBLIC ${headers})
   target_link_libraries(tracefold_${name} PRIVATE tracefold_options PUBLIC ${folder_USES})
   target_precompile_headers(tracefold_${name} REUSE_FROM ${folder_HEADER})
+  tracefold_batch(tracefold_${name})
 
   target_link_libraries(tracefold PRIVATE tracefold_${name})
   if(folder_PUBLIC)
     target_include_directories(tracefold PUBLIC $<BUILD_INTERFACE:${headers}>)
-    install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tracefold/${name} FILES_MATCHING PATTERN *.h)
   endif()
 endfunction()

@@ -1,8 +1,5 @@
 find_package(GTest REQUIRED)
-find_package(CLI11 REQUIRED)
 find_package(dnnl REQUIRED)
-find_package(hwy REQUIRED)
-find_package(ZLIB REQUIRED)
 
 # Tests are compiled without optimization, which is several times quicker. They may include any folder.
 tracefold_precompile(tracefold_test_header test_precompiled.h)
@@ -29,16 +26,17 @@ tracefold_test_target(fuzzer)
 target_link_libraries(fuzzer PRIVATE fuzz_targets)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
+add_subdirectory(kernels)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/kernels/[^/]+$")
 add_executable(tracefold_tests ${sources})
 tracefold_test_target(tracefold_tests)
 target_link_libraries(tracefold_tests PRIVATE fuzz_targets GTest::gtest_main DNNL::dnnl hwy::hwy)
-# Most of a small file's time goes to the shared header, so files are compiled in batches. clang-tidy needs them singly.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_target_properties(tracefold_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
-  # It chooses Highway's instruction sets, so it must be the first to include Highway.
-  set_source_files_properties(support/program_fixture.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-endif()
+set_target_properties(tracefold_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/.clang-tidy ${CMAKE_CURRENT_BINARY_DIR}/.clang-tidy SYMBOLIC)  # For the batches.
+# It chooses Highway's instruction sets, so it must be the first to include Highway.
+set_source_files_properties(support/program_fixture.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_test(NAME unit COMMAND tracefold_tests)
 
 # Without LibTorch and OpenMP, whose synchronization ThreadSanitizer cannot see.
@@ -59,13 +57,15 @@ if(TRACEFOLD_SANITIZE)
   set_tests_properties(unit random_graphs PROPERTIES ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
 endif()
 
-add_library(wrong_pass MODULE plugins/wrong_pass.cpp)
-tracefold_test_target(wrong_pass)
+foreach(plugin foreign_pass wrong_pass)
+  add_library(${plugin} MODULE plugins/${plugin}.cpp)
+  tracefold_test_target(${plugin})
+endforeach()
 
 # The test builds it outside the checkout. Here it only gives clang-tidy its compile commands.
 add_subdirectory(install/consumer EXCLUDE_FROM_ALL)
 
-add_custom_target(testable DEPENDS tracefold_cli tracefold_python tracefold_server tracefold_tests random_graphs use_log1p wrong_pass)
+add_custom_target(testable DEPENDS tracefold_cli tracefold_python tracefold_generate tracefold_server tracefold_tests kernel_tests random_graphs use_log1p foreign_pass wrong_pass)
 
 # tracefold_pytest(NAME FOLDER...): folders under tests/ that one run of pytest covers.
 function(tracefold_pytest name)

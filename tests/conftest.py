@@ -16,6 +16,16 @@ torch.jit.load, torch.jit.save = torch.jit._serialization.load, torch.jit._seria
 torch.jit.freeze = torch.jit._freeze.freeze
 
 
+def pytest_collectstart():
+    """What a test file draws as it is imported is the same in every run."""
+    torch.manual_seed(2)
+
+
+def pytest_runtest_setup():
+    """So is what a test draws, whichever tests ran before it."""
+    torch.manual_seed(1)
+
+
 class Block(nn.Module):
     """Its first batch norm can be folded. The second cannot, since its operand is also added."""
 

@@ -1,6 +1,7 @@
 """The CPack archive, unpacked and used outside the checkout."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -71,3 +72,33 @@ def test_the_cpp_in_the_docs_builds_with_their_cmake_and_runs(build_project, tmp
     )
     run(build_project(source) / "my_server", cwd=tmp_path)
     assert (tmp_path / "fast.pt").exists()
+
+
+def test_the_installed_headers_need_no_others(prefix):
+    headers = list((prefix / "include").rglob("*.h"))
+    included = {name for header in headers for name in re.findall(r"#include <(tracefold/.*)>", header.read_text())}
+    assert len(included) > 20
+    assert not [name for name in included if not (prefix / "include" / name).exists()]
+    assert not (prefix / "include/tracefold/core/ops/families").exists()
+
+
+def test_the_command_includes_only_the_public_headers(root):
+    sources = [*root.glob("cli/**/*.cpp"), *root.glob("cli/**/*.h")]
+    included = {name for source in sources for name in re.findall(r"#include <tracefold/(.*)>", source.read_text())}
+    assert included == {"tracefold.h", "plugin.h", "tools.h"}
+
+
+@pytest.mark.parametrize(("wanted", "is_found"), [("0.1", True), ("0.99", False), ("1.0", False)])
+def test_the_build_folder_is_a_package_for_programs_of_earlier_releases(build, tmp_path, wanted, is_found):
+    project = (
+        f"cmake_minimum_required(VERSION 3.25)\nproject(user CXX)\nfind_package(tracefold {wanted} REQUIRED)\n"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(project)
+    command = ["cmake", "-S", tmp_path, "-B", tmp_path / "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={build}"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode == 0) == is_found, done.stderr
+
+
+def test_the_soname_has_the_release(prefix):
+    release = run(prefix / "bin/tracefold", "--version", cwd=prefix).rpartition(".")[0]
+    assert f"libtracefold.so.{release} " in run("ldd", prefix / "bin/tracefold", cwd=prefix)

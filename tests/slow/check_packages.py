@@ -4,31 +4,43 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 import torchvision
 
+TORCH, TORCHVISION = (package.__version__.partition("+")[0] for package in (torch, torchvision))
+SYSTEM = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if not p.startswith(sys.prefix))
+OF_THE_ENVIRONMENT = ("PYTHONPATH", "CMAKE_PREFIX_PATH")
+
 PROGRAM = """
-import sys, torch, torchvision, tracefold
-assert tracefold.__file__.startswith(sys.prefix), tracefold.__file__
+import sys, torch, torchvision
+torch.set_grad_enabled(False)
 model, x = torchvision.models.resnet18().eval(), torch.randn(2, 3, 224, 224)
+compiled = torch.compile(model, backend="tracefold")(x)
+
+import tracefold
+assert tracefold.__file__.startswith(sys.prefix), tracefold.__file__
 fast = tracefold.optimize(model, x[:1])
-print(((fast(x) - model(x)).abs().max() / model(x).abs().max()).item())
+print(max(((y - model(x)).abs().max() / model(x).abs().max()).item() for y in (compiled, fast(x))))
+maps = open("/proc/self/maps").read().split()
+assert len({path for path in maps if "/libgomp" in path or "/libomp" in path}) == 1
 """
 
 
 @pytest.fixture
 def run(tmp_path):
     """As a user has it, nothing points to the checkout, or to the libraries."""
-    environment = {
-        name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "CMAKE_PREFIX_PATH")
-    }
     torch.jit.trace(torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224)).save(
         tmp_path / "resnet18.pt"
     )
 
-    def run(*command):
+    def run(*command, path=None):
+        """With a `path`, nothing is left of the development environment."""
+        left_out = OF_THE_ENVIRONMENT if path is None else (*OF_THE_ENVIRONMENT, "CC", "CXX", "LDFLAGS")
+        environment = {name: value for name, value in os.environ.items() if name not in left_out}
+        environment |= {} if path is None else {"PATH": path}
         done = subprocess.run(
             list(map(str, command)), cwd=tmp_path, env=environment, capture_output=True, text=True
         )
@@ -38,30 +50,69 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("way", ["installed", "subdirectory"])
-def test_a_cmake_project(run, root, build, tmp_path, way):
-    shutil.copytree(root / "tests/install/consumer", tmp_path / "project")
-    options = [f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'};{sys.base_prefix}"]
-    if way == "installed":
-        run("cmake", "--install", build, "--prefix", "prefix")
-    else:
-        options.append(f"-DTRACEFOLD_SOURCE={root}")
-    run("cmake", "-S", "project", "-B", "built", "-G", "Ninja", *options)
-    run("cmake", "--build", "built", "--parallel", os.cpu_count())
+def check_consumer(run, root, *options, path=None):
+    run("cp", "-r", root / "tests/install/consumer", "project")
+    cmake = shutil.which("cmake")
+    run(
+        cmake,
+        "-S",
+        "project",
+        "-B",
+        "built",
+        "-G",
+        "Ninja",
+        f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}",
+        *options,
+        path=path,
+    )
+    run(cmake, "--build", "built", "--parallel", os.cpu_count(), path=path)
     assert float(run("built/optimize", "resnet18.pt", "fast.pt", 3)) < 1e-4
     assert run("built/only_load", "fast.pt", 3) == "[1, 1000]\n"
 
 
-@pytest.mark.parametrize("way", ["git", "wheel"])
-def test_pip(run, root, tmp_path, way):
-    """A URL with a commit lets pip keep the wheel that it builds, so the sources are compiled once for both."""
-    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=root, text=True).strip()
-    source, cache = f"git+file://{root}@{commit}", f"--cache-dir={tmp_path.parent / 'pip'}"
-    run(sys.executable, "-m", "venv", "--system-site-packages", "user")
+@pytest.mark.parametrize("way", ["installed", "build folder", "subdirectory"])
+def test_a_cmake_project(run, root, build, tmp_path, way):
+    options = [f"-DCMAKE_PREFIX_PATH={build if way == 'build folder' else tmp_path / 'prefix'};{sys.base_prefix}"]
+    if way == "installed":
+        run("cmake", "--install", build, "--prefix", "prefix")
+    if way == "subdirectory":
+        options.append(f"-DTRACEFOLD_SOURCE={root}")
+    check_consumer(run, root, *options)
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    """The programs of a virtual environment of the system's Python, with PyTorch from PyPI."""
+    folder = tmp_path_factory.mktemp("user")
+    subprocess.run([shutil.which("python3", path=SYSTEM), "-m", "venv", folder], check=True)
+    subprocess.run(
+        [folder / "bin/pip", "install", "--quiet", f"torch=={TORCH}", f"torchvision=={TORCHVISION}"], check=True
+    )
+    yield folder / "bin"
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_pip(run, root, user, way):
+    bare = str(user)
+    run(user / "pip", "uninstall", "--yes", "tracefold", path=bare)
     if way == "wheel":
-        run("user/bin/pip", "wheel", cache, "--no-deps", source)
-        (source,) = tmp_path.glob("tracefold-*.whl")
-    run("user/bin/pip", "install", cache, source)
-    assert float(run("user/bin/python", "-c", PROGRAM)) < 1e-4
-    assert "Wrote" in run("user/bin/tracefold", "optimize", "resnet18.pt", "-o", "fast.pt")
-    assert list(tmp_path.glob("user/lib/*/site-packages/tracefold/py.typed"))
+        run(user / "pip", "install", run(root / "dev", "wheel", TORCH, path=SYSTEM).strip(), path=bare)
+    else:
+        run(user / "pip", "install", f"git+file://{root}", path=SYSTEM)
+
+    assert float(run(user / "python", "-c", PROGRAM, path=bare)) < 1e-4
+    run(user / "python", root / "tests/forking.py", path=bare)
+    assert "Wrote" in run(user / "tracefold", "optimize", "resnet18.pt", "-o", "fast.pt", path=bare)
+    package = Path(
+        run(user / "python", "-c", "import tracefold; print(tracefold.cmake_prefix_path, end='')", path=bare)
+    )
+    assert (package / "py.typed").exists()
+    assert f"Requires-Dist: torch=={TORCH}\n" in next(package.parent.glob("tracefold-*/METADATA")).read_text()
+    run(
+        user / "python",
+        "-c",
+        f"import torch; torch.ops.load_library('{package}/lib/libtracefold.so'); torch.jit.load('fast.pt')",
+        path=bare,
+    )
+    check_consumer(run, root, f"-DCMAKE_PREFIX_PATH={package}", path=SYSTEM)

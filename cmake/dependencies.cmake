@@ -1,0 +1,36 @@
+# Finds the libraries that tracefold needs.
+
+if(TRACEFOLD_PYTHON)
+  include(cmake/users_torch.cmake)
+else()
+  find_package(Torch 2.8 REQUIRED)
+endif()
+
+# A second OpenMP in the process would have threads of its own, so that of PyTorch's wheel is linked in its place.
+find_package(OpenMP REQUIRED)
+file(GLOB wheels_openmp ${TORCH_INSTALL_PREFIX}/lib/libgomp*.so*)
+if(TRACEFOLD_TORCH_IS_WHEEL AND wheels_openmp)
+  set_property(TARGET OpenMP::OpenMP_CXX PROPERTY INTERFACE_LINK_LIBRARIES ${wheels_openmp})
+endif()
+
+# PyTorch's own builds bring fmt's headers without its library, and no other version may be mixed with them.
+if(EXISTS ${TORCH_INSTALL_PREFIX}/include/fmt AND NOT EXISTS ${TORCH_INSTALL_PREFIX}/lib/cmake/fmt)
+  set(TRACEFOLD_FMT_DEFINITIONS FMT_HEADER_ONLY)
+else()
+  find_package(fmt REQUIRED)
+  set(TRACEFOLD_FMT fmt::fmt)
+endif()
+
+if(TRACEFOLD_CARRY)
+  include(cmake/carried.cmake)
+  tracefold_carry_highway()
+  tracefold_carry_the_rest()
+else()
+  find_package(nlohmann_json REQUIRED)
+  find_package(CLI11 REQUIRED)
+  find_package(ZLIB REQUIRED)
+  if(TRACEFOLD_RUNTIME)
+    find_package(hwy REQUIRED)
+    find_package(dnnl)
+  endif()
+endif()
