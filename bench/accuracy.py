@@ -12,6 +12,7 @@ import torch
 from bench import digits, zoo
 from bench.command import tracefold
 from bench.int8_engines import quantize_onnx, quantize_ours
+from bench.networks.network import FirstOutput, Inputs
 
 # Photographs that scikit-image ships. Its documentation credits each.
 CALIBRATION_PHOTOS = ("astronaut", "coffee", "immunohistochemistry", "camera", "grass")
@@ -45,7 +46,7 @@ def report_digits(folder: Path) -> None:
     print(f"digits, accuracy on {len(labels)} images:", ", ".join(scores), flush=True)
 
 
-def crops(photos: tuple[str, ...], count: int) -> list[zoo.Inputs]:
+def crops(photos: tuple[str, ...], count: int) -> list[Inputs]:
     import skimage.data
     from torchvision import transforms
 
@@ -86,7 +87,7 @@ def report_minilm(folder: Path) -> None:
     import transformers
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    model = zoo.FirstOutput(transformers.AutoModel.from_pretrained(name)).eval()
+    model = FirstOutput(transformers.AutoModel.from_pretrained(name)).eval()
     loaders = (sklearn.datasets.load_digits, sklearn.datasets.load_iris, sklearn.datasets.load_breast_cancer)
     text = " ".join(" ".join(loader().DESCR.split()) for loader in loaders)
     sentences = [sentence for sentence in text.split(". ") if 8 <= len(sentence.split()) <= 40]

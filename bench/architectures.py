@@ -13,6 +13,7 @@ import torch
 
 from bench import zoo
 from bench.command import LIBRARY, tracefold
+from bench.networks.network import Inputs
 
 TOLERANCE = 1e-3
 
@@ -24,9 +25,7 @@ TIMM = """repvgg_a0 mobileone_s0 ghostnet_050 dla34 hrnet_w18_small res2net50_48
     mixnet_s rexnet_100 deit_tiny_patch16_224 mixer_s32_224 poolformer_s12 mobilevit_xxs levit_128s"""
 
 
-def error_of(
-    original: torch.jit.ScriptModule, optimized: torch.jit.ScriptModule, inputs: zoo.Inputs
-) -> float | None:
+def error_of(original: torch.jit.ScriptModule, optimized: torch.jit.ScriptModule, inputs: Inputs) -> float | None:
     """None if the original does not take these inputs."""
     with torch.no_grad():
         try:

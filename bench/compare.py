@@ -4,121 +4,120 @@ from __future__ import annotations
 
 import argparse
 import json
-import statistics
 import sys
-import time
-import warnings
+from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
-
 from bench import int8_engines, memory, zoo
+from bench.aten_share import aten_share
+from bench.chart import draw_chart
 from bench.command import BUILD
-from bench.engines import ENGINES, OURS, Call, Workload
+from bench.engines import ENGINES, OURS, engines_for
 from bench.isolation import in_new_process
-from bench.results import Result, draw_chart, processor, tables
+from bench.measurement import Method, first_line, measure
+from bench.results import Result, processor, tables
+from bench.streams import STREAMS, Stream
+from bench.workload import Workload
 
 TOLERANCE = 1e-3
 # Seeded networks amplify noise. This tells int8 from garbage; ./dev accuracy measures it on trained ones.
 INT8_TOLERANCE = 0.75
-WARM_UP_CALLS = 3
-# An engine's idle threads spin for a while, and would slow the next engine. OpenMP's do so for 0.2 s.
-SETTLE_SECONDS = 0.25
 
 
-def time_round(call: Call, seconds: float) -> list[float]:
-    call()  # The engine before it has emptied the caches.
-    times: list[float] = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-def measure(work: Workload, options: argparse.Namespace) -> Result:
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(work.threads)
-    result = Result(work.model, work.batch, work.threads)
-    expected = ENGINES["eager"](work)()
-    calls = {}
-    engines = int8_engines.ENGINES if options.int8 else {name: ENGINES[name] for name in options.engines}
-    for name, engine in engines.items():
-        try:
-            call = engine(work)
-            outputs = [call() for _ in range(WARM_UP_CALLS)]
-            result.errors[name] = float(
-                (outputs[-1].reshape(expected.shape) - expected).abs().max() / expected.abs().max()
-            )
-        except Exception as error:  # Each engine has its own kinds, and one that fails must not stop the others.
-            result.failures[name] = str(error).strip().split("\n")[0]
-            continue
-        if result.errors[name] <= (INT8_TOLERANCE if options.int8 else TOLERANCE):
-            calls[name] = call
-        else:
-            result.failures[name] = f"its output is off by {result.errors[name]:.1e}"
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(options.rounds):
-        for name, call in calls.items():
-            time.sleep(SETTLE_SECONDS if work.threads > 1 else 0)
-            times[name] += time_round(call, options.seconds)
-    result.milliseconds = {name: 1000 * statistics.median(values) for name, values in times.items()}
-    return result
+def default_models(options: argparse.Namespace) -> Sequence[str]:
+    if options.streams:
+        return list(STREAMS)
+    if options.held_out:
+        return zoo.HELD_OUT
+    return int8_engines.MODELS if options.int8 else zoo.BENCHMARK
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("models", nargs="*")
+    parser.add_argument(
+        "models",
+        nargs="*",
+        help=f"the benchmark's {len(zoo.BENCHMARK)} by default; also torchvision's, or timm/NAME",
+    )
+    parser.add_argument(
+        "--streams", action="store_true", help=f"time calls of changing shapes: {', '.join(STREAMS)}"
+    )
+    parser.add_argument("--held-out", action="store_true", help="time eight models that played no part in tuning")
     parser.add_argument("--int8", action="store_true", help="compare int8 engines, on four models")
-    parser.add_argument("--held-out", action="store_true", help="time five models that played no part in tuning")
     parser.add_argument("--memory", action="store_true", help="compare resident memory with ONNX Runtime instead")
+    parser.add_argument("--prepare", action="store_true", help="only convert the models and check the outputs")
+    parser.add_argument(
+        "--no-profile", action="store_true", help="skip the share on ATen, which is taken at 1 thread"
+    )
     parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--batch", type=int, default=1, help="a stream has its own")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.2, help="for each engine in each round")
     parser.add_argument("--output", type=Path, default=BUILD / "comparison")
     options = parser.parse_args()
-    if not options.models:
-        options.models = (
-            zoo.HELD_OUT if options.held_out else int8_engines.MODELS if options.int8 else zoo.BENCHMARK
-        )
+    options.models = options.models or default_models(options)
+    if len({model in STREAMS for model in options.models}) > 1:
+        parser.error("streams and models share no table: time them in two runs")
+    if OURS not in options.engines and not options.prepare:
+        parser.error(f"the ratios need {OURS} among the engines")
     return options
+
+
+def workload(model: str, batch: int, threads: int) -> Workload:
+    return STREAMS[model](threads) if model in STREAMS else Workload(model, batch, threads)
+
+
+def compare(work: Workload, options: argparse.Namespace) -> Result:
+    engines = int8_engines.ENGINES if options.int8 else engines_for(work, options.engines)
+    tolerance = INT8_TOLERANCE if options.int8 else TOLERANCE
+    method = Method(tolerance, 0 if options.prepare else options.rounds, options.seconds)
+    try:
+        result = in_new_process(measure, work, engines, method)
+    except BrokenProcessPool:
+        failures = dict.fromkeys(engines, "one of the engines ended the process")
+        return Result(work.model, work.batch, work.threads, failures=failures)
+    wants_profile = work.threads == 1 and not (options.no_profile or options.int8 or isinstance(work, Stream))
+    if wants_profile and OURS in result.milliseconds:
+        try:
+            result.aten_share = aten_share(work)
+        except RuntimeError as error:
+            result.failures["The profile"] = first_line(error)
+    return result
+
+
+def progress(result: Result) -> str:
+    times = [f"{name} {milliseconds:.4g} ms" for name, milliseconds in result.milliseconds.items()]
+    failures = [f"{name} failed: {why}" for name, why in result.failures.items()]
+    return f"{result.model}, {result.threads} threads: {'; '.join(times + failures) or 'ready'}"
+
+
+def write_report(results: list[Result], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    report = {"cpu": processor(), "results": [asdict(result) for result in results]}
+    (folder / "results.json").write_text(json.dumps(report, indent=2))
+    (folder / "table.md").write_text(tables(results))
 
 
 def main() -> int:
     options = parse_arguments()
     if options.memory:
         for model in options.models:
-            print(memory.report(Workload(model, options.batch, options.threads[0])))
+            print(memory.report(workload(model, options.batch, options.threads[0])))
         return 0
     results = []
     for threads in options.threads:
         for model in options.models:
-            work = Workload(model, options.batch, threads)
-            results.append(in_new_process(measure, work, options))
-            print(
-                f"{model}, {threads} threads:",
-                {name: round(ms, 2) for name, ms in results[-1].milliseconds.items()},
-                file=sys.stderr,
-            )
-    options.output.mkdir(parents=True, exist_ok=True)
-    (options.output / "results.json").write_text(
-        json.dumps({"cpu": processor(), "results": [asdict(r) for r in results]}, indent=2)
-    )
-    if broken := [result for result in results if OURS not in result.milliseconds]:
-        print(
-            *(f"tracefold failed on {result.model}: {result.failures.get(OURS)}" for result in broken),
-            sep="\n",
-            file=sys.stderr,
-        )
-        return 1
-    text = tables(results)
-    (options.output / "table.md").write_text(text)
-    draw_chart(results, options.output / "chart.svg")
-    print(text)
-    return 0
+            results.append(compare(workload(model, options.batch, threads), options))
+            print(progress(results[-1]), file=sys.stderr)
+            if not options.prepare:
+                write_report(results, options.output)  # A run is long, and may be cut short.
+    if not options.prepare:
+        draw_chart(results, options.output / "chart.svg")
+        print(tables(results))
+    return 1 if any(OURS in result.failures for result in results) else 0
 
 
 if __name__ == "__main__":

@@ -1,91 +1,88 @@
-"""Each engine as a function from tensors to a tensor, with its best settings for latency in fp32."""
+"""How each engine loads a workload, with its best settings for latency in fp32. Call them with gradients off."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from bench import zoo
-from bench.command import LIBRARY, tracefold
+from bench.command import BUILD, LIBRARY, tracefold
+from bench.inductor_packages import package_file
+from bench.networks import NETWORKS
+from bench.networks.network import Inputs
+from bench.onnx_files import fused_onnx_file, onnx_file
+from bench.streams import Stream
+from bench.workload import Call, Loaded, Workload
 
-Call = Callable[[], torch.Tensor]
-
-
-@dataclass(frozen=True)
-class Workload:
-    model: str
-    batch: int
-    threads: int
-
-    @property
-    def inputs(self) -> zoo.Inputs:
-        return zoo.inputs_for(self.model, self.batch)
-
-    def file(self, suffix: str) -> Path:
-        """Where a peer's conversion is kept. Peers get fixed shapes, which suit them best."""
-        return zoo.folder() / f"{self.model}_b{self.batch}{suffix}"
+Engine = Callable[[Workload], Loaded]
 
 
-def module_call(module: torch.jit.ScriptModule, work: Workload, *, jit: bool = True) -> Call:
-    inputs = work.inputs
+def from_module(module: Callable[..., object]) -> Loaded:
+    return lambda inputs: partial(module, *inputs)
 
-    def call() -> torch.Tensor:
-        with torch.no_grad(), torch.jit.optimized_execution(jit):
+
+def eager(work: Workload) -> Loaded:
+    module = torch.jit.load(work.traced())
+
+    def run(*inputs: torch.Tensor) -> object:
+        with torch.jit.optimized_execution(False):
             return module(*inputs)
 
-    return call
+    return from_module(run)
 
 
-def eager(work: Workload) -> Call:
-    return module_call(torch.jit.load(zoo.traced(work.model)), work, jit=False)
-
-
-def optimize_for_inference(work: Workload) -> Call:
-    return module_call(torch.jit.optimize_for_inference(torch.jit.load(zoo.traced(work.model))), work)
+def optimize_for_inference(work: Workload) -> Loaded:
+    return from_module(torch.jit.optimize_for_inference(torch.jit.load(work.traced())))
 
 
 def fast_file(work: Workload) -> Path:
-    path = work.file(".fast.pt")
-    if not path.exists() or path.stat().st_mtime < LIBRARY.stat().st_mtime:
-        tracefold("optimize", zoo.traced(work.model), "-o", path, "--no-verify")
+    """It is kept with the build that made it, since all checkouts share the cache."""
+    path = BUILD / "models" / work.file(".fast.pt").name
+    path.parent.mkdir(exist_ok=True)
+    source = work.traced()
+    if not path.exists() or path.stat().st_mtime < max(LIBRARY.stat().st_mtime, source.stat().st_mtime):
+        tracefold("optimize", source, "-o", path, "--no-verify")
     return path
 
 
-def ours(work: Workload) -> Call:
+def ours(work: Workload) -> Loaded:
     torch.ops.load_library(str(LIBRARY))
-    return module_call(torch.jit.load(fast_file(work)), work)
+    return from_module(torch.jit.load(fast_file(work)))
 
 
-def onnx_file(work: Workload) -> Path:
-    path = work.file(".onnx")
-    if not path.exists():
-        torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no spelling for it.
-        with torch.no_grad():
-            torch.onnx.export(
-                zoo.seeded(work.model), work.inputs, work.file(".partial"), dynamo=False, opset_version=20
-            )
-        work.file(".partial").replace(path)
-    return path
+def aot_inductor(work: Workload) -> Loaded:
+    import torch._inductor
+
+    # The loader is what C++ calls. Python's wrapper around it parses the signature at every call.
+    loader = torch._inductor.aoti_load_package(str(package_file(work)), run_single_threaded=True).loader
+    return lambda inputs: partial(loader.run, list(inputs))
 
 
-def onnx_runtime(work: Workload, path: Path | None = None) -> Call:
+def onnx_runtime(work: Workload, path: Path | None = None) -> Loaded:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = work.threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.log_severity_level = 4  # A failure raises all the same.
     session = onnxruntime.InferenceSession(path or onnx_file(work), options, providers=["CPUExecutionProvider"])
-    feed = {slot.name: tensor.numpy() for slot, tensor in zip(session.get_inputs(), work.inputs, strict=True)}
-    return lambda: torch.from_numpy(session.run(None, feed)[0])
+    names = [slot.name for slot in session.get_inputs()]
+    return lambda inputs: partial(
+        session.run, None, {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
+    )
 
 
-def open_vino(work: Workload, path: Path | None = None) -> Call:
+def fused_onnx_runtime(work: Workload) -> Loaded:
+    return onnx_runtime(work, fused_onnx_file(work))
+
+
+def open_vino(work: Workload, path: Path | None = None) -> Loaded:
     # Without this module, OpenVINO falls back to a stub that sends no usage data.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -95,9 +92,15 @@ def open_vino(work: Workload, path: Path | None = None) -> Call:
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
     }
-    request = openvino.Core().compile_model(path or onnx_file(work), "CPU", settings).create_infer_request()
-    arrays = [tensor.numpy() for tensor in work.inputs]
-    return lambda: torch.from_numpy(request.infer(arrays, share_inputs=True, share_outputs=True)[0])
+    model = openvino.Core().compile_model(path or onnx_file(work), "CPU", settings)
+    # Two requests take turns, so that a call can read the outputs of the one before it without a copy.
+    requests = itertools.cycle([model.create_infer_request() for _ in range(2)])
+
+    def bind(inputs: Inputs) -> Call:
+        request, arrays = next(requests), [x.numpy() for x in inputs]
+        return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
+
+    return bind
 
 
 def convert_for_ncnn(work: Workload) -> None:
@@ -108,7 +111,7 @@ def convert_for_ncnn(work: Workload) -> None:
     )
     source = work.file(".pt")
     with contextlib.suppress(FileExistsError):
-        source.symlink_to(zoo.traced(work.model))
+        source.symlink_to(work.traced())
     subprocess.run(
         [pnnx.EXEC_PATH, source.name, f"inputshape={shapes}", "fp16=0"],
         cwd=source.parent,
@@ -117,7 +120,7 @@ def convert_for_ncnn(work: Workload) -> None:
     )
 
 
-def ncnn_net(work: Workload) -> Call:
+def ncnn_net(work: Workload) -> Loaded:
     import ncnn
 
     if work.batch > 1:
@@ -133,9 +136,8 @@ def ncnn_net(work: Workload) -> Call:
         pool.set_size_compare_ratio(0.0)
     if net.load_param(str(work.file(".ncnn.param"))) or net.load_model(str(work.file(".ncnn.bin"))):
         raise ValueError("ncnn cannot load what pnnx made")
-    arrays = [(x[0] if x.is_floating_point() else x[0].int()).numpy() for x in work.inputs]
 
-    def call() -> torch.Tensor:
+    def run(arrays: list[object]) -> torch.Tensor:
         with net.create_extractor() as extractor:
             extractor.set_blob_allocator(pools[0])
             extractor.set_workspace_allocator(pools[1])
@@ -143,15 +145,29 @@ def ncnn_net(work: Workload) -> Call:
                 extractor.input(f"in{number}", ncnn.Mat(array))
             return torch.tensor(extractor.extract("out0")[1].numpy())[None]
 
-    return call
+    return lambda inputs: partial(run, [(x[0] if x.is_floating_point() else x[0].int()).numpy() for x in inputs])
 
 
 OURS = "tracefold"
-ENGINES: dict[str, Callable[[Workload], Call]] = {
+ONNX_RUNTIME = "ONNX Runtime"
+OPEN_VINO = "OpenVINO"
+NCNN = "ncnn"
+ENGINES: dict[str, Engine] = {
     "eager": eager,
     "optimize_for_inference": optimize_for_inference,
-    "ONNX Runtime": onnx_runtime,
-    "OpenVINO": open_vino,
-    "ncnn": ncnn_net,
+    "AOTInductor": aot_inductor,
+    ONNX_RUNTIME: onnx_runtime,
+    OPEN_VINO: open_vino,
+    NCNN: ncnn_net,
     OURS: ours,
 }
+
+
+def engines_for(work: Workload, names: Iterable[str]) -> dict[str, Engine]:
+    """Those named that suit the workload. A second setting of an engine has its name, a comma and more."""
+    engines = {name: ENGINES[name] for name in names}
+    if work.model in NETWORKS or isinstance(work, Stream):
+        engines.pop(NCNN, None)  # It is driven with one fixed sample, without the first axis of each input.
+    if ONNX_RUNTIME in engines and work.transformer:
+        engines[f"{ONNX_RUNTIME}, transformer optimizer"] = fused_onnx_runtime
+    return engines

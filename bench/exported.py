@@ -12,6 +12,7 @@ import torch
 
 import tracefold
 from bench import zoo
+from bench.networks.network import Inputs
 
 TOLERANCE = 1e-3
 PAIRS = 200
@@ -32,7 +33,7 @@ def exported(name: str, model: torch.nn.Module) -> Path:
     return path
 
 
-def seconds_for(module: torch.nn.Module, inputs: zoo.Inputs) -> float:
+def seconds_for(module: torch.nn.Module, inputs: Inputs) -> float:
     start = time.perf_counter()
     module(*inputs)
     return time.perf_counter() - start
@@ -64,7 +65,7 @@ def main() -> int:
     print("| Model | Error | Time of .pt2 over traced |\n|---|---:|---:|")
     errors = []
     with torch.no_grad():
-        for name in sys.argv[1:] or zoo.BENCHMARK:
+        for name in sys.argv[1:] or zoo.FIRST_TEN:
             error, ratio = measure(name)
             errors.append(error)
             print(f"| {name} | {error:.1e} | {ratio:.3f} |", flush=True)

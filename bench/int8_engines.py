@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 
-from bench import engines, zoo
+from bench import engines
 from bench.command import LIBRARY, tracefold
-from bench.engines import OURS, Call, Workload
+from bench.engines import ONNX_RUNTIME, OPEN_VINO, OURS, Engine
+from bench.networks.network import Inputs
+from bench.onnx_files import onnx_file
+from bench.workload import Loaded, Workload
 
 MODELS = ("resnet18", "resnet50", "mobilenet_v2", "minilm")
 
@@ -20,9 +23,7 @@ def has_vnni() -> bool:
     return "vnni" in Path("/proc/cpuinfo").read_text()
 
 
-def quantize_onnx(
-    source: Path, target: Path, calls: Sequence[zoo.Inputs], op_types: list[str] | None = None
-) -> Path:
+def quantize_onnx(source: Path, target: Path, calls: Sequence[Inputs], op_types: list[str] | None = None) -> Path:
     """ONNX Runtime's static quantization, with the settings that it recommends. Without calls, its dynamic one."""
     import onnx
     from onnxruntime import quantization
@@ -43,9 +44,7 @@ def quantize_onnx(
     return target
 
 
-def quantize_ours(
-    source: Path, target: Path, calls: Sequence[zoo.Inputs], *options: object
-) -> torch.jit.ScriptModule:
+def quantize_ours(source: Path, target: Path, calls: Sequence[Inputs], *options: object) -> torch.jit.ScriptModule:
     examples = target.with_suffix(".examples")
     torch.save(list(calls), examples)
     tracefold("optimize", source, "-o", target, "--precision", "int8", "--examples", examples, *options)
@@ -53,27 +52,25 @@ def quantize_ours(
     return torch.jit.load(target)
 
 
-def onnx_runtime(work: Workload) -> Call:
+def onnx_runtime(work: Workload) -> Loaded:
     calls = [] if work.model == "minilm" else [work.inputs]
-    return engines.onnx_runtime(work, quantize_onnx(engines.onnx_file(work), work.file(".int8.onnx"), calls))
+    return engines.onnx_runtime(work, quantize_onnx(onnx_file(work), work.file(".int8.onnx"), calls))
 
 
-def open_vino(work: Workload) -> Call:
+def open_vino(work: Workload) -> Loaded:
     # It runs statically quantized layers in int8, and dynamically quantized ones in float.
     op_types = ["MatMul"] if work.model == "minilm" else None
-    return engines.open_vino(
-        work, quantize_onnx(engines.onnx_file(work), work.file(".qdq.onnx"), [work.inputs], op_types)
-    )
+    return engines.open_vino(work, quantize_onnx(onnx_file(work), work.file(".qdq.onnx"), [work.inputs], op_types))
 
 
-def ours(work: Workload) -> Call:
-    module = quantize_ours(zoo.traced(work.model), work.file(".int8.pt"), [work.inputs], "--no-verify")
-    return engines.module_call(module, work)
+def ours(work: Workload) -> Loaded:
+    module = quantize_ours(work.traced(), work.file(".int8.pt"), [work.inputs], "--no-verify")
+    return engines.from_module(module)
 
 
-ENGINES: dict[str, Callable[[Workload], Call]] = {
+ENGINES: dict[str, Engine] = {
     "tracefold fp32": engines.ours,
-    "ONNX Runtime int8": onnx_runtime,
-    "OpenVINO int8": open_vino,
+    f"{ONNX_RUNTIME} int8": onnx_runtime,
+    f"{OPEN_VINO} int8": open_vino,
     OURS: ours,
 }

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from bench.engines import ENGINES, OURS, Workload, fast_file, onnx_file
+from bench.engines import ENGINES, ONNX_RUNTIME, OURS, fast_file
 from bench.isolation import in_new_process
-
-PEER = "ONNX Runtime"
+from bench.onnx_files import onnx_file
+from bench.workload import Workload
 
 
 def resident_megabytes() -> float:
@@ -21,8 +21,9 @@ def added_by(engine: str, work: Workload) -> float:
     import onnxruntime  # noqa: F401  Both engines' code is in place before the first reading.
 
     torch.set_num_threads(work.threads)
+    torch.set_grad_enabled(False)
     before = resident_megabytes()
-    call = ENGINES[engine](work)
+    call = work.call(ENGINES[engine](work))
     for _ in range(5):
         call()
     return resident_megabytes() - before
@@ -31,5 +32,6 @@ def added_by(engine: str, work: Workload) -> float:
 def report(work: Workload) -> str:
     onnx_file(work)
     fast_file(work)
-    ours, theirs = (in_new_process(added_by, engine, work) for engine in (OURS, PEER))
-    return f"{work.model}: tracefold adds {ours:.0f} MB and {PEER} {theirs:.0f} MB, a ratio of {ours / theirs:.2f}"
+    ours, theirs = (in_new_process(added_by, engine, work) for engine in (OURS, ONNX_RUNTIME))
+    added = f"{OURS} adds {ours:.0f} MB and {ONNX_RUNTIME} {theirs:.0f} MB"
+    return f"{work.model}: {added}, a ratio of {ours / theirs:.2f}"

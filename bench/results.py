@@ -1,4 +1,4 @@
-"""The comparison's results, as tables and as a chart."""
+"""The comparison's results, and their tables."""
 
 from __future__ import annotations
 
@@ -8,9 +8,16 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from bench.engines import OURS
+import torch
 
+from bench import zoo
+from bench.engines import ONNX_RUNTIME, OPEN_VINO, OURS
+from bench.streams import STREAMS
+
+EITHER = f"{ONNX_RUNTIME} or {OPEN_VINO}"
 FASTEST = "fastest peer"
+
+Row = list[str]
 
 
 @dataclass
@@ -21,23 +28,33 @@ class Result:
     milliseconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    aten_share: float | None = None
 
     def ratios(self) -> dict[str, float]:
-        """Each peer's time over ours."""
-        ratios = {name: ms / self.milliseconds[OURS] for name, ms in self.milliseconds.items() if name != OURS}
+        """Each peer's time over ours, at the best of its settings. There are none if tracefold failed."""
+        if OURS not in self.milliseconds:
+            return {}
+        ratios: dict[str, float] = {}
+        for name, milliseconds in self.milliseconds.items():
+            peer, ratio = name.partition(",")[0], milliseconds / self.milliseconds[OURS]
+            ratios[peer] = min(ratio, ratios.get(peer, ratio))
+        del ratios[OURS]
+        if rivals := [ratio for peer, ratio in ratios.items() if peer.startswith((ONNX_RUNTIME, OPEN_VINO))]:
+            ratios[EITHER] = min(rivals)
         return {**ratios, FASTEST: min(ratios.values())} if ratios else {}
 
 
 def processor() -> str:
+    """Its name, and the widest instruction set that PyTorch uses on it."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    return next(
-        (line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor()
-    )
+    names = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
+    return f"{next(names, platform.processor())} with {torch.backends.cpu.get_cpu_capability()}"
 
 
 def peers_in(results: list[Result]) -> list[str]:
-    return list(dict.fromkeys(name for result in results for name in result.milliseconds if name != OURS))
+    names = dict.fromkeys(name for result in results for name in result.ratios())
+    return [name for name in names if name not in (EITHER, FASTEST)]
 
 
 def by_threads(results: list[Result]) -> list[list[Result]]:
@@ -45,57 +62,68 @@ def by_threads(results: list[Result]) -> list[list[Result]]:
 
 
 def title(result: Result) -> str:
-    return f"Batch {result.batch}, {result.threads} thread{'s' if result.threads > 1 else ''}"
+    calls = "Streams" if result.model in STREAMS else f"Batch {result.batch}"
+    return f"{calls}, {result.threads} thread{'s' if result.threads > 1 else ''}"
+
+
+def cell(value: float | None, form: str = ".2f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def model_row(result: Result, peers: list[str]) -> Row:
+    milliseconds = result.milliseconds.get(OURS)
+    time = cell(milliseconds, ".1f" if milliseconds and milliseconds >= 1 else ".3g")
+    return [
+        result.model,
+        time,
+        cell(result.aten_share, ".1%"),
+        *(cell(result.ratios().get(peer)) for peer in peers),
+    ]
+
+
+def mean_row(label: str, results: list[Result], peers: list[str]) -> Row:
+    """A mean that lacks some of the models says how many it has."""
+
+    def mean(peer: str) -> str:
+        ratios = [result.ratios()[peer] for result in results if peer in result.ratios()]
+        count = f" (of {len(ratios)})" if len(ratios) < len(results) else ""
+        return f"**{statistics.geometric_mean(ratios):.2f}**{count}" if ratios else "-"
+
+    return [f"**{label}**", "", "", *map(mean, peers)]
+
+
+def worst_row(results: list[Result], peers: list[str]) -> Row:
+    def worst(peer: str) -> str:
+        cases = [(result.ratios()[peer], result.model) for result in results if peer in result.ratios()]
+        return "{:.2f}, {}".format(*min(cases)) if cases else "-"
+
+    shares = [result.aten_share for result in results if result.aten_share is not None]
+    return ["**Worst**", "", cell(max(shares, default=None), ".1%"), *map(worst, peers)]
+
+
+def summary_rows(results: list[Result], peers: list[str]) -> list[Row]:
+    rows = [mean_row(f"Geometric mean of {len(results)}", results, peers)]
+    first_ten = [result for result in results if result.model in zoo.FIRST_TEN]
+    if len(first_ten) == len(zoo.FIRST_TEN) < len(results):
+        rows.append(mean_row("Geometric mean of the first ten", first_ten, peers))
+    return [*rows, worst_row(results, peers)]
 
 
 def table(results: list[Result]) -> str:
-    peers = [*peers_in(results), FASTEST]
-    rows = [["Model", "tracefold, ms", *peers], ["---", *["---:"] * (len(peers) + 1)]]
-    for result in results:
-        ratios = result.ratios()
-        rows.append(
-            [
-                result.model,
-                f"{result.milliseconds[OURS]:.1f}",
-                *(f"{ratios[name]:.2f}" if name in ratios else "-" for name in peers),
-            ]
-        )
-    means = [statistics.geometric_mean(r.ratios()[name] for r in results if name in r.ratios()) for name in peers]
-    rows.append(["**Geometric mean**", "", *(f"**{mean:.2f}**" for mean in means)])
+    peers = [*peers_in(results), EITHER, FASTEST]
+    rows = [
+        ["Model", "tracefold, ms", "on ATen", *peers],
+        ["---", *["---:"] * (len(peers) + 2)],
+        *(model_row(result, peers) for result in results),
+        *summary_rows(results, peers),
+    ]
     notes = [f"- {name} on {result.model}: {why}" for result in results for name, why in result.failures.items()]
-    return (
-        "\n".join([f"{title(results[0])}:\n", *(f"| {' | '.join(row)} |" for row in rows), "", *notes]).rstrip()
-        + "\n"
-    )
+    lines = [f"{title(results[0])}:", "", *(f"| {' | '.join(row)} |" for row in rows), "", *notes]
+    return "\n".join(lines).rstrip() + "\n"
 
 
 def tables(results: list[Result]) -> str:
-    return f"Each peer's time over tracefold's, on {processor()}.\n\n" + "\n".join(map(table, by_threads(results)))
-
-
-def draw_chart(results: list[Result], path: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tracefold", "font.family": "sans-serif"})
-    groups = by_threads(results)
-    figure = Figure(figsize=(5 * len(groups) + 1, 0.35 * len(groups[0]) + 1.6), layout="constrained")
-    panels = figure.subplots(1, len(groups), sharex=True, sharey=True, squeeze=False)[0]
-    for panel, group in zip(panels, groups, strict=True):
-        for peer, marker in zip(peers_in(results), "xsoD^", strict=False):
-            points = [(result.ratios()[peer], row) for row, result in enumerate(group) if peer in result.ratios()]
-            if points:
-                panel.scatter(*zip(*points, strict=True), marker=marker, label=peer)
-        panel.axvline(1, color="black", linewidth=1)
-        panel.grid(axis="y", alpha=0.3)
-        panel.set(
-            title=title(group[0]),
-            xlabel="Peer's time over tracefold's (right of the line: tracefold is faster)",
-            xscale="log",
-        )
-        panel.set_xticks([0.8, 1, 1.5, 2, 3, 5], ["0.8", "1", "1.5", "2", "3", "5"])
-        panel.minorticks_off()
-        panel.set_yticks(range(len(group)), [result.model for result in group])
-    panels[0].invert_yaxis()
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    heading = (
+        f"Each peer's time over tracefold's, on {processor()}. {EITHER} is the faster of the two on each model.\n"
+    )
+    return "\n".join([heading, *map(table, by_threads(results))])

@@ -19,9 +19,12 @@ import torch
 
 import tracefold
 from bench import zoo
-from bench.engines import Call, Workload, fast_file, module_call, onnx_runtime
+from bench.engines import ONNX_RUNTIME, OURS, fast_file, from_module, onnx_runtime
 from bench.isolation import in_new_process
 from bench.memory import resident_megabytes
+from bench.networks.network import Inputs
+from bench.streams import Decoding
+from bench.workload import Call, Workload
 
 Shape = tuple[int, ...]
 
@@ -37,7 +40,7 @@ def small_shapes(model: str, count: int) -> list[Shape]:
     return shapes
 
 
-def inputs_of(shape: Shape) -> zoo.Inputs:
+def inputs_of(shape: Shape) -> Inputs:
     if len(shape) == 2:
         return torch.randint(zoo.VOCABULARY, shape), torch.ones(shape, dtype=torch.long)
     return (torch.randn(shape),)
@@ -140,8 +143,24 @@ def new_shapes(model: str, path: Path) -> str:
     return f"at sizes {sizes[0]} to {sizes[-1]}, a call with no plan takes {ratio:.2f} times a warm one"
 
 
+def new_cache_lengths() -> str:
+    """Each token gives a decoder a shape that it has never seen. The call is then made again."""
+    work = Decoding("decode", 1, 1)
+    module, (token, _, *past) = tracefold.load(fast_file(work)), work.inputs
+    ratios = []
+    for _ in range(100):
+        inputs, stamps = work.step_inputs(token, tuple(past)), [time.perf_counter()]
+        for _ in range(2):
+            _, *past = module(*inputs)
+            stamps.append(time.perf_counter())
+        first, warm = (end - start for start, end in itertools.pairwise(stamps))
+        ratios.append(first / warm)
+    return f"a call with no plan takes {statistics.median(ratios):.2f} times a warm one"
+
+
 def calls_per_second(call: Call, clients: int) -> float:
     def rate(_: int) -> float:
+        torch.set_grad_enabled(False)  # Each thread has its own mode.
         start, count = time.perf_counter(), 0
         while time.perf_counter() - start < 1:
             call()
@@ -154,7 +173,7 @@ def calls_per_second(call: Call, clients: int) -> float:
 
 def clients(model: str, path: Path) -> str:
     work = Workload(model, 1, 1)
-    engines = {"tracefold": module_call(tracefold.load(path), work), "ONNX Runtime": onnx_runtime(work)}
+    engines = {OURS: work.call(from_module(tracefold.load(path))), ONNX_RUNTIME: work.call(onnx_runtime(work))}
     rounds = [
         {name: calls_per_second(call, 2) / calls_per_second(call, 1) for name, call in engines.items()}
         for _ in range(7)
@@ -168,11 +187,11 @@ CHECKS: dict[str, Callable[[str, Path], str]] = {
 }
 
 
-def run_check(name: str, model: str, path: Path) -> str:
+def run_check(check: Callable[..., str], *arguments: object) -> str:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with torch.no_grad():
-        return CHECKS[name](model, path)
+        return check(*arguments)
 
 
 def main() -> int:
@@ -184,7 +203,9 @@ def main() -> int:
     for model in options.models:
         path = file_for(model, options.precision)
         for name in options.checks:
-            print(f"{model}, {name}: {in_new_process(run_check, name, model, path)}", flush=True)
+            print(f"{model}, {name}: {in_new_process(run_check, CHECKS[name], model, path)}", flush=True)
+    if new_shapes.__name__ in options.checks and options.precision == "fp32":
+        print(f"decoder, new_shapes: {in_new_process(run_check, new_cache_lengths)}")
     return 0
 
 

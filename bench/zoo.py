@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from torch import nn
 
-BENCHMARK = (
+from bench import networks
+from bench.networks.network import FirstOutput, Inputs, Transformer
+from bench.networks.text import SMALL_BERT, SMALL_BERT_LAYERS
+from bench.networks.vision import from_torchvision
+
+# Nine image classifiers and a text encoder.
+FIRST_TEN = (
     "resnet18",
     "resnet50",
     "mobilenet_v2",
@@ -22,58 +30,50 @@ BENCHMARK = (
     "convnext_tiny",
     "minilm",
 )
-# No kernel or rule was tuned on these.
-HELD_OUT = ("googlenet", "mnasnet1_0", "regnet_y_400mf", "vgg11_bn", "vit_b_32")
+BENCHMARK = (*FIRST_TEN, *networks.SERVED)
+HELD_OUT = tuple(networks.held_out.NETWORKS)
 
 VOCABULARY = 30522
 IMAGE_SIZES = {"inception_v3": 299, "timm/inception_v4": 299}
-
-Inputs = tuple[torch.Tensor, ...]
-
-
-class FirstOutput(nn.Module):
-    """Wraps a model that returns a dict."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return next(iter(self.model(*inputs).values()))
+TRANSFORMERS = {"minilm": SMALL_BERT_LAYERS, "vit_b_32": Transformer("vit", heads=12, width=768)} | {
+    name: network.transformer for name, network in networks.NETWORKS.items() if network.transformer
+}
 
 
+@contextlib.contextmanager
+def seeded_inputs() -> Iterator[None]:
+    """What is drawn inside is the same every time, and changes nothing that is drawn after."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(1)
+        yield
+
+
+@seeded_inputs()
 def inputs_for(name: str, batch: int = 1, size: int | None = None) -> Inputs:
-    """Seeded inputs. `size` is the side of an image, or the number of tokens; their last eighth is padding."""
-    generator = torch.Generator().manual_seed(1)
+    """`size` is the side of an image, or minilm's number of tokens. Each of bench.networks has one size only."""
+    if name in networks.NETWORKS:
+        return networks.NETWORKS[name].inputs(batch)
     if name != "minilm":
         side = size or IMAGE_SIZES.get(name, 224)
-        return (torch.randn(batch, 3, side, side, generator=generator),)
+        return (torch.randn(batch, 3, side, side),)
     tokens = size or 128
     mask = (torch.arange(tokens) < tokens - tokens // 8).long().repeat(batch, 1)
-    return torch.randint(VOCABULARY, (batch, tokens), generator=generator), mask
+    return torch.randint(VOCABULARY, (batch, tokens)), mask
 
 
 def construct(name: str) -> nn.Module:
+    if name in networks.NETWORKS:
+        return networks.NETWORKS[name].build()
     if name == "minilm":
         import transformers
 
-        config = transformers.BertConfig(
-            vocab_size=VOCABULARY,
-            hidden_size=384,
-            num_hidden_layers=6,
-            num_attention_heads=12,
-            intermediate_size=1536,
-        )
+        config = transformers.BertConfig(vocab_size=VOCABULARY, **SMALL_BERT)
         return FirstOutput(transformers.BertModel(config, add_pooling_layer=False))
     if name.startswith("timm/"):
         import timm
 
         return timm.create_model(name.removeprefix("timm/"))
-    import torchvision
-
-    if name in torchvision.models.list_models(torchvision.models.segmentation):
-        return FirstOutput(torchvision.models.get_model(name, weights_backbone=None))
-    return torchvision.models.get_model(name)
+    return from_torchvision(name)
 
 
 def seeded(name: str) -> nn.Module:
@@ -124,5 +124,5 @@ def traced(name: str) -> Path:
 
 
 if __name__ == "__main__":
-    for model_name in sys.argv[1:] or BENCHMARK:
+    for model_name in sys.argv[1:] or FIRST_TEN:
         print(traced(model_name))

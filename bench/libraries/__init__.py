@@ -1,0 +1,1 @@
+"""The torch.compile backend inside other people's libraries."""
