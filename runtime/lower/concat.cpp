@@ -1,4 +1,4 @@
-// Concat and stack. Operands that their steps wrote in place are not copied.
+// Concat and stack. Operands that their steps wrote in place are not copied, nor is one that joins only empty ones.
 #include <tracefold/runtime/compile/lowering.h>
 
 namespace tracefold::runtime {
@@ -51,7 +51,12 @@ Bind concat(Parts& parts, const Shared& /*shared*/) {
     const Pieces pieces = pieces_of(binder, expr.operands(), /*skips_empty=*/true);
     const auto axis =
         pieces.empty() ? std::nullopt : wrap_axis(expr.attrs<AxisAttrs>().axis, pieces.front().rank());
-    return axis && join(binder, pieces, *axis, *expr.result());
+    if (!axis) return false;
+    const auto may_stand_in = [&](const Value* operand) { return may_share(expr, *operand); };
+    if (pieces.size() > 1 || !std::ranges::all_of(expr.operands(), may_stand_in))
+      return join(binder, pieces, *axis, *expr.result());
+    binder.bind(*expr.result(), pieces.front().with_layout(pieces.front().sizes, pieces.front().strides));
+    return true;
   };
 }
 

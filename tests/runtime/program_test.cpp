@@ -171,15 +171,37 @@ TEST(Program, CopiesNothingToRejoinThePiecesOfASplit) {
   }
 }
 
+TEST(Program, CopiesACacheThatStartsEmptyOnlyIntoItsResult) {
+  const Graph graph = parse(R"(
+    graph(%past: f32[2, 5, 8], %new: f32[2, 1, 8]) {
+      return concat(concat(f32[0]{}, %past, axis=1), %new, axis=1)
+    })");
+  const Context program(clone(graph), {});
+  const Stack inputs{noise({2, 5, 8}), noise({2, 1, 8})};
+  expect_close(program.run(inputs).front(), Interpreter(graph).run(inputs).front());
+  EXPECT_EQ(std::ranges::count(kernels_of(program, inputs), "copy"), 2);
+}
+
+TEST(Program, ReturnsNoInputForAConcatWithAnEmptyTensor) {
+  const Context program(parse("graph(%x: f32[2, 5]) { return own(concat(f32[0]{}, %x, axis=1)) }"), {});
+  const at::Tensor x = noise({2, 5});
+  const at::Tensor result = program.run({x}).front().toTensor();
+  expect_close(result, x);
+  EXPECT_FALSE(result.is_alias_of(x));
+}
+
 TEST(Program, CopiesWhatAWriteWouldChange) {
-  const Context program(parse(R"(
-    graph(%state: f32[4] !written) {
-      %before = clone(%state)
-      %after: f32[4] !written = aten::zero_(%state)
-      return relu(%before)
-    })"),
-                        {});
-  for (int call = 0; call < 2; ++call) expect_close(program.run({noise({4})}).front(), noise({4}).relu());
+  for (const std::string_view copy : {"clone(%state)", "concat(f32[0]{}, %state)"}) {
+    const Context program(parse(fmt::format(R"(
+      graph(%state: f32[4] !written) {{
+        %before = {}
+        %after: f32[4] !written = aten::zero_(%state)
+        return relu(%before)
+      }})",
+                                            copy)),
+                          {});
+    for (int call = 0; call < 2; ++call) expect_close(program.run({noise({4})}).front(), noise({4}).relu());
+  }
 }
 
 TEST(Program, ComputesFromShapesOnceIfTheLimitAllows) {
