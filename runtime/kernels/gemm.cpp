@@ -101,6 +101,7 @@ struct Block {
   bool is_first;
   const Epilogue* epilogue;
   Rows<float> out;
+  std::span<const float> upcoming;  // What to fetch meanwhile. If it is empty, each slice fetches the next.
 };
 
 // Tiles of one height, one under another.
@@ -140,28 +141,52 @@ HWY_INLINE int64_t row_after(const auto& a, int64_t segments) {
   return segments < a.segments() ? a.panel_row(segments) : a.panel_rows() + a.panel_row(0);
 }
 
-// How blocks of one height and depth are cut. A slice is several whole segments, or a part of one.
+// The size of nearly equal parts that have at most `most`.
+constexpr int64_t even_part(int64_t size, int64_t most) { return ceil_div(size, ceil_div(size, most)); }
+
+// On AMD's cores, a wide tile outruns the processor's own prefetching from the second-level cache. On Intel's it
+// does so only if its weights have just come from memory.
+bool leads_weights(int64_t tiles) {
+#if HWY_ARCH_X86
+  return tiles == 1 || __builtin_cpu_is("amd") != 0;
+#else
+  return tiles == 1;
+#endif
+}
+
+// How blocks of one height and depth are cut. A slice is several whole segments, or a part of one. Slices are of
+// nearly equal depth, since a short one has no time to fetch a long one.
 struct Cuts {
   Cuts(const auto& a, int64_t height)
       : rows(height),
+        tiles(ceil_div(height, kTileRows)),
         stacks(stacks_of(height)),
-        length(std::min(a.length(), kMostDepth)),
-        joined(a.segments() == 1 ? 1 : std::min(kMostDepth / length, kMostLegs)),
+        length(a.length() <= kMostDepth ? a.length() : round_up(even_part(a.length(), kMostDepth), kDepthUnroll)),
+        joined(a.segments() == 1 ? 1 : even_part(a.segments(), std::min(kMostDepth / length, kMostLegs))),
         prefetch_step(
-            std::min(kCacheLine, ceil_div(kDepthUnroll * std::min<int64_t>(kCacheLine, kPanelWidth * sizeof(float)),
-                                          ceil_div(height, kTileRows)))) {}
+            std::min(kCacheLine,
+                     ceil_div(kDepthUnroll * std::min<int64_t>(kCacheLine, kPanelWidth * sizeof(float)), tiles))) {}
 
   int64_t rows;
+  int64_t tiles;
   std::array<Stack, 2> stacks;
   int64_t length;
   int64_t joined;
   int64_t prefetch_step;
 };
 
+// A panel's share of what is upcoming, for a product of one slice.
+Prefetch share_of_upcoming(const Block& block, const Cuts& cuts, Range columns) {
+  const auto bytes = static_cast<int64_t>(block.upcoming.size_bytes());
+  const int64_t gap = bytes * columns.size() / (block.columns * streams_for(columns.size()));
+  return {reinterpret_cast<const char*>(block.upcoming.data()) + (bytes * columns.begin / block.columns), gap,
+          std::min(kCacheLine, ceil_div(gap * kDepthUnroll, cuts.length * cuts.tiles))};
+}
+
 void multiply_block(auto& a, const Cuts& cuts, const Block& block) {
   static constexpr Epilogue kNothing;
   const Epilogue& in_registers = QuickEpilogue::takes(*block.epilogue) ? *block.epilogue : kNothing;
-  const auto& [rows, stacks, length, joined, prefetch_step] = cuts;
+  const auto& [rows, tiles, stacks, length, joined, prefetch_step] = cuts;
   const int64_t segments = a.segments();
   Leg legs[kMostLegs];
   for (int64_t column = 0; column < block.columns; column += kPanelWidth) {
@@ -174,13 +199,16 @@ void multiply_block(auto& a, const Cuts& cuts, const Block& block) {
         for (int64_t i = segment; i < end; ++i) legs[i - segment] = {a.offset(i) + k, panel[a.panel_row(i) + k]};
         const bool ends_segments = k + length >= a.length();
         const int64_t next_row = ends_segments ? row_after(a, end) : a.panel_row(segment) + k + length;
-        const Slice slice{std::min(length, a.length() - k),
-                          block.is_first && segment + k == 0,
-                          ends_segments && end == segments ? &in_registers : &kNothing,
-                          bias,
-                          width,
-                          reinterpret_cast<const char*>(panel[next_row]),
-                          prefetch_step};
+        const Prefetch next_slice{reinterpret_cast<const char*>(panel[next_row]), joined * length * kCacheLine,
+                                  prefetch_step};
+        const Slice slice{
+            std::min(length, a.length() - k),
+            block.is_first && segment + k == 0,
+            ends_segments && end == segments ? &in_registers : &kNothing,
+            bias,
+            width,
+            block.upcoming.empty() ? next_slice : share_of_upcoming(block, cuts, {column, column + width}),
+            leads_weights(tiles)};
         multiply_slice(a, stacks, slice, segment, {legs, legs + (end - segment)}, column, block.out);
       }
     }
@@ -188,45 +216,66 @@ void multiply_block(auto& a, const Cuts& cuts, const Block& block) {
   if (&in_registers == &kNothing) finish(*block.epilogue, block.out, rows, block.columns);
 }
 
-// One row has too few sums in one panel to keep the core busy, or to keep enough loads in flight. Returns how many
-// columns it has done.
-int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
-  constexpr int kPanels = 8 / kPanelVectors;
-  constexpr bool kPrefetches = kPanels < 4;  // Four streams run faster on the processor's own prefetching alone.
-  constexpr int64_t kFloatsAhead = 512;
-  int64_t column = 0;
-  for (; column + (kPanels * kPanelWidth) <= block.columns; column += kPanels * kPanelWidth) {
-    Vec sums[kPanels][1][kPanelVectors];
-    const auto for_sums = [&](const auto& body) TRACEFOLD_INLINE {
-      TRACEFOLD_UNROLL for (int i = 0; i < kPanels * kPanelVectors; ++i)
-          body(sums[i / kPanelVectors][0][i % kPanelVectors], column + (i * kLanes));
-    };
-    for_sums([&](Vec& sum, int64_t at)
-                 TRACEFOLD_INLINE { sum = block.bias != nullptr ? load(block.bias + at) : splat(0); });
-    const Rows<const float> panels{block.panels + (column * depth), kPanelWidth * depth};
-    for (int64_t k = 0; k < depth; ++k) {
-      TRACEFOLD_UNROLL for (int p = 0; p < kPanels; ++p) {
-        const float* weights = panels[p] + (k * kPanelWidth);
-        TRACEFOLD_UNROLL for (int64_t i = 0; kPrefetches && i < kPanelWidth; i += kCacheLine / sizeof(float))
-            __builtin_prefetch(weights + kFloatsAhead + i);
-        accumulate_tile(sums[p], [&](int /*row*/) TRACEFOLD_INLINE { return x + k; }, weights);
-      }
-    }
-    for_sums([&](Vec sum, int64_t at) TRACEFOLD_INLINE { store(sum, block.out.data + at); });
+template <int kPanels>
+void multiply_row_by(const float* x, int64_t depth, const Block& block, int64_t column) {
+  Vec sums[kPanels][1][kPanelVectors];
+  const auto for_sums = [&](const auto& body) TRACEFOLD_INLINE {
+    TRACEFOLD_UNROLL for (int i = 0; i < kPanels * kPanelVectors; ++i)
+        body(sums[i / kPanelVectors][0][i % kPanelVectors], column + (i * kLanes));
+  };
+  for_sums([&](Vec& sum, int64_t at)
+               TRACEFOLD_INLINE { sum = block.bias != nullptr ? load(block.bias + at) : splat(0); });
+  const Rows<const float> panels{block.panels + (column * depth), kPanelWidth * depth};
+  for (int64_t k = 0; k < depth; ++k) {
+    TRACEFOLD_UNROLL for (int p = 0; p < kPanels; ++p) accumulate_tile(
+        sums[p], [&](int /*row*/) TRACEFOLD_INLINE { return x + k; }, panels[p] + (k * kPanelWidth));
   }
-  if (column > 0) finish(*block.epilogue, block.out, 1, column);
-  return column;
+  for_sums([&](Vec sum, int64_t at) TRACEFOLD_INLINE { store(sum, block.out.data + at); });
+}
+
+// One row has too few sums in one panel to keep the core busy, or to keep enough loads in flight, so it takes
+// several. That many streams run fastest on the processor's own prefetching. Returns how many columns it has done.
+int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
+  static constexpr auto kByPanels = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
+    return std::array{multiply_row_by<kIndices + 1>...};
+  }(std::make_integer_sequence<int, kPanelVectors + 2>());
+  const int64_t panels = block.columns / kPanelWidth;
+  for (int64_t done = 0; done < panels;) {
+    const int64_t count = even_part(panels - done, std::ssize(kByPanels));
+    kByPanels[count - 1](x, depth, block, std::exchange(done, done + count) * kPanelWidth);
+  }
+  if (panels > 0) finish(*block.epilogue, block.out, 1, panels * kPanelWidth);
+  return panels * kPanelWidth;
+}
+
+// Small weights are in cache after the first block. Then it pays to fetch the next block of the widest operand, if
+// that has no gaps.
+std::span<const float> find_upcoming(const Patches& a, Range rows, const Block& block) {
+  constexpr int64_t kMostWeights = 32 << 10;
+  const int64_t depth = a.segment_length;
+  if (rows.begin == 0 || a.segment_offsets.size() > 1 || depth > kMostDepth || depth * block.columns > kMostWeights)
+    return {};
+  Rows<const float> widest = block.epilogue->addend.data != nullptr ? block.epilogue->addend : block.out;
+  if (depth > block.columns) {
+    a.find_starts({rows.begin, rows.begin + 1}, &widest.data);
+    widest.stride = a.pixel_step;
+  }
+  if (widest.stride != std::max(depth, block.columns)) return {};
+  return {widest[rows.size()], widest[2 * rows.size()]};
 }
 
 void gemm_for(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
               const Epilogue& epilogue, Rows<float> out) {
   PatchRows left(a, rows);
-  const Cuts cuts(left, rows.size());
-  const Block whole{columns, panels, bias, true, &epilogue, out};
-  if (rows.size() > 1 || left.segments() > 1) return multiply_block(left, cuts, whole);
+  Block whole{columns, panels, bias, true, &epilogue, out};
+  if (rows.size() > 1 || left.segments() > 1) {
+    whole.upcoming = find_upcoming(a, rows, whole);
+    return multiply_block(left, Cuts(left, rows.size()), whole);
+  }
   const int64_t done = multiply_row(*left.route({0, 1}, 0, {}).starts + left.offset(0), left.length(), whole);
   const Epilogue rest = epilogue.from(0, done);
-  multiply_block(left, cuts,
+  if (done == columns) return;
+  multiply_block(left, Cuts(left, 1),
                  {columns - done, panels + (done * left.length()), bias != nullptr ? bias + done : nullptr, true,
                   &rest, out.from(0, done)});
 }

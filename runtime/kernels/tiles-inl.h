@@ -2,8 +2,8 @@
 // toggles.
 //
 // A tile is 6 rows by one panel: 12 accumulators with 16 registers, 24 with 32. The left operand is not packed; its
-// rows are read where they lie, one broadcast at a time. Weights come from memory at every call, so the tiles
-// prefetch the next slice of them, each its share.
+// rows are read where they lie, one broadcast at a time. Meanwhile the tiles fetch what is needed after them into
+// the second-level cache, each its share.
 #if defined(TRACEFOLD_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TRACEFOLD_TILES_INL_H
 #undef TRACEFOLD_TILES_INL_H
@@ -19,6 +19,16 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 inline constexpr int kDepthUnroll = 4;
 inline constexpr int64_t kCacheLine = 64;
 
+/// Memory that is fetched in streams, since several run faster than one. There is one for each cache line in a row
+/// of the panel.
+struct Prefetch {
+  const char* next;
+  int64_t gap;   ///< Between two streams.
+  int64_t step;  ///< For kDepthUnroll steps of a tile.
+};
+
+constexpr int64_t streams_for(int64_t columns) { return ceil_div(columns * int64_t{sizeof(float)}, kCacheLine); }
+
 /// What the tiles have in common that pass over some rows of a panel.
 struct Slice {
   int64_t leg_length;
@@ -26,8 +36,8 @@ struct Slice {
   const Epilogue* epilogue;  ///< One that `QuickEpilogue` takes.
   const float* bias;
   int64_t columns;
-  const char* prefetch;
-  int64_t prefetch_step;
+  Prefetch prefetch;
+  bool leads_weights;  ///< Whether a wide tile also fetches its own weights into the first-level cache.
 };
 
 /// A stretch of the left operand's rows, with its rows of the panel.
@@ -61,39 +71,39 @@ HWY_INLINE void prefetch_tile(Rows<const float> tile) {
   }
 }
 
-// A tile that reads several cache lines of its slice at each step outruns the processor's own prefetching from the
-// second-level cache.
-template <int kVectors>
-HWY_INLINE void prefetch_weights(const float* weights) {
+template <bool kLeadsWeights, int kRows, int kVectors>
+HWY_INLINE void add_steps(Vec (&sums)[kRows][kVectors], Slice& slice, const Leg& leg, const float* const* starts) {
   constexpr int64_t kStepsAhead = 6;
-  if constexpr (kVectors * sizeof(Vec) > 2 * kCacheLine) {
-    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v)
-        __builtin_prefetch(weights + (((kStepsAhead * kVectors) + v) * kLanes));
-  }
-}
-
-template <int kRows, int kVectors>
-HWY_INLINE void add_leg(Vec (&sums)[kRows][kVectors], Slice& slice, const Leg& leg, const float* const* starts) {
-  constexpr int kPrefetches = ceil_div(kVectors * kLanes * sizeof(float), kCacheLine);
+  constexpr int64_t kStreams = streams_for(kVectors * kLanes);
   const float* rows[kRows];
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r];
   const float* weights = leg.weights;
   const auto step = [&](int64_t k) TRACEFOLD_INLINE {
-    prefetch_weights<kVectors>(weights);
+    TRACEFOLD_UNROLL for (int v = 0; v < (kLeadsWeights ? kVectors : 0); ++v)
+        __builtin_prefetch(weights + (((kStepsAhead * kVectors) + v) * kLanes));
     accumulate_tile(sums, [&](int r) TRACEFOLD_INLINE { return rows[r] + k; }, weights);
     weights += kVectors * kLanes;
   };
-  const char* prefetch = slice.prefetch;
-  const int64_t prefetch_step = slice.prefetch_step;
+  Prefetch prefetch = slice.prefetch;
   const int64_t end = leg.offset + slice.leg_length;
   int64_t k = leg.offset;
   for (; k + kDepthUnroll <= end; k += kDepthUnroll) {
-    TRACEFOLD_UNROLL for (int i = 0; i < kPrefetches; ++i) __builtin_prefetch(prefetch += prefetch_step, 0, 2);
+    prefetch.next += prefetch.step;
+    TRACEFOLD_UNROLL for (int i = 0; i < kStreams; ++i)
+        __builtin_prefetch(prefetch.next + (i * prefetch.gap), 0, 2);
     TRACEFOLD_UNROLL for (int i = 0; i < kDepthUnroll; ++i) step(k + i);
-    asm("" : "+r"(k), "+r"(prefetch));  // Or GCC works out where they end, which costs more than it saves.
+    asm("" : "+r"(k), "+r"(prefetch.next));  // Or GCC works out where they end, which costs more than it saves.
   }
   _Pragma("GCC unroll 1") for (; k < end; ++k) step(k);
-  slice.prefetch = prefetch;
+  slice.prefetch.next = prefetch.next;
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void add_leg(Vec (&sums)[kRows][kVectors], Slice& slice, const Leg& leg, const float* const* starts) {
+  if constexpr (streams_for(kVectors * kLanes) > 2) {
+    if (slice.leads_weights) return add_steps<true>(sums, slice, leg, starts);
+  }
+  add_steps<false>(sums, slice, leg, starts);
 }
 
 // A tile of one wide vector would need a load for each multiply-add, and with few columns most lanes would idle. So
@@ -105,8 +115,8 @@ HWY_INLINE void add_legs_in_pairs(Vec (&sums)[kRows][1], Slice& slice, const Rou
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) pairs[r][0] = pairs[r][1] = splat(0);
   const float* const* starts = route.starts;
   const int64_t length = slice.leg_length;
-  const char* prefetch = slice.prefetch;
-  const int64_t prefetch_step = ceil_div(slice.prefetch_step, 2);
+  const char* prefetch = slice.prefetch.next;
+  const int64_t prefetch_step = ceil_div(slice.prefetch.step, 2);
   for (const Leg& leg : route.legs) {
     const float* rows[kRows];
     TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r] + leg.offset;
@@ -129,7 +139,7 @@ HWY_INLINE void add_legs_in_pairs(Vec (&sums)[kRows][1], Slice& slice, const Rou
     }
     if (k < length) accumulate_tile(sums, [&](int r) TRACEFOLD_INLINE { return rows[r] + k; }, weights);
   }
-  slice.prefetch = prefetch;
+  slice.prefetch.next = prefetch;
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
     const auto [low, high] = pairs[r];
     sums[r][0] = hn::Add(sums[r][0],

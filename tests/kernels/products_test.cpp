@@ -10,6 +10,8 @@ namespace {
 
 TEST_P(Kernel, MatrixProduct) {
   for (const auto& [rows, depth, columns] : {std::tuple<int64_t, int64_t, int64_t>{1, 37, 277},
+                                             {1, 9, 721},
+                                             {5, 1031, 70},
                                              {17, 531, 83},
                                              {29, 5, 3},
                                              {50, 19, 27},

@@ -103,7 +103,7 @@ View Recurrence::add_steps(Binder& binder, const View& x, const View& first_stat
 
 void Recurrence::run(const Frame& frame, const Places& places, int64_t direction, Range sequences,
                      float* scratch) const {
-  constexpr int64_t kStripColumns = 128;
+  constexpr int64_t kStripColumns = 256;
   const auto [panels, bias, size] = directions_[direction].of_state;
   const int64_t times = places.states.rows / places.batch;
   const int64_t strips = kernels::ceil_div(gates(), kStripColumns);
