@@ -66,40 +66,87 @@ HWY_INLINE void add_pairs(Sums& sums, Pairs left, Pairs right) {
 }
 
 /// A requantization with bytes for a result and a clamp for an activation, which runs in registers.
+class QuickRequantization {
+ public:
+  /// For one vector of columns.
+  struct Line {
+    Vec scale;
+    Vec bias;
+  };
+
+  static bool takes(const Requantization& how) {
+    return how.out.grid.has_bytes() && how.row_scales == nullptr && how.first == Activation() &&
+           how.last.kind == Activation::Kind::Clamp && (how.addend.data == nullptr || how.addend.grid.has_bytes());
+  }
+
+  HWY_INLINE explicit QuickRequantization(const Requantization& how)
+      : how_(&how), inverse_(1 / how.out.grid.scale), addend_scale_(how.addend.grid.scale * inverse_) {
+    // With a half added, the conversion's truncation rounds.
+    const float origin = static_cast<float>(how.out.grid.zero_point) + 0.5F;
+    const auto bound = [&](float x) TRACEFOLD_INLINE {
+      return clamp(splat((x * inverse_) + origin), splat(0), splat(static_cast<float>(how.out.grid.max)));
+    };
+    low_ = bound(how.last.min);
+    high_ = bound(how.last.max);
+    shift_ = origin - (addend_scale_ * static_cast<float>(how.addend.grid.zero_point));
+  }
+
+  HWY_INLINE Line line(int64_t column) const {
+    return {hn::Mul(load(how_->scales + column), splat(inverse_)),
+            hn::MulAdd(load(how_->bias + column), splat(inverse_), splat(shift_))};
+  }
+
+  /// The sums must include their offsets.
+  template <bool kHasAddend>
+  HWY_INLINE Sums finish(Sums sums, const Line& line, const uint8_t* addend, int64_t column) const {
+    Vec x = hn::MulAdd(to_floats(sums), line.scale, line.bias);
+    if constexpr (kHasAddend) x = hn::MulAdd(to_floats(widen(addend + column)), splat(addend_scale_), x);
+    return hn::ConvertInRangeTo(SumTag(), hn::Min(hn::Max(x, low_), high_));
+  }
+
+ private:
+  Vec low_;
+  Vec high_;
+  const Requantization* how_;
+  float inverse_;
+  float addend_scale_;
+  float shift_;
+};
+
+/// Several vectors narrow at little more than the cost of one. `vector` gives each by its number.
+template <int kVectors>
+HWY_INLINE auto narrow_together(const auto& vector) {
+  const auto pair = [&](int first) TRACEFOLD_INLINE {
+    return hn::OrderedDemote2To(PairTag(), vector(first), vector(std::min(first + 1, kVectors - 1)));
+  };
+  if constexpr (kVectors == 1) {
+    return narrow(vector(0));
+  } else if constexpr (kVectors == 2) {
+    return hn::DemoteTo(hn::Rebind<uint8_t, PairTag>(), pair(0));
+  } else {
+    return hn::OrderedDemote2To(hn::Repartition<uint8_t, Tag>(), pair(0), pair(2));
+  }
+}
+
 template <bool kHasAddend>
 HWY_INLINE void requantize_to_bytes(Rows<const int32_t> sums, const Requantization& how, int64_t first_row,
                                     int64_t first_column, int64_t rows, int64_t columns) {
-  const float inverse = 1 / how.out.grid.scale;
-  const float addend_scale = kHasAddend ? how.addend.grid.scale * inverse : 0;
-  // With a half added, the conversion's truncation rounds.
-  const float origin = static_cast<float>(how.out.grid.zero_point) + 0.5F;
-  const auto bound = [&](float x) TRACEFOLD_INLINE {
-    return clamp(splat((x * inverse) + origin), splat(0), splat(static_cast<float>(how.out.grid.max)));
-  };
-  const Vec low = bound(how.last.min);
-  const Vec high = bound(how.last.max);
-  const Vec shift = splat(origin - (addend_scale * static_cast<float>(how.addend.grid.zero_point)));
+  const QuickRequantization quick(how);
   const Rows<uint8_t> out = how.out.bytes().from(first_row, first_column);
   const Rows<uint8_t> addend = how.addend.bytes().from(first_row, first_column);
   // For the vector of columns from `i` on, gives the function that finishes it in one row.
   const auto finisher = [&](int64_t i) TRACEFOLD_INLINE {
-    const Sums offset = load_sums(how.offsets + first_column + i);
-    const Vec scale = hn::Mul(load(how.scales + first_column + i), splat(inverse));
-    const Vec bias = hn::MulAdd(load(how.bias + first_column + i), splat(inverse), shift);
-    return [=](int64_t row) TRACEFOLD_INLINE {
-      Vec x = hn::MulAdd(to_floats(hn::Add(load_sums(sums[row] + i), offset)), scale, bias);
-      if constexpr (kHasAddend) x = hn::MulAdd(to_floats(widen(addend[row] + i)), splat(addend_scale), x);
-      return hn::ConvertInRangeTo(SumTag(), hn::Min(hn::Max(x, low), high));
-    };
+    return [=, offset = load_sums(how.offsets + first_column + i), line = quick.line(first_column + i)](int64_t row)
+               TRACEFOLD_INLINE {
+                 return quick.finish<kHasAddend>(hn::Add(load_sums(sums[row] + i), offset), line, addend[row], i);
+               };
   };
   int64_t done = 0;
-  for (; done + (2 * kLanes) <= columns; done += 2 * kLanes) {  // Two vectors narrow at the cost of one.
-    const hn::Rebind<uint8_t, PairTag> bytes;
-    const auto left = finisher(done);
-    const auto right = finisher(done + kLanes);
+  for (; done + (2 * kLanes) <= columns; done += 2 * kLanes) {
+    const std::array both{finisher(done), finisher(done + kLanes)};
     for (int64_t row = 0; row < rows; ++row)
-      hn::StoreU(hn::DemoteTo(bytes, hn::OrderedDemote2To(PairTag(), left(row), right(row))), bytes,
-                 out[row] + done);
+      hn::StoreU(narrow_together<2>([&](int v) TRACEFOLD_INLINE { return both[v](row); }),
+                 hn::Rebind<uint8_t, PairTag>(), out[row] + done);
   }
   for_vectors(columns - done, [&](int64_t i, auto access) TRACEFOLD_INLINE {
     const auto last = finisher(done + i);
@@ -114,12 +161,10 @@ inline constexpr int64_t kMostTileColumns = 256;
 /// Finishes sums, whose rows can be read in whole vectors, as the result's cells from this row and column on.
 HWY_INLINE void requantize_tile(Rows<const int32_t> sums, const Requantization& how, int64_t first_row,
                                 int64_t first_column, int64_t rows, int64_t columns) {
-  if (how.out.grid.has_bytes() && how.row_scales == nullptr && how.first == Activation() &&
-      how.last.kind == Activation::Kind::Clamp) {
-    if (how.addend.data == nullptr)
-      return requantize_to_bytes<false>(sums, how, first_row, first_column, rows, columns);
-    if (how.addend.grid.has_bytes())
-      return requantize_to_bytes<true>(sums, how, first_row, first_column, rows, columns);
+  if (QuickRequantization::takes(how)) {
+    return how.addend.data != nullptr
+               ? requantize_to_bytes<true>(sums, how, first_row, first_column, rows, columns)
+               : requantize_to_bytes<false>(sums, how, first_row, first_column, rows, columns);
   }
   const Requantization here = how.from(first_row, first_column);
   HWY_ALIGN float results[kMostTileRows * kMostTileColumns];

@@ -1,5 +1,6 @@
 // The 8-bit matrix product. Panels and prefetching are those of the float product, with four bytes of depth in each
-// lane. The sums of a few tiles pass through a small buffer to their requantization.
+// lane. The sums of a few tiles pass through a small buffer to their requantization, unless that can run in
+// registers.
 //
 // Without VNNI, widening the 16-bit products takes a second multiplication. Two steps may share that one, and since
 // they hold twice the weights in registers, their tiles are half as high.
@@ -63,9 +64,7 @@ HWY_INLINE void add_steps(Sums (&sums)[kRows][kVectors], const uint8_t* const (&
 }
 
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tile(Panel& panel, const uint8_t* const* starts, int32_t* out) {
-  Sums sums[kRows][kVectors];
-  TRACEFOLD_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(SumTag());
+HWY_INLINE void add_panel(Sums (&sums)[kRows][kVectors], Panel& panel, const uint8_t* const* starts) {
   const uint8_t* rows[kRows];
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r];
   const int32_t* weights = panel.weights;
@@ -85,6 +84,13 @@ HWY_NOINLINE void multiply_tile(Panel& panel, const uint8_t* const* starts, int3
     }
   }
   panel.prefetch = prefetch;
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(Panel& panel, const uint8_t* const* starts, int32_t* out) {
+  Sums sums[kRows][kVectors];
+  TRACEFOLD_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(SumTag());
+  add_panel(sums, panel, starts);
   TRACEFOLD_UNROLL for (int i = 0; i < kRows * kVectors; ++i)
       store_sums(sums[i / kVectors][i % kVectors], out + (i * kLanes));
 }
@@ -93,6 +99,49 @@ HWY_NOINLINE void multiply_tile(Panel& panel, const uint8_t* const* starts, int3
 constexpr auto kTiles = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
   return std::array{multiply_tile<(kIndices % kRowsOfTile) + 1, (kIndices / kRowsOfTile) + 1>...};
 }(std::make_integer_sequence<int, kPanelVectors * kRowsOfTile>());
+
+// Whole tiles, one under another, whose requantization is quick.
+template <int kVectors>
+HWY_NOINLINE void multiply_into_bytes(Panel& panel, std::span<const uint8_t* const> starts,
+                                      const Requantization& how, Range columns) {
+  const QuickRequantization quick(how);
+  QuickRequantization::Line lines[kVectors];
+  TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) lines[v] = quick.line(columns.begin + (v * kLanes));
+  const int32_t* offsets = how.offsets + columns.begin;
+  Rows<uint8_t> out = how.out.bytes().from(0, columns.begin);
+  Rows<uint8_t> addend = how.addend.bytes().from(0, columns.begin);
+  for (; !starts.empty(); starts = starts.subspan(kRowsOfTile)) {
+    Sums sums[kRowsOfTile][kVectors];
+    TRACEFOLD_UNROLL for (int i = 0; i < kRowsOfTile * kVectors; ++i) sums[i / kVectors][i % kVectors] =
+        load_sums(offsets + (i % kVectors * kLanes));
+    add_panel(sums, panel, starts.data());
+    const auto finish_rows = [&](auto has_addend) TRACEFOLD_INLINE {
+      TRACEFOLD_UNROLL for (const auto& row : sums) {
+        const auto bytes = narrow_together<kVectors>([&](int v) TRACEFOLD_INLINE {
+          return quick.finish<has_addend>(row[v], lines[v], addend.data, v * kLanes);
+        });
+        hn::StoreN(bytes, hn::DFromV<decltype(bytes)>(), std::exchange(out.data, out[1]), columns.size());
+        if constexpr (has_addend) addend.data = addend[1];
+      }
+    };
+    addend.data != nullptr ? finish_rows(std::true_type()) : finish_rows(std::false_type());
+  }
+}
+
+// Returns how many rows it has done. Without VNNI, storing a part of a vector of bytes is slow.
+int64_t multiply_quickly(Panel& panel, std::span<const uint8_t* const> starts, const Requantization& how,
+                         Range columns) {
+  if constexpr (kSumsExactly && kPanelVectors == 4) {
+    constexpr std::array kByVectors{multiply_into_bytes<1>, multiply_into_bytes<2>, multiply_into_bytes<3>,
+                                    multiply_into_bytes<4>};
+    if (QuickRequantization::takes(how)) {
+      const int64_t rows = std::ssize(starts) / kRowsOfTile * kRowsOfTile;
+      kByVectors[ceil_div(columns.size(), kLanes) - 1](panel, starts.first(rows), how, columns);
+      return rows;
+    }
+  }
+  return 0;
+}
 
 void integer_gemm_for(const PatchesOf<uint8_t>& a, Range rows, const int32_t* panels, int64_t columns,
                       const Requantization& how, bool joins_pairs) {
@@ -112,7 +161,8 @@ void integer_gemm_for(const PatchesOf<uint8_t>& a, Range rows, const int32_t* pa
     Panel panel{&a, weights, reinterpret_cast<const char*>(weights + (quads * vectors * kLanes)), prefetch_step,
                 joins_pairs};
     const Rows<int32_t> sums{buffer, vectors * kLanes};
-    for (int64_t row = 0; row < rows.size(); row += kBufferRows) {
+    const int64_t done = multiply_quickly(panel, {starts, starts + rows.size()}, how, {column, column + width});
+    for (int64_t row = done; row < rows.size(); row += kBufferRows) {
       const int64_t height = std::min(kBufferRows, rows.size() - row);
       for (int64_t i = 0; i < height; i += kRowsOfTile)
         kTiles[((vectors - 1) * kRowsOfTile) + std::min(kRowsOfTile, height - i) - 1](panel, starts + row + i,

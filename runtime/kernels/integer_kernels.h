@@ -85,8 +85,9 @@ void requantize(Rows<const int32_t> sums, const Requantization& how, int64_t row
 void gemm(const PatchesOf<uint8_t>& a, Range rows, const int32_t* panels, int64_t columns,
           const Requantization& how, bool joins_pairs);
 
-/// `taps` are [channels / lanes][tap][lanes]. `padding` is a pixel of zero points. `how` starts at the image's
-/// first pixel.
+/// `taps` are [channels / lanes][row][column][lanes]. Where sums are exact, each holds the bytes of four rows, and
+/// those beyond the window do not matter. `padding` is a pixel of zero points. `how` starts at the image's first
+/// pixel.
 void depthwise(const ImageOf<uint8_t>& in, const Window& window, const int32_t* taps, const uint8_t* padding,
                const Requantization& how, int64_t out_width, Range rows);
 

@@ -55,7 +55,7 @@ void add_stage(Binder& binder, const Stage& stage, const Matrix& in, const Matri
   if (stage.expr->op() == Op::AvgPool) {
     const int64_t count = stage.window.y.taps * stage.window.x.taps;
     const auto ones = std::make_shared<const std::vector<int32_t>>(
-        count * kernels::round_up(stage.in.channels, kernels::lanes()), 1);
+        count * kernels::round_up(stage.in.channels, kernels::lanes()), kernels::sums_exactly() ? 0x01010101 : 1);
     return add_depthwise(binder, stage, in, ones->data(), averaging(in, count, out), ones);
   }
   add_window_step(binder, stage, [=](const Frame& frame, int64_t image, Range rows) {

@@ -102,21 +102,67 @@ TEST_P(Kernel, ProductOfBytes) {
   }
 }
 
+TEST_P(Kernel, ProductOfBytesIntoBytes) {
+  constexpr int64_t kRows = 14;
+  constexpr int64_t kDepth = 8;
+  Bytes x(kRows, kDepth, 0, 256);
+  for (int64_t columns = 3; columns < kChannels; columns += 13) {
+    Words weight(kDepth, columns, -64, 64);
+    Words offsets(1, columns, -900, 900);
+    Floats scales(1, columns, 0, 0.0002);
+    Floats bias(1, columns);
+    Bytes addend(kRows, columns, 0, 256);
+    const auto panels = in_panels<int32_t>(kDepth / 4, columns, panel_width(), [&](int64_t k, int64_t j) {
+      return word_of(4, [&](int i) { return weight((4 * k) + i, j); });
+    });
+    for (const bool adds : {false, true}) {
+      Bytes out(kRows, columns, 0, 256);
+      gemm(PatchesOf<uint8_t>{x[0], x.stride(), kDepth}, {0, kRows}, panels.data(), columns,
+           {offsets[0],
+            scales[0],
+            bias[0],
+            nullptr,
+            {},
+            adds ? cells_of(addend) : Cells(),
+            {.min = -1},
+            cells_of(out)},
+           false);
+      out.expect(
+          [&](int64_t i, int64_t j) {
+            const double sum = offsets(0, j) + sum_over(kDepth, [&](int64_t k) { return x(i, k) * weight(k, j); });
+            const double value = (sum * scales(0, j)) + bias(0, j) + (adds ? off_grid(addend(i, j)) : 0);
+            return std::min((std::max(value, -1.0) / kGrid.scale) + kGrid.zero_point, 255.0);
+          },
+          0.501);
+    }
+  }
+}
+
 TEST_P(Kernel, WindowsOverBytes) {
-  Bytes x(kPixels, kChannels, 0, 256);
-  const ImageOf<uint8_t> in{x[0], kSide, kSide, kChannels, x.stride()};
+  constexpr int64_t kWide = 45;  // Enough for a table to serve several blocks.
+  Bytes x(kWide * kWide, kChannels, 0, 256);
+  const ImageOf<uint8_t> in{x[0], kWide, kWide, kChannels, x.stride()};
   const std::vector<uint8_t> padding(kChannels + kByteSlack, 7);
-  for (const Sweep& sweep : {Sweep{3, 1, 1, 1, 1}, Sweep{3, 2, 1, 1, 1}, Sweep{5, 1, 1, 2, 2}, Sweep{2, 2}}) {
-    const int64_t side = output_side(sweep, kSide);
+  for (const Sweep& sweep :
+       {Sweep{3, 1, 1, 1, 1}, Sweep{3, 2, 1, 1, 1}, Sweep{5, 1, 1, 2, 2}, Sweep{2, 2}, Sweep{7, 2, 2, 3, 3}}) {
+    const int64_t side = output_side(sweep, kWide);
     const int64_t taps = sweep.taps * sweep.taps;
     const auto under = [&](int64_t i, int64_t j, int64_t tap, double outside) {
-      const int64_t pixel = pixel_under(sweep, kSide, i, tap);
+      const int64_t pixel = pixel_under(sweep, kWide, i, tap);
       return pixel < 0 ? outside : x(pixel, j);
     };
     Words weight(taps, kChannels, -127, 127);
     Floats out(side * side, kChannels);
-    depthwise(in, {sweep, sweep}, in_panels<int32_t>(taps, kChannels, lanes(), weight).data(), padding.data(),
-              ExactSums().into(out), side, {0, side});
+    const int rows_of_word = sums_exactly() ? 4 : 1;
+    const auto words = in_panels<int32_t>(
+        ceil_div(sweep.taps, rows_of_word) * sweep.taps, kChannels, lanes(), [&](int64_t k, int64_t j) {
+          const auto [rows, column] = std::div(k, sweep.taps);
+          const auto tap = [&](int i) {
+            return weight(((((rows * rows_of_word) + i) * sweep.taps) + column) % taps, j);
+          };
+          return sums_exactly() ? word_of(4, tap) : static_cast<int32_t>(tap(0));
+        });
+    depthwise(in, {sweep, sweep}, words.data(), padding.data(), ExactSums().into(out), side, {0, side});
     out.expect(
         [&](int64_t i, int64_t j) {
           return sum_over(taps, [&](int64_t k) { return under(i, j, k, 7) * weight(k, j); });

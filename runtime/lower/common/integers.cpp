@@ -92,8 +92,16 @@ PackedIntegers pack_for_gemm(const PackedLayer& layer, int64_t segments) {
 }
 
 PackedIntegers pack_for_depthwise(const PackedLayer& layer) {
-  return pack(layer, "int8 depthwise", layer.weight_count() / layer.outputs(), kernels::lanes(), kernels::lanes(),
-              [](const at::Tensor& matrix, const at::Tensor& /*scales*/) { return matrix.to(at::kInt); });
+  const int64_t columns = layer.expr().operand(1)->tensor().size(-1);
+  const int64_t rows = layer.weight_count() / layer.outputs() / columns;
+  const int64_t words = columns * (kernels::sums_exactly() ? kernels::ceil_div(rows, 4) : rows);
+  return pack(layer, "int8 depthwise", words, kernels::lanes(), kernels::lanes(),
+              [&](const at::Tensor& matrix, const at::Tensor& /*scales*/) {
+                if (!kernels::sums_exactly()) return matrix.to(at::kInt);
+                const at::Tensor taps =
+                    at::constant_pad_nd(matrix.unflatten(1, {rows, columns}), {0, 0, 0, round_up(rows, 4) - rows});
+                return taps.unflatten(1, {-1, 4}).transpose(2, 3).flatten(1);
+              });
 }
 
 // A word holds two channels of two outputs.
