@@ -1,8 +1,8 @@
-// A grouped convolution whose groups have too few outputs to fill a vector.
+// A grouped convolution whose groups fill at most a vector. One table of pixels serves all groups.
 //
 // A vector holds a bundle of neighbouring groups. A pixel's channels of that bundle are loaded once for each tap;
 // a shuffle then hands each lane the next input of its own group. No lane meets another group's input, so a NaN
-// stays in its group. Padding reads zeros.
+// stays in its group. A group that is alone in its vector needs no shuffle. Padding reads zeros.
 #include <tracefold/runtime/kernels/neighbourhoods.h>
 #include <tracefold/runtime/kernels/targets.h>
 
@@ -16,7 +16,14 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int kRows = kPanelVectors == 4 ? 12 : 6;  // Each takes two registers.
+constexpr int kShuffledRows = kPanelVectors == 4 ? 12 : 6;  // Each takes two vector registers.
+constexpr int kBroadcastRows = 10;                          // Each takes a register for its pixel.
+
+HWY_INLINE Vec splat_pair(const float* from) {
+  double both = 0;
+  std::memcpy(&both, from, sizeof(both));
+  return hn::BitCast(Tag(), hn::Set(hn::Repartition<double, Tag>(), both));
+}
 
 // For each input of a group, the lane in which each output finds it.
 class Shuffles {
@@ -35,6 +42,7 @@ class Shuffles {
 };
 
 // The pixels that some rows read. A tile that is short of rows repeats its last.
+template <int kRows>
 struct Tile {
   std::span<const Tap> taps;
   int64_t rows;
@@ -62,7 +70,8 @@ struct Bundle {
   Rows<float> out;
 };
 
-HWY_INLINE void multiply(const Tile& tile, const Bundle& bundle, const Shuffles& shuffles, auto reads,
+template <int kRows>
+HWY_INLINE void multiply(const Tile<kRows>& tile, const Bundle& bundle, const Shuffles& shuffles, auto reads,
                          auto writes) {
   Vec sums[kRows];
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = writes.get(bundle.start[r < tile.rows ? r : 0]);
@@ -82,8 +91,37 @@ HWY_INLINE void multiply(const Tile& tile, const Bundle& bundle, const Shuffles&
   }
 }
 
-void multiply_bundles(const Tile& tile, const Neighbourhoods& a, const Bundles& bundles, const Shuffles& shuffles,
-                      bool is_first, Rows<float> out) {
+// For one group of a vector of inputs and of outputs. Each output has two lanes, for the even and the odd inputs,
+// so that one broadcast serves two multiply-adds.
+template <int kRows>
+HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle) {
+  Vec pairs[kRows][2];
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) pairs[r][0] = pairs[r][1] = splat(0);
+  for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
+    const float* x[kRows];
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = tile.pixels[tap][r];
+    const Rows<const float> weights{bundle.panel + (tile.taps[tap].row * kLanes), kLanes};
+    int64_t first = bundle.first_input;
+    asm("" : "+r"(first));  // Or GCC keeps an offset for each input.
+    TRACEFOLD_UNROLL for (int input = 0; input < kLanes; input += 2) {
+      const Vec low = hn::InterleaveLower(Tag(), load(weights[input]), load(weights[input + 1]));
+      const Vec high = hn::InterleaveUpper(Tag(), load(weights[input]), load(weights[input + 1]));
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vec both = splat_pair(x[r] + first + input);
+        accumulate(pairs[r][0], both, low);
+        accumulate(pairs[r][1], both, high);
+      }
+    }
+  }
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+    if (r < tile.rows)
+      store(hn::Add(load(bundle.start[r]), hn::PairwiseAdd128(Tag(), pairs[r][0], pairs[r][1])), bundle.out[r]);
+  }
+}
+
+template <bool kIsAlone, int kRows>
+void multiply_bundles(const Tile<kRows>& tile, const Neighbourhoods& a, const Bundles& bundles,
+                      const Shuffles& shuffles, bool is_first, Rows<float> out) {
   const int64_t inputs = a.in.channels;
   for (int64_t group = 0, number = 0; group < a.groups; group += bundles.groups, ++number) {
     const int64_t groups = std::min(bundles.groups, a.groups - group);
@@ -91,7 +129,9 @@ void multiply_bundles(const Tile& tile, const Neighbourhoods& a, const Bundles& 
     const Bundle bundle{group * inputs, inputs, bundles.panels + (number * a.panel_rows * kLanes),
                         is_first ? Rows<const float>{bundles.bias + (number * kLanes), 0} : Rows<const float>(sums),
                         sums};
-    if (groups * inputs == kLanes && groups * bundles.outputs == kLanes) {
+    if constexpr (kIsAlone) {
+      multiply_alone(tile, bundle);
+    } else if (groups * inputs == kLanes && groups * bundles.outputs == kLanes) {
       multiply(tile, bundle, shuffles, Whole(), Whole());
     } else {
       multiply(tile, bundle, shuffles, Part{static_cast<size_t>(groups * inputs)},
@@ -100,18 +140,26 @@ void multiply_bundles(const Tile& tile, const Neighbourhoods& a, const Bundles& 
   }
 }
 
-void convolve_bundles_for(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
-                          Rows<float> out) {
+template <bool kIsAlone>
+void convolve(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
+              Rows<float> out) {
+  constexpr int kRows = kIsAlone ? kBroadcastRows : kShuffledRows;
   const Shuffles shuffles(a.in.channels, bundles);
   Location locations[kMostGemmRows];
   for_tap_runs(a, [&](const Neighbourhoods& some, bool is_first, bool is_last) {
     locate(some, rows, locations);
     for (int64_t row = 0; row < rows.size(); row += kRows) {
-      const Tile tile(some, {locations + row, locations + std::min(row + kRows, rows.size())}, bundles.zeros);
-      multiply_bundles(tile, a, bundles, shuffles, is_first, out.from(row));
+      const Tile<kRows> tile(some, {locations + row, locations + std::min(row + kRows, rows.size())},
+                             bundles.zeros);
+      multiply_bundles<kIsAlone>(tile, a, bundles, shuffles, is_first, out.from(row));
       if (is_last) finish(epilogue.from(row), out.from(row), tile.rows, a.groups * bundles.outputs);
     }
   });
+}
+
+void convolve_bundles_for(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
+                          Rows<float> out) {
+  (bundles.groups == 1 ? convolve<true> : convolve<false>)(a, rows, bundles, epilogue, out);
 }
 
 }  // namespace

@@ -65,7 +65,8 @@ void locate(const Neighbourhoods& a, Range rows, Location* locations);
 void gemm(const Neighbourhoods& a, Range rows, const float* panels, int64_t columns, const float* bias,
           const Epilogue& epilogue, Rows<float> out);
 
-/// The weights of groups so narrow that several share a vector, both of inputs and of outputs.
+/// The weights of groups so narrow that several share a vector, both of inputs and of outputs, or that one fills it
+/// exactly.
 struct Bundles {
   int64_t groups;       ///< In a vector.
   int64_t outputs;      ///< Of a group.

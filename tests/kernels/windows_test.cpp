@@ -92,6 +92,18 @@ TEST_P(Kernel, NarrowGroups) {
   }
 }
 
+TEST_P(Kernel, GroupsOfOneVector) {
+  for (const Sweep& sweep : {kSweeps[0], kSweeps[1], Sweep{9, 2, 1, 4, 4}}) {
+    Layer layer{sweep, 3, lanes(), lanes()};
+    layer.x[40][3] = NAN;
+    convolve_bundles(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
+                     {1, lanes(), layer.packed(layer.weight, layer.depth, 1).data(),
+                      layer.packed(layer.bias, 1, 1).data(), layer.zeros.data()},
+                     layer.epilogue, layer.out.all());
+    layer.expect();
+  }
+}
+
 Image image_of(Floats& pixels, int64_t side, int64_t channels) {
   return {pixels[0], side, side, channels, pixels.stride()};
 }

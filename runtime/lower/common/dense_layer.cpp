@@ -73,6 +73,10 @@ int64_t DenseLayer::groups_of_bundle() const {
   return std::clamp<int64_t>(kernels::lanes() / std::max(inputs_, outputs_), 1, attrs().groups);
 }
 
+bool DenseLayer::has_narrow_groups() const {
+  return groups_of_bundle() > 1 || (attrs().groups > 1 && inputs_ == kernels::lanes() && outputs_ == inputs_);
+}
+
 const float* DenseLayer::panels() const {
   if (packing_of(*expr_) == Packing::Matrix) return weights_->packed(*expr_);
   const Value& weight = *expr_->operand(1);

@@ -31,6 +31,8 @@ class DenseLayer {
   /// How many groups share a vector of outputs. Unless they are narrow, a bundle is one group.
   int64_t groups_of_bundle() const;
   int64_t columns_of_bundle() const { return groups_of_bundle() * outputs_; }
+  /// Whether the kernel for narrow groups takes it.
+  bool has_narrow_groups() const;
 
   /// Those of one bundle after another, each padded to whole vectors of outputs.
   const float* panels() const;

@@ -100,7 +100,7 @@ void Direct::run(const Task& task, const Convolution::Operands& operands, float*
       const Range rows{block.begin, std::min(block.end, convolution_.images * volume_of(phase.counts))};
       const auto multiply = [&](const kernels::Epilogue& epilogue, kernels::Rows<float> out) {
         const kernels::Neighbourhoods a{in, phase.counts, strides_, phase.taps, layer.panel_rows(), groups.size()};
-        if (bundle == layer.outputs()) {
+        if (!layer.has_narrow_groups()) {
           kernels::gemm(a, rows, panels, columns.size() / groups.size(), bias_ + first, epilogue, out);
         } else {
           kernels::convolve_bundles(

@@ -111,7 +111,7 @@ double cycles_with(const Convolution& convolution, const Tiling& tiling) {
 std::optional<Winograd> Winograd::choose(const Binder& binder, const Convolution& convolution) {
   constexpr int64_t kMostDepth = 4096;  // Beyond it, a block of transformed tiles leaves the cache.
   const DenseLayer& layer = *convolution.layer;
-  if (layer.attrs().exact || !suits_winograd(layer.expr())) return std::nullopt;
+  if (layer.attrs().exact || layer.has_narrow_groups() || !suits_winograd(layer.expr())) return std::nullopt;
   std::optional<Tiling> best;
   double least = cycles_of_direct(convolution);
   for (const Point& tile : {Point{1, 1, 4}, Point{1, 2, 2}, Point{1, 4, 4}}) {
