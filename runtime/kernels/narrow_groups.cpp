@@ -25,6 +25,9 @@ HWY_INLINE Vec splat_pair(const float* from) {
   return hn::BitCast(Tag(), hn::Set(hn::Repartition<double, Tag>(), both));
 }
 
+constexpr int64_t kTilesOfRun =
+    5;  // That take turns at a bundle's weights while those are in the first-level cache.
+
 // For each input of a group, the lane in which each output finds it.
 class Shuffles {
  public:
@@ -45,11 +48,12 @@ class Shuffles {
 template <int kRows>
 struct Tile {
   std::span<const Tap> taps;
-  int64_t rows;
+  int64_t rows = 0;
   const float* pixels[kMostLocatedTaps][kRows];
 
-  Tile(const Neighbourhoods& a, std::span<const Location> locations, const float* zeros)
-      : taps(a.taps), rows(std::ssize(locations)) {
+  void find(const Neighbourhoods& a, std::span<const Location> locations, const float* zeros) {
+    taps = a.taps;
+    rows = std::ssize(locations);
     for (size_t tap = 0; tap < taps.size(); ++tap) {
       const int64_t shift =
           (a.in.pixel_at(0, taps[tap].shift) - a.in.pixel_at(0, taps[0].shift)) * a.in.pixels.stride;
@@ -92,9 +96,10 @@ HWY_INLINE void multiply(const Tile<kRows>& tile, const Bundle& bundle, const Sh
 }
 
 // For one group of a vector of inputs and of outputs. Each output has two lanes, for the even and the odd inputs,
-// so that one broadcast serves two multiply-adds.
+// so that one broadcast serves two multiply-adds. Meanwhile it fetches the next group's inputs, and a quarter of a
+// panel's worth of `upcoming`.
 template <int kRows>
-HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle) {
+HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle, const float* upcoming) {
   Vec pairs[kRows][2];
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) pairs[r][0] = pairs[r][1] = splat(0);
   for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
@@ -103,7 +108,9 @@ HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle) 
     const Rows<const float> weights{bundle.panel + (tile.taps[tap].row * kLanes), kLanes};
     int64_t first = bundle.first_input;
     asm("" : "+r"(first));  // Or GCC keeps an offset for each input.
+    TRACEFOLD_UNROLL for (const float* pixel : x) __builtin_prefetch(pixel + first + kLanes);
     TRACEFOLD_UNROLL for (int input = 0; input < kLanes; input += 2) {
+      if (input % 4 == 0) __builtin_prefetch(std::exchange(upcoming, upcoming + kLanes), 0, 2);
       const Vec low = hn::InterleaveLower(Tag(), load(weights[input]), load(weights[input + 1]));
       const Vec high = hn::InterleaveUpper(Tag(), load(weights[input]), load(weights[input + 1]));
       TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -120,22 +127,25 @@ HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle) 
 }
 
 template <bool kIsAlone, int kRows>
-void multiply_bundles(const Tile<kRows>& tile, const Neighbourhoods& a, const Bundles& bundles,
+void multiply_bundles(std::span<const Tile<kRows>> tiles, const Neighbourhoods& a, const Bundles& bundles,
                       const Shuffles& shuffles, bool is_first, Rows<float> out) {
   const int64_t inputs = a.in.channels;
+  const Rows<const float> panels{bundles.panels, a.panel_rows * kLanes};
   for (int64_t group = 0, number = 0; group < a.groups; group += bundles.groups, ++number) {
     const int64_t groups = std::min(bundles.groups, a.groups - group);
-    const Rows<float> sums = out.from(0, group * bundles.outputs);
-    const Bundle bundle{group * inputs, inputs, bundles.panels + (number * a.panel_rows * kLanes),
-                        is_first ? Rows<const float>{bundles.bias + (number * kLanes), 0} : Rows<const float>(sums),
-                        sums};
-    if constexpr (kIsAlone) {
-      multiply_alone(tile, bundle);
-    } else if (groups * inputs == kLanes && groups * bundles.outputs == kLanes) {
-      multiply(tile, bundle, shuffles, Whole(), Whole());
-    } else {
-      multiply(tile, bundle, shuffles, Part{static_cast<size_t>(groups * inputs)},
-               Part{static_cast<size_t>(groups * bundles.outputs)});
+    for (int64_t i = 0; i < std::ssize(tiles); ++i) {
+      const Rows<float> sums = out.from(i * kRows, group * bundles.outputs);
+      const Bundle bundle{
+          group * inputs, inputs, panels[number],
+          is_first ? Rows<const float>{bundles.bias + (number * kLanes), 0} : Rows<const float>(sums), sums};
+      if constexpr (kIsAlone) {
+        multiply_alone(tiles[i], bundle, panels[number + 1] + (i * panels.stride / 4));
+      } else if (groups * inputs == kLanes && groups * bundles.outputs == kLanes) {
+        multiply(tiles[i], bundle, shuffles, Whole(), Whole());
+      } else {
+        multiply(tiles[i], bundle, shuffles, Part{static_cast<size_t>(groups * inputs)},
+                 Part{static_cast<size_t>(groups * bundles.outputs)});
+      }
     }
   }
 }
@@ -146,13 +156,16 @@ void convolve(const Neighbourhoods& a, Range rows, const Bundles& bundles, const
   constexpr int kRows = kIsAlone ? kBroadcastRows : kShuffledRows;
   const Shuffles shuffles(a.in.channels, bundles);
   Location locations[kMostGemmRows];
+  Tile<kRows> tiles[kTilesOfRun];
   for_tap_runs(a, [&](const Neighbourhoods& some, bool is_first, bool is_last) {
     locate(some, rows, locations);
-    for (int64_t row = 0; row < rows.size(); row += kRows) {
-      const Tile<kRows> tile(some, {locations + row, locations + std::min(row + kRows, rows.size())},
-                             bundles.zeros);
-      multiply_bundles<kIsAlone>(tile, a, bundles, shuffles, is_first, out.from(row));
-      if (is_last) finish(epilogue.from(row), out.from(row), tile.rows, a.groups * bundles.outputs);
+    for (int64_t first = 0; first < rows.size(); first += kTilesOfRun * kRows) {
+      const int64_t end = std::min(first + (kTilesOfRun * kRows), rows.size());
+      size_t count = 0;
+      for (int64_t row = first; row < end; row += kRows)
+        tiles[count++].find(some, {locations + row, locations + std::min(row + kRows, end)}, bundles.zeros);
+      multiply_bundles<kIsAlone, kRows>({tiles, count}, a, bundles, shuffles, is_first, out.from(first));
+      if (is_last) finish(epilogue.from(first), out.from(first), end - first, a.groups * bundles.outputs);
     }
   });
 }
