@@ -10,7 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import int8_engines, memory, zoo
+from bench import avx2, int8_engines, memory, zoo
 from bench.aten_share import aten_share
 from bench.chart import draw_chart
 from bench.command import BUILD
@@ -46,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--held-out", action="store_true", help="time eight models that played no part in tuning")
     parser.add_argument("--int8", action="store_true", help="compare int8 engines, on four models")
+    parser.add_argument("--avx2", action="store_true", help=f"time {', '.join(avx2.ENGINES)}, all held to AVX2")
     parser.add_argument("--memory", action="store_true", help="compare resident memory with ONNX Runtime instead")
     parser.add_argument("--prepare", action="store_true", help="only convert the models and check the outputs")
     parser.add_argument(
@@ -61,6 +62,11 @@ def parse_arguments() -> argparse.Namespace:
     options.models = options.models or default_models(options)
     if len({model in STREAMS for model in options.models}) > 1:
         parser.error("streams and models share no table: time them in two runs")
+    if options.avx2 and (options.int8 or options.memory):
+        parser.error("--int8 and --memory need ONNX Runtime, which cannot be held to AVX2")
+    if options.avx2:
+        options.engines = [name for name in options.engines if name in avx2.ENGINES]
+        options.no_profile = True  # It is taken by the command, which is not held.
     if OURS not in options.engines and not options.prepare:
         parser.error(f"the ratios need {OURS} among the engines")
     return options
@@ -103,6 +109,8 @@ def write_report(results: list[Result], folder: Path) -> None:
 
 def main() -> int:
     options = parse_arguments()
+    if options.avx2:
+        avx2.hold_new_processes()
     if options.memory:
         for model in options.models:
             print(memory.report(workload(model, options.batch, options.threads[0])))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+from bench import avx2
 from bench.command import BUILD, LIBRARY, tracefold
 from bench.inductor_packages import package_file
 from bench.networks import NETWORKS
@@ -53,6 +54,7 @@ def fast_file(work: Workload) -> Path:
 
 def ours(work: Workload) -> Loaded:
     torch.ops.load_library(str(LIBRARY))
+    avx2.hold_our_kernels_like_the_others()
     return from_module(torch.jit.load(fast_file(work)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import statistics
 from dataclasses import dataclass, field
@@ -49,7 +50,8 @@ def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
-    return f"{next(names, platform.processor())} with {torch.backends.cpu.get_cpu_capability()}"
+    widest = os.environ.get("ATEN_CPU_CAPABILITY") or torch.backends.cpu.get_cpu_capability()
+    return f"{next(names, platform.processor())} with {widest.upper()}"
 
 
 def peers_in(results: list[Result]) -> list[str]:

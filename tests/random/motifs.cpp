@@ -21,6 +21,7 @@ std::span<const std::string_view> motifs() {
     "%w = random[$C, $C, $ONE]  %r = add(mul(conv(%x, %w), $CONST), batch_norm(conv(%y, %w), $NORM))",
     "%r = conv(conv(%x, random[32, $C, $ONE]), random[32, 32, $K]{-0.1, 0.1}, $PAD)",
     "%r = conv(conv(%x, random[64, $C, $ONE]), random[64, 32, $K]{-0.1, 0.1}, random[64], groups=2, $PAD)",
+    "%r = $ACT(conv(conv(%x, random[48, $C, $ONE]), random[48, 16, $K]{-0.1, 0.1}, random[48], groups=3, $PAD))",
     "%r = conv(conv(%x, random[128, $C, $ONE], pad_end=[<0|12>, 24]), random[48, 128, $K]{-0.1, 0.1}, stride=[<1|2>, 2])",
     // Scales and shifts
     "%r = <add|sub|mul|mul|min|max>(%x, $CONST)",
