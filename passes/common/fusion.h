@@ -1,17 +1,17 @@
 // What the fusing passes agree on.
 #pragma once
 
-#include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ir/graph.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/pass/config.h>
+#include <tracefold/passes/common/aten_calls.h>
 
 namespace tracefold {
 
 /// Whether an activation can run as the expression writes its result.
 inline bool has_epilogue(const Expr& expr) {
   return has_trait(expr, Trait::Layer | Trait::Sums) || expr.op() == Op::BatchNorm ||
-         (expr.op() == Op::Opaque && expr.callee()->is_aten("group_norm instance_norm") && !has_effect(expr));
+         (calls_aten(expr, "group_norm instance_norm") && !has_effect(expr));
 }
 
 /// The first part of a fused expression, or else the expression itself.

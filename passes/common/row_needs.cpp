@@ -2,6 +2,7 @@
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/passes/common/aten_calls.h>
 
 #include <ranges>
 
@@ -11,7 +12,7 @@ namespace {
 bool is_row_norm(const Expr& expr, int64_t axis) {
   if (expr.op() == Op::LayerNorm)
     return expr.attrs<LayerNormAttrs>().epsilon > 0 && axis < -std::ssize(expr.attrs<LayerNormAttrs>().shape);
-  if (expr.op() != Op::Opaque || !expr.callee()->is_aten("rms_norm")) return false;
+  if (!calls_aten(expr, "rms_norm")) return false;
   const Value& shape = *argument_named(expr, "normalized_shape");
   const Value& epsilon = *argument_named(expr, "eps");
   return (epsilon.is_none() || epsilon.immediate() > 0) && shape.is_constant() &&
@@ -29,7 +30,7 @@ std::optional<int64_t> axis_in(const Expr& expr, size_t slot, int64_t axis) {
   if (is_finite_arithmetic(expr)) return axis;
   if (expr.op() == Op::Concat) return source_axis(expr, axis);
   if (slot > 0 || (expr.op() == Op::Cast && expr.attrs<CastAttrs>().dtype != at::kFloat)) return std::nullopt;
-  const bool is_kept = is_row_norm(expr, axis) || (expr.op() == Op::Opaque && expr.callee()->is_aten("expand")) ||
+  const bool is_kept = is_row_norm(expr, axis) || calls_aten(expr, "expand") ||
                        (expr.op() == Op::Linear && axis < -1 && expr.operand(1)->shape().rank() == 2);
   if (is_kept) return axis;
   return has_trait(expr, Trait::View) ? source_axis(expr, axis) : std::nullopt;

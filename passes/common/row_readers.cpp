@@ -1,23 +1,20 @@
 #include <tracefold/passes/common/row_readers.h>
 
-#include <tracefold/core/aten/callee.h>
+#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/common/attention.h>
 
 namespace tracefold {
 namespace {
 
-bool calls(const Expr& expr, std::string_view names) {
-  return expr.op() == Op::Opaque && expr.callee()->is_aten(names);
-}
-
 // Whether the op's result is true where its operand is zero. Nothing unless zero decides it, element by element.
 std::optional<bool> inverts(const Expr& expr) {
-  const bool tests_zero = calls(expr, "eq ne") && expr.operand(1)->immediate() == 0;
-  if (calls(expr, "logical_not") || (calls(expr, "bitwise_not") && expr.operand(0)->facts().dtype == at::kBool))
+  const bool tests_zero = calls_aten(expr, "eq ne") && expr.operand(1)->immediate() == 0;
+  if (calls_aten(expr, "logical_not") ||
+      (calls_aten(expr, "bitwise_not") && expr.operand(0)->facts().dtype == at::kBool))
     return true;
-  if (tests_zero) return calls(expr, "eq");
-  const bool keeps =
-      expr.op() == Op::Cast || expr.op() == Op::Contiguous || calls(expr, "to _to_copy type_as expand expand_as");
+  if (tests_zero) return calls_aten(expr, "eq");
+  const bool keeps = expr.op() == Op::Cast || expr.op() == Op::Contiguous ||
+                     calls_aten(expr, "to _to_copy type_as expand expand_as");
   return keeps ? std::optional(false) : std::nullopt;
 }
 
@@ -60,8 +57,8 @@ std::optional<RowNeed> rows_read_by(const Expr& expr, size_t slot) {
     return at_an_end(*expr.operand(0), attrs.axis, attrs.start, attrs.end);
   }
   if (expr.op() == Op::Mul) return where_not_zero(expr.operand(1 - slot), /*is_inverted=*/false);
-  if (calls(expr, "masked_fill") && slot == 0) return where_not_zero(expr.operand(1), /*is_inverted=*/true);
-  if (calls(expr, "where") && slot > 0) return where_not_zero(expr.operand(0), /*is_inverted=*/slot == 2);
+  if (calls_aten(expr, "masked_fill") && slot == 0) return where_not_zero(expr.operand(1), /*is_inverted=*/true);
+  if (calls_aten(expr, "where") && slot > 0) return where_not_zero(expr.operand(0), /*is_inverted=*/slot == 2);
   return std::nullopt;
 }
 

@@ -1,5 +1,5 @@
-#include <tracefold/core/aten/callee.h>
 #include <tracefold/matcher/pattern_pass.h>
+#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/common/layer.h>
 
 namespace tracefold {
@@ -21,8 +21,7 @@ TRACEFOLD_REGISTER_PASS(FuseConvBn, {.summary = "Folds a batch norm into the lay
                                      .after = {"ConstantFold", "EliminateNoOps"},
                                      .removes = [](const Expr& expr) {
                                        return expr.op() == Op::BatchNorm ||
-                                              (expr.callee() != nullptr &&
-                                               expr.callee()->is_aten("batch_norm native_batch_norm"));
+                                              calls_aten(expr, "batch_norm native_batch_norm");
                                      }});
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <tracefold/matcher/pattern_pass.h>
+#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/common/attention.h>
 #include <tracefold/passes/common/fusion.h>
 #include <tracefold/passes/common/layer.h>
@@ -11,7 +12,7 @@ namespace {
 bool is_attention(const Expr& expr) {
   const Op first = first_part(expr).op();
   return first == Op::Attention || (expr.op() == Op::Fused && (first == Op::Matmul || first == Op::Reshape)) ||
-         (first == Op::Opaque && first_part(expr).callee()->is_aten("scaled_dot_product_attention"));
+         calls_aten(first_part(expr), "scaled_dot_product_attention");
 }
 
 // Whether the value is read, through views alone, by an attention.

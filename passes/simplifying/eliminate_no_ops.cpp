@@ -1,8 +1,8 @@
 #include <tracefold/core/analysis/aliases.h>
-#include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/shape_rules.h>
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/affine.h>
+#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/common/constants.h>
 
 #include <numeric>
@@ -31,9 +31,7 @@ Ints proven_sizes(const Expr& split) {
   return rules::piece_sizes(split, split.operand(0)->shape().at(split.attrs<SplitAttrs>().axis));
 }
 
-bool is_cast(const Expr& expr) {
-  return expr.op() == Op::Cast || (expr.op() == Op::Opaque && expr.callee()->is_aten("type_as"));
-}
+bool is_cast(const Expr& expr) { return expr.op() == Op::Cast || calls_aten(expr, "type_as"); }
 
 // Whether its result is its first operand.
 bool does_nothing(const Expr& expr, Rewriter& rewriter) {

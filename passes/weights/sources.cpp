@@ -3,6 +3,7 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/passes/common/aten_calls.h>
 
 namespace tracefold {
 namespace {
@@ -25,7 +26,7 @@ bool collect_constant_exprs(const Value& value, std::vector<Expr*>& exprs, int& 
 
 std::optional<size_t> weight_slot(const Expr& expr) {
   if (has_trait(expr, Trait::Layer)) return 1;
-  return expr.callee() != nullptr && expr.callee()->is_aten("embedding") ? std::optional<size_t>(0) : std::nullopt;
+  return calls_aten(expr, "embedding") ? std::optional<size_t>(0) : std::nullopt;
 }
 
 bool is_conversion(const Expr& expr) {

@@ -1,7 +1,7 @@
 // Each product in 16 bits becomes one in float32 and a cast of its result. An op that reads such a cast takes what
 // was cast instead, so the casts move on until they reach an output, a write, or an op that must stay as it is.
-#include <tracefold/core/aten/callee.h>
 #include <tracefold/matcher/pattern_pass.h>
+#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/weights/sources.h>
 
 namespace tracefold {
@@ -27,7 +27,7 @@ Value* before_rounding(const Value* value) {
 bool can_widen(const Expr& expr) {
   const auto is_float = [](const Value* value) { return has_halves(value) || value->facts().dtype == at::kFloat; };
   const auto is_known = [](const Value* value) { return !value->facts().is_tensor() || value->facts().dtype; };
-  const bool depends_on_dtype = expr.callee() != nullptr && expr.callee()->is_aten("nan_to_num nextafter");
+  const bool depends_on_dtype = calls_aten(expr, "nan_to_num nextafter");
   return expr.op() != Op::Own && expr.blocks().empty() && !expr.results().empty() && !has_effect(expr) &&
          !depends_on_dtype && std::ranges::all_of(expr.results(), is_float) &&
          std::ranges::all_of(expr.operands(), is_known);

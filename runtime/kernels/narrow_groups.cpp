@@ -19,14 +19,8 @@ namespace {
 constexpr int kShuffledRows = kPanelVectors == 4 ? 12 : 6;  // Each takes two vector registers.
 constexpr int kBroadcastRows = 10;                          // Each takes a register for its pixel.
 
-HWY_INLINE Vec splat_pair(const float* from) {
-  double both = 0;
-  std::memcpy(&both, from, sizeof(both));
-  return hn::BitCast(Tag(), hn::Set(hn::Repartition<double, Tag>(), both));
-}
-
-constexpr int64_t kTilesOfRun =
-    5;  // That take turns at a bundle's weights while those are in the first-level cache.
+// They take turns at a bundle's weights while those are in the first-level cache.
+constexpr int64_t kTilesOfRun = 5;
 
 // For each input of a group, the lane in which each output finds it.
 class Shuffles {

@@ -131,9 +131,7 @@ HWY_INLINE void add_legs_in_pairs(Vec (&sums)[kRows][1], Slice& slice, const Rou
                                          : hn::InterleaveLower(Tag(), load(weights), load(weights + kLanes)),
                             hn::InterleaveUpper(Tag(), load(weights), load(weights + kLanes))};
       TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
-        double both = 0;
-        std::memcpy(&both, rows[r] + k, sizeof(both));
-        const Vec left = hn::BitCast(Tag(), hn::Set(hn::Repartition<double, Tag>(), both));
+        const Vec left = splat_pair(rows[r] + k);
         TRACEFOLD_UNROLL for (int half = 0; half < kHalves; ++half) accumulate(pairs[r][half], left, right[half]);
       }
     }

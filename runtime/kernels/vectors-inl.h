@@ -35,6 +35,14 @@ inline constexpr int kPanelVectors =
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
 HWY_INLINE Vec splat(float x) { return hn::Set(Tag(), x); }
+
+/// Two floats, in the even and the odd lanes.
+HWY_INLINE Vec splat_pair(const float* from) {
+  double both = 0;
+  std::memcpy(&both, from, sizeof(both));
+  return hn::BitCast(Tag(), hn::Set(hn::Repartition<double, Tag>(), both));
+}
+
 HWY_INLINE Vec load(const float* from) { return hn::LoadU(Tag(), from); }
 HWY_INLINE void store(Vec x, float* to) { hn::StoreU(x, Tag(), to); }
 
