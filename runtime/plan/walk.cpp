@@ -56,8 +56,16 @@ void Walk::run(const Frame& frame, const Task& task, c10::function_ref<void(cons
       piece.views.at(i) = frame.cells(starts_[i]).from(0, start);
       piece.views.at(i).stride = strides_[row_axis].at(i);
     }
+    // A step finds each whole piece that follows along the next axis.
+    const int64_t height = sizes_[row_axis];
+    const int64_t slab = row_axis > 0 && piece.rows == height ? height * sizes_[row_axis - 1] : 1;
+    const int64_t end = std::min(task.rows.end, kernels::round_up(row + 1, slab));
     kernel(piece);
-    row += piece.rows;
+    for (row += piece.rows; row + height <= end; row += height) {
+      for (size_t i = 0; i < starts_.size(); ++i)
+        piece.views.at(i) = piece.views.at(i).from(0, strides_[row_axis - 1].at(i));
+      kernel(piece);
+    }
   }
 }
 
