@@ -253,8 +253,8 @@ int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
 std::span<const float> find_upcoming(const Patches& a, Range rows, const Block& block) {
   constexpr int64_t kMostWeights = 32 << 10;
   const int64_t depth = a.segment_length;
-  if (rows.begin == 0 || a.segment_offsets.size() > 1 || depth > kMostDepth || depth * block.columns > kMostWeights)
-    return {};
+  if (a.segment_offsets.size() > 1 || depth > kMostDepth || depth * block.columns > kMostWeights) return {};
+  if (rows.begin == 0) return a.source_ahead;
   Rows<const float> widest = block.epilogue->addend.data != nullptr ? block.epilogue->addend : block.out;
   if (depth > block.columns) {
     a.find_starts({rows.begin, rows.begin + 1}, &widest.data);

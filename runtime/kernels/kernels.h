@@ -13,6 +13,8 @@ namespace tracefold::kernels {
 
 /// Floats in a vector.
 int64_t lanes();
+/// Whether the core splits each vector in two, and so does half as much in a cycle as its lanes suggest.
+bool splits_vectors();
 std::string instruction_set();
 /// The rate of multiply-adds that one core reaches with nothing else to do.
 double measure_peak_gflops();
@@ -192,6 +194,7 @@ struct PatchesOf {
   int64_t row_step = 0;
   int64_t height = 1;
   int64_t image_step = 0;
+  std::span<const T> source_ahead;  ///< If the rows are a copy, what the next block will be copied from.
 
   void find_starts(Range rows, const T** starts) const {
     int64_t x = rows.begin % width;

@@ -16,6 +16,15 @@ namespace {
 
 int64_t lanes_for() { return kLanes; }
 
+// Zen 4 runs AVX-512 on units of 256 bits.
+bool splits_vectors_for() {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return __builtin_cpu_is("amdfam19h") != 0;
+#else
+  return false;
+#endif
+}
+
 const char* instruction_set_for() { return hwy::TargetName(HWY_TARGET); }
 
 // The best of several short bursts of independent multiply-adds.
@@ -48,10 +57,13 @@ HWY_AFTER_NAMESPACE();
 namespace tracefold::kernels {
 
 HWY_EXPORT(lanes_for);
+HWY_EXPORT(splits_vectors_for);
 HWY_EXPORT(instruction_set_for);
 HWY_EXPORT(measure_peak_for);
 
 int64_t lanes() { return HWY_DYNAMIC_DISPATCH(lanes_for)(); }
+
+bool splits_vectors() { return HWY_DYNAMIC_DISPATCH(splits_vectors_for)(); }
 
 std::string instruction_set() { return HWY_DYNAMIC_DISPATCH(instruction_set_for)(); }
 

@@ -75,9 +75,10 @@ void Product::compute(const Frame& frame, const Operands& operands, Range column
     kernels::Patches patches = patches_.at(operands.in);
     if (prologue_ != nullptr) {
       const int64_t first = operands.first_pixel + done;
-      load_block(frame, {operands.in + (rows.begin * patches.pixel_step), patches.pixel_step},
-                 {first, first + rows.size()}, operands.scratch);
+      const kernels::Rows<const float> source{operands.in + (rows.begin * patches.pixel_step), patches.pixel_step};
+      load_block(frame, source, {first, first + rows.size()}, operands.scratch);
       patches = {operands.scratch, driver_.depth(), driver_.depth()};
+      if (done > 0) patches.source_ahead = {source[rows.size()], source[2 * rows.size()]};
       rows = {0, rows.size()};
     }
     kernels::gemm(patches, rows, static_cast<const float*>(panels), columns.size(), bias_ + columns.begin,

@@ -74,13 +74,14 @@ std::vector<std::pair<int64_t, int64_t>> positions_by_form(const Tiling& tiling)
   return positions;
 }
 
-// The cost model, in cycles for one group. Each of its outputs has `sums`, with `steps` terms in all.
+// The cost model for one group, in cycles of two vector multiply-adds. Each of its outputs has `sums`, with `steps`
+// terms in all.
 double cycles_of_products(const DenseLayer& layer, double sums, double steps, int64_t weight_rows) {
-  constexpr double kWeightsPerCycle = 1.5;  // From memory.
   constexpr double kStepsToFinish = 4;
+  const double weights_per_cycle = kernels::splits_vectors() ? 2 : 1.5;  // From memory.
   const int64_t vectors = ceil_div(layer.outputs(), kernels::lanes());
   return std::max((steps + (kStepsToFinish * sums)) * static_cast<double>(vectors) / 2,
-                  static_cast<double>(weight_rows * vectors * kernels::lanes()) / kWeightsPerCycle);
+                  static_cast<double>(weight_rows * vectors * kernels::lanes()) / weights_per_cycle);
 }
 
 double cycles_of_direct(const Convolution& convolution) {
