@@ -144,15 +144,17 @@ HWY_INLINE int64_t row_after(const auto& a, int64_t segments) {
 // The size of nearly equal parts that have at most `most`.
 constexpr int64_t even_part(int64_t size, int64_t most) { return ceil_div(size, ceil_div(size, most)); }
 
-// On AMD's cores, a wide tile outruns the processor's own prefetching from the second-level cache. On Intel's it
-// does so only if its weights have just come from memory.
-bool leads_weights(int64_t tiles) {
+bool is_amd() {
 #if HWY_ARCH_X86
-  return tiles == 1 || __builtin_cpu_is("amd") != 0;
+  return __builtin_cpu_is("amd") != 0;
 #else
-  return tiles == 1;
+  return false;
 #endif
 }
+
+// On AMD's cores, a wide tile outruns the processor's own prefetching from the second-level cache. On Intel's it
+// does so only if its weights have just come from memory.
+bool leads_weights(int64_t tiles) { return tiles == 1 || is_amd(); }
 
 // How blocks of one height and depth are cut. A slice is several whole segments, or a part of one. Slices are of
 // nearly equal depth, since a short one has no time to fetch a long one.
@@ -234,14 +236,16 @@ void multiply_row_by(const float* x, int64_t depth, const Block& block, int64_t 
 }
 
 // One row has too few sums in one panel to keep the core busy, or to keep enough loads in flight, so it takes
-// several. That many streams run fastest on the processor's own prefetching. Returns how many columns it has done.
+// several, and leaves them to the processor's own prefetching. Intel's gains from more streams than it takes to
+// make eight sums, and AMD's loses. Returns how many columns it has done.
 int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
   static constexpr auto kByPanels = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
     return std::array{multiply_row_by<kIndices + 1>...};
   }(std::make_integer_sequence<int, kPanelVectors + 2>());
   const int64_t panels = block.columns / kPanelWidth;
+  const int64_t most = is_amd() ? 8 / kPanelVectors : std::ssize(kByPanels);
   for (int64_t done = 0; done < panels;) {
-    const int64_t count = even_part(panels - done, std::ssize(kByPanels));
+    const int64_t count = even_part(panels - done, most);
     kByPanels[count - 1](x, depth, block, std::exchange(done, done + count) * kPanelWidth);
   }
   if (panels > 0) finish(*block.epilogue, block.out, 1, panels * kPanelWidth);
