@@ -19,6 +19,11 @@ TEST_P(MovementKernels, Copies) {
     })");
 }
 
+TEST_P(MovementKernels, ThreadsStartInTheMiddleOfSmallPieces) {
+  expect_runs_on("copy", R"(graph(%x: f32[7, 11, 13, 10, 19]) {
+    return concat(permute(%x, axes=[2, 1, 0, 3, 4]), permute(%x, axes=[2, 1, 0, 3, 4]), axis=4) })");
+}
+
 TEST_P(MovementKernels, RowsOfOneElementBeforeAConcat) {
   expect_runs_on("gemm", R"(graph(%x: f32[2, 4, 1]) {
     %y = conv(%x, random[4, 4, 1])
