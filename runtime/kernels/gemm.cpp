@@ -146,7 +146,7 @@ constexpr int64_t even_part(int64_t size, int64_t most) { return ceil_div(size, 
 
 bool is_amd() {
 #if HWY_ARCH_X86
-  return __builtin_cpu_is("amd") != 0;
+  return __builtin_cpu_is("amd");
 #else
   return false;
 #endif
@@ -177,8 +177,10 @@ struct Cuts {
   int64_t prefetch_step;
 };
 
-// A panel's share of what is upcoming, for a product of one slice.
-Prefetch share_of_upcoming(const Block& block, const Cuts& cuts, Range columns) {
+// The next slice, or these columns' share of what is upcoming.
+HWY_INLINE Prefetch choose_prefetch(const Block& block, const Cuts& cuts, Range columns, const float* next_slice) {
+  if (block.upcoming.empty())
+    return {reinterpret_cast<const char*>(next_slice), cuts.joined * cuts.length * kCacheLine, cuts.prefetch_step};
   const auto bytes = static_cast<int64_t>(block.upcoming.size_bytes());
   const int64_t gap = bytes * columns.size() / (block.columns * streams_for(columns.size()));
   return {reinterpret_cast<const char*>(block.upcoming.data()) + (bytes * columns.begin / block.columns), gap,
@@ -201,16 +203,13 @@ void multiply_block(auto& a, const Cuts& cuts, const Block& block) {
         for (int64_t i = segment; i < end; ++i) legs[i - segment] = {a.offset(i) + k, panel[a.panel_row(i) + k]};
         const bool ends_segments = k + length >= a.length();
         const int64_t next_row = ends_segments ? row_after(a, end) : a.panel_row(segment) + k + length;
-        const Prefetch next_slice{reinterpret_cast<const char*>(panel[next_row]), joined * length * kCacheLine,
-                                  prefetch_step};
-        const Slice slice{
-            std::min(length, a.length() - k),
-            block.is_first && segment + k == 0,
-            ends_segments && end == segments ? &in_registers : &kNothing,
-            bias,
-            width,
-            block.upcoming.empty() ? next_slice : share_of_upcoming(block, cuts, {column, column + width}),
-            leads_weights(tiles)};
+        const Slice slice{std::min(length, a.length() - k),
+                          block.is_first && segment + k == 0,
+                          ends_segments && end == segments ? &in_registers : &kNothing,
+                          bias,
+                          width,
+                          choose_prefetch(block, cuts, {column, column + width}, panel[next_row]),
+                          leads_weights(tiles)};
         multiply_slice(a, stacks, slice, segment, {legs, legs + (end - segment)}, column, block.out);
       }
     }

@@ -19,7 +19,7 @@ int64_t lanes_for() { return kLanes; }
 // Zen 4 runs AVX-512 on units of 256 bits.
 bool splits_vectors_for() {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return __builtin_cpu_is("amdfam19h") != 0;
+  return __builtin_cpu_is("amdfam19h");
 #else
   return false;
 #endif
