@@ -219,6 +219,7 @@ void multiply_block(auto& a, const Cuts& cuts, const Block& block) {
 
 template <int kPanels>
 void multiply_row_by(const float* x, int64_t depth, const Block& block, int64_t column) {
+  constexpr int64_t kFloatsAhead = 4096;
   Vec sums[kPanels][1][kPanelVectors];
   const auto for_sums = [&](const auto& body) TRACEFOLD_INLINE {
     TRACEFOLD_UNROLL for (int i = 0; i < kPanels * kPanelVectors; ++i)
@@ -228,21 +229,22 @@ void multiply_row_by(const float* x, int64_t depth, const Block& block, int64_t 
                TRACEFOLD_INLINE { sum = block.bias != nullptr ? load(block.bias + at) : splat(0); });
   const Rows<const float> panels{block.panels + (column * depth), kPanelWidth * depth};
   for (int64_t k = 0; k < depth; ++k) {
+    if constexpr (kPanels == 1) __builtin_prefetch(panels.data + (k * kPanelWidth) + kFloatsAhead, 0, 2);
     TRACEFOLD_UNROLL for (int p = 0; p < kPanels; ++p) accumulate_tile(
         sums[p], [&](int /*row*/) TRACEFOLD_INLINE { return x + k; }, panels[p] + (k * kPanelWidth));
   }
   for_sums([&](Vec sum, int64_t at) TRACEFOLD_INLINE { store(sum, block.out.data + at); });
 }
 
-// One row has too few sums in one panel to keep the core busy, or to keep enough loads in flight, so it takes
-// several, and leaves them to the processor's own prefetching. Intel's gains from more streams than it takes to
-// make eight sums, and AMD's loses. Returns how many columns it has done.
+// One row takes several panels, to have enough sums and enough loads in flight, and leaves them to the processor's
+// own prefetching. On AMD's cores a wide panel is faster alone, as one stream that is fetched far ahead, on into
+// the next layer's weights. Returns how many columns it has done.
 int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
   static constexpr auto kByPanels = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
     return std::array{multiply_row_by<kIndices + 1>...};
   }(std::make_integer_sequence<int, kPanelVectors + 2>());
   const int64_t panels = block.columns / kPanelWidth;
-  const int64_t most = is_amd() ? 8 / kPanelVectors : std::ssize(kByPanels);
+  const int64_t most = kPanelVectors == 4 && is_amd() ? 1 : std::ssize(kByPanels);
   for (int64_t done = 0; done < panels;) {
     const int64_t count = even_part(panels - done, most);
     kByPanels[count - 1](x, depth, block, std::exchange(done, done + count) * kPanelWidth);
