@@ -105,8 +105,9 @@ template <int kVectors>
 HWY_NOINLINE void multiply_into_bytes(Panel& panel, std::span<const uint8_t* const> starts,
                                       const Requantization& how, Range columns) {
   const QuickRequantization quick(how);
-  QuickRequantization::Line lines[kVectors];
-  TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) lines[v] = quick.line(columns.begin + (v * kLanes));
+  const auto lines = [&]<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) TRACEFOLD_INLINE {
+    return std::array{quick.line(columns.begin + (kIndices * kLanes))...};
+  }(std::make_integer_sequence<int, kVectors>());
   const int32_t* offsets = how.offsets + columns.begin;
   Rows<uint8_t> out = how.out.bytes().from(0, columns.begin);
   Rows<uint8_t> addend = how.addend.bytes().from(0, columns.begin);
