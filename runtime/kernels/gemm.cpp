@@ -55,11 +55,7 @@ class NeighbourhoodRows {
 
   int64_t segments() const { return std::ssize(a_->taps); }
   int64_t length() const { return a_->in.channels; }
-  int64_t offset(int64_t segment) const {
-    const Volumes& in = a_->in;
-    return first_channel_ +
-           ((in.pixel_at(0, a_->taps[segment].shift) - in.pixel_at(0, a_->taps[0].shift)) * in.pixels.stride);
-  }
+  int64_t offset(int64_t segment) const { return first_channel_ + a_->offset_of(segment); }
   int64_t panel_row(int64_t segment) const { return a_->taps[segment].row; }
   int64_t panel_rows() const { return a_->panel_rows; }
 

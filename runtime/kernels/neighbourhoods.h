@@ -37,8 +37,13 @@ struct Neighbourhoods {
   Point strides;
   std::span<const Tap> taps;  ///< At least one.
   int64_t panel_rows = 0;
-  int64_t groups =
-      1;  ///< Each has the next channels of the input and of the result, and panels and a bias of its own.
+  /// Each has the next channels of the input and of the result, and panels and a bias of its own.
+  int64_t groups = 1;
+
+  /// In floats, from the first tap.
+  int64_t offset_of(int64_t tap) const {
+    return (in.pixel_at(0, taps[tap].shift) - in.pixel_at(0, taps[0].shift)) * in.pixels.stride;
+  }
 };
 
 inline constexpr int64_t kMostLocatedTaps = 64;

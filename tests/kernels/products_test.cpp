@@ -1,5 +1,6 @@
 #include <tracefold/runtime/kernels/attention.h>
 #include <tracefold/runtime/kernels/narrow_kernels.h>
+#include <tracefold/runtime/kernels/sparse_gemm.h>
 
 #include "plain.h"
 
@@ -31,6 +32,51 @@ TEST_P(Kernel, MatrixProduct) {
                         i, j);
       });
     }
+  }
+}
+
+// With the given share of its elements left as they were, and zeros for the others.
+Floats thinned(int64_t rows, int64_t columns, double density) {
+  Floats x(rows, columns);
+  for (int64_t i = 0; i < rows * x.stride(); ++i) x[0][i] *= draw(0, 1) < density ? 1 : 0;
+  return x;
+}
+
+TEST_P(Kernel, SparseProductHasTheNumbersOfTheWhole) {
+  constexpr int64_t kRows = 23;
+  for (int64_t columns = 7; columns < 300; columns += 15) {
+    for (const auto& [depth, density] : {std::pair{64, 0.1}, {147, 0.3}, {577, 0.0}, {531, 0.5}, {70, 1.0}}) {
+      Floats x = thinned(kRows, depth, density);
+      x[3][depth - 1] = NAN;
+      x[5][1] = 1e-40F;
+      Floats bias(1, columns);
+      Floats addend(kRows, columns);
+      const auto panels = in_panels<float>(depth, columns, panel_width(), Floats(depth, columns));
+      for (const Epilogue& epilogue :
+           {Epilogue(), Epilogue{{}, addend.all(), {.min = 0}}, Epilogue{{Activation::Kind::Silu}, addend.all()}}) {
+        const Patches left{x[0], x.stride(), depth};
+        Floats whole(kRows, columns);
+        Floats out(kRows - 2, columns);
+        gemm(left, {2, kRows}, panels.data(), columns, bias[0], epilogue, whole.all());
+        sparse_gemm(left, {2, kRows}, panels.data(), columns, bias[0], epilogue, out.all());
+        out.expect(whole, 0);
+      }
+    }
+  }
+}
+
+// A weight of NaN shows whether a term was computed.
+TEST_P(Kernel, SparseProductLeavesOutZerosOnlyIfTheyAreMany) {
+  constexpr int64_t kSide = 128;
+  for (const double density : {0.1, 0.95}) {
+    Floats x = thinned(kSide, kSide, density);
+    for (int64_t row = 0; row < kSide; ++row) x[row][0] = 0;
+    auto panels = in_panels<float>(kSide, kSide, panel_width(), Floats(kSide, kSide));
+    panels.front() = NAN;
+    Floats out(kSide, kSide);
+    sparse_gemm(Patches{x[0], x.stride(), kSide}, {0, kSide}, panels.data(), kSide, Floats(1, kSide)[0], {},
+                out.all());
+    EXPECT_EQ(std::isnan(out(kSide / 2, 0)), density > 0.5);
   }
 }
 

@@ -1,3 +1,4 @@
+#include <tracefold/runtime/kernels/sparse_gemm.h>
 #include <tracefold/runtime/kernels/winograd.h>
 
 #include "plain.h"
@@ -74,6 +75,17 @@ TEST_P(Kernel, Convolution) {
     gemm(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
          layer.packed(layer.weight, layer.depth, 1).data(), layer.outputs, layer.packed(layer.bias, 1, 1).data(),
          layer.epilogue, layer.out.all());
+    layer.expect();
+  }
+}
+
+TEST_P(Kernel, SparseConvolution) {
+  for (const Sweep& sweep : {kSweeps[0], kSweeps[1], kSweeps[6], Sweep{9, 2, 1, 4, 4}}) {
+    Layer layer{sweep, 1, 107, 131};
+    for (int64_t i = 0; i < kSide * kSide * layer.x.stride(); ++i) layer.x[0][i] *= draw(0, 1) < 0.1 ? 1 : 0;
+    sparse_gemm(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
+                layer.packed(layer.weight, layer.depth, 1).data(), layer.outputs,
+                layer.packed(layer.bias, 1, 1).data(), layer.epilogue, layer.out.all());
     layer.expect();
   }
 }
