@@ -1,6 +1,7 @@
 #include <tracefold/runtime/memory/weights.h>
 
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/memory/narrow_sources.h>
 #include <tracefold/runtime/memory/narrow_weight.h>
 
@@ -15,6 +16,15 @@ const void* identity_of(const Value& constant) {
 }
 
 at::Tensor placeholder(c10::IntArrayRef sizes) { return at::zeros({}, at::kFloat).expand(sizes); }
+
+bool is_as_weight(const Use& use) { return has_trait(*use.reader, Trait::Layer) && use.slot == 1; }
+
+bool has_finite_sum(const at::Tensor& tensor) {
+  float sum = 0;
+  kernels::reduce_rows(kernels::Reduction::Sum, {tensor.contiguous().const_data_ptr<float>()}, &sum, 1,
+                       tensor.numel());
+  return std::isfinite(sum);
+}
 
 std::optional<Packing> packing_for(const Use& use) {
   return use.slot == 1 && use.reader->parent()->owner() == nullptr ? packing_of(*use.reader) : std::nullopt;
@@ -142,10 +152,9 @@ void Weights::expand_integers(std::span<Graph> graphs) {
               ? own
               : known[{identity_of(*expr->operand(0)), parts[1].sizes().vec(), {scales.begin(), scales.end()}}];
       if (!tensor.defined()) tensor = placeholder(parts[0].sizes());
-      for (const auto [reader, slot] : expr->result()->uses()) {
-        const bool is_weight = has_trait(*reader, Trait::Layer) && slot == 1;
-        if (const auto weight = is_weight ? as_integer_weight(*reader, parts) : std::nullopt)
-          integers_.emplace(reader, *weight);
+      for (const Use& use : expr->result()->uses()) {
+        if (const auto weight = is_as_weight(use) ? as_integer_weight(*use.reader, parts) : std::nullopt)
+          integers_.emplace(use.reader, *weight);
       }
       Value* constant = graph.constant(tensor, expr->operand(0)->name());
       quantized_[identity_of(*constant)] = parts;
@@ -166,10 +175,12 @@ void Weights::adopt(const Holders& holders, const Loan& loan) {
     return adopt(holders, {});
   }
 
+  const bool is_weight = is_plain_float(constant) && std::ranges::any_of(constant.uses(), is_as_weight);
   if (only) {
     swap_in(holders, placeholder(tensor.sizes()));
     given_up_[identity_of(constant)] = *only;
   }
+  if (is_weight && has_finite_sum(tensor)) finite_.insert(identity_of(constant));
   for (const auto& [graph, holder] : holders) {
     for (const Use& use : holder->uses()) {
       const std::optional<Packing> packing = packing_for(use);
@@ -189,6 +200,8 @@ const float* Weights::packed(const Expr& layer) const {
   return derived<float>(weight, "float panels", packed_floats(weight.tensor(), packing),
                         [&](float* panels) { pack(original(weight), packing, panels); });
 }
+
+bool Weights::is_finite(const Expr& layer) const { return finite_.contains(identity_of(*layer.operand(1))); }
 
 const IntegerWeight* Weights::integers(const Expr& layer) const {
   const auto found = integers_.find(&layer);

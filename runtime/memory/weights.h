@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 
 namespace tracefold::runtime {
@@ -43,6 +44,8 @@ class Weights {
 
   /// `packing_of(layer)` must have a value.
   const float* packed(const Expr& layer) const;
+  /// Whether the layer's weight is known to hold no infinity and no NaN.
+  bool is_finite(const Expr& layer) const;
   /// Null unless the layer's weight was stored as such.
   const IntegerWeight* integers(const Expr& layer) const;
 
@@ -85,6 +88,7 @@ class Weights {
   std::map<const Expr*, IntegerWeight> integers_;
   std::map<std::pair<Identity, Packing>, const float*> packed_;
   std::map<Identity, Packing> given_up_;
+  std::set<Identity> finite_;
   std::map<Identity, std::shared_ptr<const NarrowWeight>> narrow_;
   std::map<Identity, std::pair<const NarrowWeight*, size_t>> narrow_parts_;  // And the operand that each was.
 

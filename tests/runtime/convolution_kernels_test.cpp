@@ -40,6 +40,17 @@ TEST_P(ConvolutionKernels, TapsThatReadOnlyPadding) {
                  "2], pad_begin=[4, 4], pad_end=[4, 4])) }");
 }
 
+TEST_P(ConvolutionKernels, InputsThatAreMostlyZero) {
+  for (const auto& [kernel, layer] :
+       {std::pair{"conv 1x1", "random[150, 70, 1, 1]"},
+        {"conv 1x1", "random[150, 70, 1, 1], stride=[2, 2]"},
+        {"conv 3x2", "random[150, 70, 3, 2], random[150], pad_begin=[1, 1], exact=true"},
+        {"transposed conv 4x4", "random[70, 150, 4, 4], transposed=true, stride=[2, 2]"},
+        {"grouped conv 2x2", "random[256, 35, 2, 2], groups=2"}}) {
+    expect_runs_on(kernel, format("graph(%x: f32[2, 70, 9, 11]) {{ return conv(relu(sub(%x, 0.7)), {}) }}", layer));
+  }
+}
+
 TEST_P(ConvolutionKernels, Groups) {
   expect_runs_on("grouped conv 3x3", R"(
     graph(%x: f32[2, 57, 13, 9]) {

@@ -1,5 +1,6 @@
 #include <tracefold/runtime/lower/common/direct.h>
 
+#include <tracefold/runtime/kernels/sparse_gemm.h>
 #include <tracefold/runtime/lower/common/product.h>
 
 namespace tracefold::runtime {
@@ -47,6 +48,7 @@ Direct::Direct(const Binder& binder, const Convolution& convolution, bool joins_
       bias_(convolution.layer->bias()),
       panels_(convolution.layer->panels()),
       zeros_(zeros_for(convolution.layer->expr(), convolution.layer->weights())),
+      may_skip_zeros_(convolution.layer->weights().is_finite(convolution.layer->expr())),
       driver_(kFloatKernel, panels_, convolution.layer->panel_rows(), columns()) {
   const DenseLayer& layer = *convolution.layer;
   for (size_t axis = 0; axis < strides_.size(); ++axis)
@@ -101,7 +103,8 @@ void Direct::run(const Task& task, const Convolution::Operands& operands, float*
       const auto multiply = [&](const kernels::Epilogue& epilogue, kernels::Rows<float> out) {
         const kernels::Neighbourhoods a{in, phase.counts, strides_, phase.taps, layer.panel_rows(), groups.size()};
         if (!layer.has_narrow_groups()) {
-          kernels::gemm(a, rows, panels, columns.size() / groups.size(), bias_ + first, epilogue, out);
+          kernels::choose_gemm<kernels::Neighbourhoods>(may_skip_zeros_)(
+              a, rows, panels, columns.size() / groups.size(), bias_ + first, epilogue, out);
         } else {
           kernels::convolve_bundles(
               a, rows, {layer.groups_of_bundle(), layer.outputs(), panels, bias_ + first, zeros_}, epilogue, out);

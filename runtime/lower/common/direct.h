@@ -42,6 +42,7 @@ class Direct {
   const float* bias_;
   const float* panels_;
   const float* zeros_;
+  bool may_skip_zeros_;
 
   MatrixDriver driver_;
   Tasks tasks_;

@@ -1,5 +1,6 @@
 #include <tracefold/runtime/lower/common/product.h>
 
+#include <tracefold/runtime/kernels/sparse_gemm.h>
 #include <tracefold/runtime/memory/caches.h>
 
 namespace tracefold::runtime {
@@ -50,6 +51,7 @@ PackedLayer::PackedLayer(const Expr& expr, const Weights& weights)
 
 Product::Product(const PackedLayer& layer, PatchLayout<float> patches, std::shared_ptr<const Prologue> prologue)
     : bias_(layer.bias()),
+      may_skip_zeros_(layer.weights().is_finite(layer.expr())),
       patches_(std::move(patches)),
       driver_(kFloatKernel, layer.panels(), patches_.depth(), layer.outputs()),
       prologue_(std::move(prologue)) {}
@@ -81,8 +83,9 @@ void Product::compute(const Frame& frame, const Operands& operands, Range column
       if (done > 0) patches.source_ahead = {source[rows.size()], source[2 * rows.size()]};
       rows = {0, rows.size()};
     }
-    kernels::gemm(patches, rows, static_cast<const float*>(panels), columns.size(), bias_ + columns.begin,
-                  operands.epilogue.from(done, columns.begin), operands.out.from(done, columns.begin));
+    kernels::choose_gemm<kernels::Patches>(may_skip_zeros_)(
+        patches, rows, static_cast<const float*>(panels), columns.size(), bias_ + columns.begin,
+        operands.epilogue.from(done, columns.begin), operands.out.from(done, columns.begin));
   });
 }
 

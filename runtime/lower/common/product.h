@@ -96,6 +96,7 @@ class Product {
   void load_block(const Frame& frame, kernels::Rows<const float> in, kernels::Range pixels, float* block) const;
 
   const float* bias_;
+  bool may_skip_zeros_;
   PatchLayout<float> patches_;
   MatrixDriver driver_;
   std::shared_ptr<const Prologue> prologue_;
