@@ -3,6 +3,7 @@
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/context.h>
+#include <tracefold/runtime/kernels/sparse_gemm.h>
 #include <tracefold/runtime/plan/recorder.h>
 
 #include "support/expect.h"
@@ -46,6 +47,35 @@ TEST(Program, TakesAnyStrides) {
                                  x.slice(3, 1, 8, 2), x.narrow(1, 3, 1).expand_as(x)}) {
     expect_close(program.run({view}).front(), expected(view));
   }
+}
+
+TEST(Program, MultipliesZerosByWeightsThatAreNotFinite) {
+  for (const float odd : {NAN, INFINITY}) {
+    const at::Tensor weight = noise({128, 128, 1, 1});
+    weight.view(-1)[200] = odd;
+    const at::Tensor zeros = noise({1, 128, 8, 8}).zero_();
+    for (const std::string stride : {"[1, 1]", "[2, 2]"}) {
+      const std::string text =
+          "graph(%x: tensor) { return conv(%x, f32[128, 128, 1, 1]#0, stride=" + stride + ") }";
+      const at::Tensor y = Context(parse(text, std::array{weight}), {}).run({zeros}).front().toTensor();
+      EXPECT_TRUE(y.select(1, 1).isnan().all().item<bool>());
+      EXPECT_EQ(y.nan_to_num().count_nonzero().item<int64_t>(), 0);
+    }
+  }
+}
+
+TEST(Program, ChoosesTheDirectMethodWhereAReluLeavesItLessToDo) {
+  const auto uses_winograd = [](const std::string& activation) {
+    const Recorder recorder;
+    Context(parse("graph(%x: tensor) { return conv(" + activation +
+                  "(conv(%x, random[256, 4, 1, 1])), random[256, 256, 3, 3], stride=[2, 2]) }"),
+            {})
+        .run({noise({1, 4, 27, 27})});
+    return std::ranges::any_of(recorder.steps,
+                               [](const StepRecord& step) { return step.kernel.starts_with("winograd"); });
+  };
+  EXPECT_TRUE(uses_winograd("tanh"));
+  EXPECT_EQ(uses_winograd("relu"), kernels::relative_time_of_sparse(0.5, 169, 256, 256) >= 1);
 }
 
 TEST(Program, DoesNotReuseTheMemoryOfAResult) {

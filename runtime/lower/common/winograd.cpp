@@ -1,6 +1,8 @@
 #include <tracefold/runtime/lower/common/winograd.h>
 
 #include <tracefold/core/analysis/exact_sums.h>
+#include <tracefold/core/ops/op_info.h>
+#include <tracefold/runtime/kernels/sparse_gemm.h>
 #include <tracefold/runtime/lower/common/direct.h>
 #include <tracefold/runtime/lower/common/product.h>
 #include <tracefold/runtime/memory/caches.h>
@@ -84,12 +86,23 @@ double cycles_of_products(const DenseLayer& layer, double sums, double steps, in
                   static_cast<double>(weight_rows * vectors * kernels::lanes()) / weights_per_cycle);
 }
 
+// A ReLU straight after a layer gives zeros about half of the time, and the direct method leaves them out.
+double share_of_direct_steps(const DenseLayer& layer, int64_t pixels) {
+  const Expr* relu = layer.expr().operand(0)->producer();
+  if (relu == nullptr || relu->op() != Op::Clamp || relu->attrs<ClampAttrs>().min != 0 || layer.attrs().groups > 1)
+    return 1;
+  const Expr* before = relu->operand(0)->producer();
+  if (before == nullptr || !has_trait(*before, Trait::Layer)) return 1;
+  return std::min(kernels::relative_time_of_sparse(0.5, pixels, layer.inputs(), layer.outputs()), 1.0);
+}
+
 double cycles_of_direct(const Convolution& convolution) {
   const DenseLayer& layer = *convolution.layer;
-  const auto pixels = static_cast<double>(convolution.images * kernels::volume_of(convolution.out));
+  const int64_t pixels = convolution.images * kernels::volume_of(convolution.out);
   const double steps =
       Direct::count_products(convolution) / static_cast<double>(layer.attrs().groups * layer.outputs());
-  return cycles_of_products(layer, pixels, steps, std::min(layer.panel_rows(), static_cast<int64_t>(steps)));
+  return cycles_of_products(layer, static_cast<double>(pixels), steps * share_of_direct_steps(layer, pixels),
+                            std::min(layer.panel_rows(), static_cast<int64_t>(steps)));
 }
 
 double cycles_with(const Convolution& convolution, const Tiling& tiling) {
