@@ -4,6 +4,7 @@
 #include <tracefold/tracefold.h>
 
 #include "fingerprint.h"
+#include "quick_call.h"
 #include "wrapping.h"
 
 #include <torch/csrc/jit/python/pybind_utils.h>
@@ -174,6 +175,7 @@ void define(py::module_& native) {
   native.def("tensor_attributes", tensor_attributes);
   native.def("wrap_forward", wrap_forward);
   native.def("bind_arguments", bind_arguments);
+  native.def("quick_call", quick_call);
   native.def("graph_text", graph_text);
   native.def("fingerprints", fingerprints);
   native.attr("version") = kVersion;

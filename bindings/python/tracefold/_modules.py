@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.jit import _serialization  # Newer versions of PyTorch have `load` only here.
+from torch.nn.modules.module import _has_any_global_hook
 
 from tracefold import _native
 
@@ -19,6 +21,14 @@ ExtraFiles = dict[str, bytes]
 
 class OptimizedModule(torch.jit.RecursiveScriptModule):
     """A ScriptModule that can be pickled. Calls release the GIL."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or is_dynamo_compiling() or _has_any_global_hook():
+            return super().__call__(*args, **kwargs)
+        own = self.__dict__  # A module's `__getattr__` slows every attribute.
+        has_hooks = own["_forward_hooks"] or own["_forward_pre_hooks"]
+        result = NotImplemented if has_hooks else _native.quick_call(own.get("forward"), args)
+        return super().__call__(*args) if result is NotImplemented else result
 
     def __reduce__(self) -> tuple[Callable[..., OptimizedModule], tuple[bytes, ExtraFiles]]:
         return from_archive, (self.save_to_buffer(), extra_files_of(self))
