@@ -20,6 +20,7 @@ from bench.networks.network import Inputs
 from bench.onnx_files import fused_onnx_file, onnx_file
 from bench.streams import Stream
 from bench.workload import Call, Loaded, Workload
+from tracefold import load
 
 Engine = Callable[[Workload], Loaded]
 
@@ -53,9 +54,8 @@ def fast_file(work: Workload) -> Path:
 
 
 def ours(work: Workload) -> Loaded:
-    torch.ops.load_library(str(LIBRARY))
     avx2.hold_our_kernels_like_the_others()
-    return from_module(torch.jit.load(fast_file(work)))
+    return from_module(load(fast_file(work)))
 
 
 def aot_inductor(work: Workload) -> Loaded:
