@@ -18,6 +18,7 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kMostDepth = 512;  // Of a slice.
+constexpr int64_t kMostSmallWeights = 32 << 10;
 constexpr int64_t kMostLegs = kMostLocatedTaps;
 
 // The left operands. Each is a series of segments of one length, which lie at offsets from a row's start.
@@ -233,16 +234,16 @@ void multiply_row_by(const float* x, int64_t depth, const Block& block, int64_t 
 }
 
 // One row takes several panels, to have enough sums and enough loads in flight, and leaves them to the processor's
-// own prefetching. On AMD's cores a wide panel is faster alone, as one stream that is fetched far ahead, on into
-// the next layer's weights. Returns how many columns it has done.
+// own prefetching. On AMD's cores a wide panel of large weights is faster alone, as one stream that is fetched far
+// ahead, on into the next layer's weights. Returns how many columns it has done.
 int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
   static constexpr auto kByPanels = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
     return std::array{multiply_row_by<kIndices + 1>...};
   }(std::make_integer_sequence<int, kPanelVectors + 2>());
   const int64_t panels = block.columns / kPanelWidth;
-  const int64_t most = kPanelVectors == 4 && is_amd() ? 1 : std::ssize(kByPanels);
+  const bool streams = kPanelVectors == 4 && depth * block.columns > kMostSmallWeights && is_amd();
   for (int64_t done = 0; done < panels;) {
-    const int64_t count = even_part(panels - done, most);
+    const int64_t count = streams ? 1 : even_part(panels - done, std::ssize(kByPanels));
     kByPanels[count - 1](x, depth, block, std::exchange(done, done + count) * kPanelWidth);
   }
   if (panels > 0) finish(*block.epilogue, block.out, 1, panels * kPanelWidth);
@@ -252,9 +253,8 @@ int64_t multiply_row(const float* x, int64_t depth, const Block& block) {
 // Small weights are in cache after the first block. Then it pays to fetch the next block of the widest operand, if
 // that has no gaps.
 std::span<const float> find_upcoming(const Patches& a, Range rows, const Block& block) {
-  constexpr int64_t kMostWeights = 32 << 10;
   const int64_t depth = a.segment_length;
-  if (a.segment_offsets.size() > 1 || depth > kMostDepth || depth * block.columns > kMostWeights) return {};
+  if (a.segment_offsets.size() > 1 || depth > kMostDepth || depth * block.columns > kMostSmallWeights) return {};
   if (rows.begin == 0) return a.source_ahead;
   Rows<const float> widest = block.epilogue->addend.data != nullptr ? block.epilogue->addend : block.out;
   if (depth > block.columns) {

@@ -17,6 +17,7 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int kMostVectors = 8;
+constexpr int64_t kLeastRows = 8;  // With fewer, the time goes to fetching the weights.
 constexpr int64_t kWordBits = 64;
 constexpr int64_t kMostWords = 8192;
 constexpr int64_t kLineFloats = 16;
@@ -40,7 +41,6 @@ struct Cuts {
 
 // A model of one row and one slice, in the time of one vector's multiply-add.
 double relative_time_for(double density, int64_t rows, int64_t length, int64_t columns) {
-  constexpr int64_t kLeastRows = 8;                      // With fewer, the time goes to fetching the weights.
   constexpr double kMargin = HWY_ARCH_X86 ? 1.05 : 1.5;  // Some of Arm's cores load less than they multiply.
   const Cuts cuts(length, columns);
   if (rows < kLeastRows || cuts.columns == 0) return std::numeric_limits<double>::infinity();
@@ -70,6 +70,7 @@ HWY_INLINE uint64_t mark(const float* x, int64_t count) {
 bool looks_sparse(Range rows, int64_t length, int64_t columns, const auto& start_of) {
   constexpr int64_t kSamples = 4;
   constexpr double kDoubt = 1.05;
+  if (rows.size() < kLeastRows) return false;
   const int64_t count = std::min(length, kWordBits);
   int64_t found = 0;
   for (int64_t i = 0; i < kSamples; ++i) {
