@@ -12,23 +12,22 @@ namespace tracefold::runtime {
 namespace {
 
 // All that a plan depends on.
-Ints key_of(const Stack& inputs) {
-  constexpr size_t kUsualLength = 12;
-  Ints key{at::get_num_threads()};
-  key.reserve(1 + (kUsualLength * inputs.size()));
+auto key_of(const Stack& inputs) {
+  constexpr size_t kUsualLength = 64;
+  c10::SmallVector<int64_t, kUsualLength> key{at::get_num_threads()};
   for (const c10::IValue& input : inputs) {
     if (input.isTensor() && is_addressable(input.toTensor())) {
       const at::Tensor& tensor = input.toTensor();
-      key.insert(key.end(), {static_cast<int64_t>(tensor.scalar_type()), tensor.dim(),
-                             tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
-      key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
-      key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
+      key.append({static_cast<int64_t>(tensor.scalar_type()), tensor.dim(),
+                  tensor.unsafeGetTensorImpl()->is_wrapped_number() ? 1 : 0});
+      key.append(tensor.sizes().begin(), tensor.sizes().end());
+      key.append(tensor.strides().begin(), tensor.strides().end());
     } else if (input.isDouble()) {
-      key.insert(key.end(), {-1, std::bit_cast<int64_t>(input.toDouble())});
+      key.append({-1, std::bit_cast<int64_t>(input.toDouble())});
     } else if (input.isInt() || input.isBool()) {
-      key.insert(key.end(), {input.isInt() ? -2 : -3, input.toScalar().toLong()});
+      key.append({input.isInt() ? -2 : -3, input.toScalar().toLong()});
     } else if (input.isDevice()) {
-      key.insert(key.end(), {-4, static_cast<int64_t>(input.toDevice().type()), input.toDevice().index()});
+      key.append({-4, static_cast<int64_t>(input.toDevice().type()), input.toDevice().index()});
     } else {
       key.push_back(input.isNone() ? -5 : -6);
     }
@@ -81,7 +80,7 @@ Stack Program::run(Stack inputs) const {
   const c10::NoGradGuard no_grad;
   // Plans are shared, so they must not take after the thread that happens to make them.
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  Ints key = key_of(inputs);
+  const auto key = key_of(inputs);
   const std::shared_ptr<const Plan> known = plans_.find(key);
   Frame frame(shared_->arenas, known != nullptr ? known->arena_bytes : 0, std::move(inputs));
   std::optional<Surprise> surprise = known != nullptr ? known->replay(frame) : std::nullopt;
@@ -90,7 +89,7 @@ Stack Program::run(Stack inputs) const {
   Binder binder(values_, frame, most_kept_bytes_);
   if (surprise) binder.resume(*known, *std::move(surprise));
   const auto plan = std::make_shared<const Plan>(bind(binder));
-  plans_.keep(std::move(key), plan);
+  plans_.keep({key.begin(), key.end()}, plan);
   return plan->results(frame);
 }
 

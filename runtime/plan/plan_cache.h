@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 namespace tracefold::runtime {
@@ -24,9 +25,10 @@ class PlanCache {
   explicit PlanCache(int64_t capacity) : capacity_(capacity) {}
 
   /// Null if there is none.
-  std::shared_ptr<const Plan> find(const Key& key) {
+  std::shared_ptr<const Plan> find(std::span<const int64_t> key) {
     const std::scoped_lock lock(mutex_);
-    const auto known = std::ranges::find(entries_, key, &Entry::key);
+    const auto known =
+        std::ranges::find_if(entries_, [&](const Entry& entry) { return std::ranges::equal(entry.key, key); });
     if (known == entries_.end()) return nullptr;
     entries_.splice(entries_.begin(), entries_, known);
     ++hits_;

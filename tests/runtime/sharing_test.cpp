@@ -50,7 +50,7 @@ TEST(PlanCache, DropsThePlanThatWasUsedLongestAgo) {
 TEST(PlanCache, ReplacesThePlanOfAKey) {
   PlanCache<int64_t> cache(4);
   for (const int64_t plan : {1, 2}) cache.keep({7}, maker_of(plan)());
-  EXPECT_EQ(*cache.find({7}), 2);
+  EXPECT_EQ(*cache.find(std::vector<int64_t>{7}), 2);
   EXPECT_EQ(cache.counts().held, 1);
 }
 

@@ -13,14 +13,18 @@ namespace tracefold {
 namespace {
 
 void run_program(Stack& stack) {
-  Stack inputs = torch::jit::pop(stack).toListRef().vec();
+  constexpr size_t kRoom = 4;  // The call holds its results after its inputs.
+  const c10::IValue list = torch::jit::pop(stack);
+  Stack inputs;
+  inputs.reserve(list.toListRef().size() + kRoom);
+  std::ranges::copy(list.toListRef(), std::back_inserter(inputs));
   const auto holder = torch::jit::pop(stack).toCustomClass<ContextHolder>();
   const bool is_numbered = holder->context->program_count() > 1;
   if (is_numbered && inputs.empty()) fail("the call of a compiled program lacks its number");
   const int64_t number = is_numbered ? torch::jit::pop(inputs).toInt() : 0;
-  const c10::impl::GenericList outputs(c10::AnyType::get());
+  c10::impl::GenericList outputs(c10::AnyType::get());
   for (c10::IValue& output : holder->context->run(std::move(inputs), number)) outputs.push_back(std::move(output));
-  stack.emplace_back(outputs);
+  stack.emplace_back(std::move(outputs));
 }
 
 const auto kProgramClass =
