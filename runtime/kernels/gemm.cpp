@@ -34,6 +34,7 @@ class PatchRows {
   int64_t offset(int64_t segment) const { return shift_ + a_->segment_offsets[segment]; }
   int64_t panel_row(int64_t segment) const { return segment * length(); }
   int64_t panel_rows() const { return segments() * length(); }
+  static int64_t tiles_of_route(int64_t /*row*/, int64_t /*height*/, int64_t most) { return most; }
   Route route(Range rows, int64_t /*first_segment*/, std::span<const Leg> legs) const {
     return {legs, starts_ + rows.begin};
   }
@@ -48,8 +49,10 @@ class NeighbourhoodRows {
  public:
   NeighbourhoodRows(const Neighbourhoods& a, Range rows) : a_(&a) {
     locate(a, rows, locations_);
-    for (int64_t row = 0; row < rows.size(); ++row)
-      starts_[row] = locations_[row].outside == 0 ? a.in.pixels.data + locations_[row].offset : nullptr;
+    for (int64_t row = rows.size(), inside = 0; row-- > 0;) {
+      inside_[row] = inside = locations_[row].outside == 0 ? inside + 1 : 0;
+      starts_[row] = inside > 0 ? a.in.pixels.data + locations_[row].offset : nullptr;
+    }
   }
 
   void take_group(int64_t group) { first_channel_ = group * length(); }
@@ -60,15 +63,20 @@ class NeighbourhoodRows {
   int64_t panel_row(int64_t segment) const { return a_->taps[segment].row; }
   int64_t panel_rows() const { return a_->panel_rows; }
 
+  // How many tiles from this row on can share a route: those before the next border, or else one.
+  int64_t tiles_of_route(int64_t row, int64_t height, int64_t most) const {
+    int64_t tiles = 1;
+    while (tiles < most && (tiles + 1) * height <= inside_[row]) ++tiles;
+    return tiles;
+  }
+
   Route route(Range rows, int64_t first_segment, std::span<const Leg> legs) {
     static constexpr float kZeros[kMostDepth] = {};
-    const std::span<const Location> tile(locations_ + rows.begin, rows.size());
-    uint64_t from_any = 0;
-    uint64_t from_all = UINT64_MAX;
-    for (const Location& row : tile)
-      std::tie(from_any, from_all) = std::pair(from_any | row.outside, from_all & row.outside);
-    if (from_any == 0) return {legs, starts_ + rows.begin};
+    if (inside_[rows.begin] >= rows.size()) return {legs, starts_ + rows.begin};
 
+    const std::span<const Location> tile(locations_ + rows.begin, rows.size());
+    uint64_t from_all = UINT64_MAX;
+    for (const Location& row : tile) from_all &= row.outside;
     size_t count = 0;
     for (size_t i = 0; i < legs.size(); ++i) {
       const uint64_t bit = uint64_t{1} << (first_segment + i);
@@ -86,6 +94,7 @@ class NeighbourhoodRows {
   int64_t first_channel_ = 0;
   Location locations_[kMostGemmRows];
   const float* starts_[kMostGemmRows];
+  int64_t inside_[kMostGemmRows];  // How many rows from each on meet no border.
   Leg border_legs_[kMostLegs];
   const float* border_starts_[kMostLegs][kTileRows];
 };
@@ -121,15 +130,16 @@ HWY_INLINE void multiply_slice(Left& a, const std::array<Stack, 2>& stacks, Slic
                                std::span<const Leg> legs, int64_t column, Rows<float> out) {
   const Rows<const float> addend = slice.epilogue->addend;
   const bool is_plain = std::is_same_v<Left, PatchRows> && legs.size() == 1 && slice.columns == kPanelWidth;
-  const auto* of_height = &kTiles[(ceil_div(slice.columns, kLanes) - 1) * kTileRows];
+  const auto* of_height =
+      is_plain ? kPlainTiles.data() : &kTiles[(ceil_div(slice.columns, kLanes) - 1) * kTileRows];
   for (const auto& [first, height, count] : stacks) {
-    const int64_t end = first + (count * height);
-    if (is_plain && count > 0)
-      kPlainTiles[height - 1](slice, a.route({first, end}, first_segment, legs), count, addend.from(first, column),
-                              out.from(first, column));
-    for (int64_t row = first; !is_plain && row < end; row += height)
-      of_height[height - 1](slice, a.route({row, row + height}, first_segment, legs), addend.from(row, column),
-                            out.from(row, column));
+    for (int64_t row = first, done = 0; done < count;) {
+      const int64_t tiles = a.tiles_of_route(row, height, count - done);
+      of_height[height - 1](slice, a.route({row, row + height}, first_segment, legs), tiles,
+                            addend.from(row, column), out.from(row, column));
+      row += tiles * height;
+      done += tiles;
+    }
   }
 }
 

@@ -181,21 +181,28 @@ HWY_INLINE void finish_tile(Vec (&sums)[kRows][kVectors], const Activation& acti
   for_tile(sums, out, last, [](Vec sum, float* place, auto access) TRACEFOLD_INLINE { access.put(sum, place); });
 }
 
+/// `count` tiles, one under another.
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tile(Slice& slice, const Route& route, Rows<const float> addend, Rows<float> out) {
+HWY_NOINLINE void multiply_tiles(Slice& slice, const Route& first, int64_t count, Rows<const float> addend,
+                                 Rows<float> out) {
   const auto with_last = [&](const auto& body) TRACEFOLD_INLINE {
     slice.columns == kVectors* kLanes ? body(Whole()) : body(Part{static_cast<size_t>(slice.columns) % kLanes});
   };
-  Vec sums[kRows][kVectors];
-  with_last([&](auto last) TRACEFOLD_INLINE { start_tile(sums, slice, addend, out, last); });
-  if constexpr (kVectors == 1 && kLanes >= 8) {
-    slice.columns <= kLanes / 2 ? add_legs_in_pairs<1>(sums, slice, route)
-                                : add_legs_in_pairs<2>(sums, slice, route);
-  } else {
-    const float* const* starts = route.starts;
-    for (const Leg& leg : route.legs) add_leg(sums, slice, leg, std::exchange(starts, starts + route.starts_step));
+  for (Route route = first; count > 0; --count, route.starts += kRows) {
+    Vec sums[kRows][kVectors];
+    with_last([&](auto last) TRACEFOLD_INLINE { start_tile(sums, slice, addend, out, last); });
+    if constexpr (kVectors == 1 && kLanes >= 8) {
+      slice.columns <= kLanes / 2 ? add_legs_in_pairs<1>(sums, slice, route)
+                                  : add_legs_in_pairs<2>(sums, slice, route);
+    } else {
+      const float* const* starts = route.starts;
+      for (const Leg& leg : route.legs)
+        add_leg(sums, slice, leg, std::exchange(starts, starts + route.starts_step));
+    }
+    with_last([&](auto last) TRACEFOLD_INLINE { finish_tile(sums, slice.epilogue->last, addend, out, last); });
+    addend = addend.from(kRows);
+    out.data = out[kRows];
   }
-  with_last([&](auto last) TRACEFOLD_INLINE { finish_tile(sums, slice.epilogue->last, addend, out, last); });
 }
 
 /// The usual case, in which little lies between the sums of one tile and the next's: `count` tiles, one under
@@ -217,7 +224,7 @@ HWY_NOINLINE void multiply_plain_tiles(Slice& slice, const Route& route, int64_t
 
 // By vectors, then rows.
 inline constexpr auto kTiles = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
-  return std::array{multiply_tile<(kIndices % kTileRows) + 1, (kIndices / kTileRows) + 1>...};
+  return std::array{multiply_tiles<(kIndices % kTileRows) + 1, (kIndices / kTileRows) + 1>...};
 }(std::make_integer_sequence<int, kPanelVectors * kTileRows>());
 
 // By rows.
