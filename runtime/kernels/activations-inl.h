@@ -11,9 +11,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 
-// Half the power is finite a little further up, so the sum overflows only where it must.
 HWY_INLINE Vec one_plus_exp2(Vec x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // These instructions take any x, even an infinite one.
+  const Vec fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEAREST_INT)};
+  return hn::Add(Vec{_mm512_scalef_ps(exp2_of_fraction(fraction).raw, hn::Sub(x, fraction).raw)}, splat(1));
+#else
+  // Half the power is finite a little further up, so the sum overflows only where it must.
   return hn::MulAdd(exp2_in_range<-1>(clamp(x, splat(-100), splat(129))), splat(2), splat(1));
+#endif
 }
 
 HWY_INLINE Vec sigmoid(Vec x) { return hn::Div(splat(1), one_plus_exp2(hn::Mul(x, splat(-kLog2E)))); }

@@ -95,7 +95,12 @@ HWY_INLINE Vec polynomial(Vec x, float highest, auto... rest) {
   return sum;
 }
 
-/// 2^(x + kShift) for x + kShift in [-127, 128], whose ends give 0 and infinity. The relative error is under 2e-7.
+/// 2^x for x in [-0.5, 0.5]. The relative error is under 2e-7.
+HWY_INLINE Vec exp2_of_fraction(Vec x) {
+  return polynomial(x, 0.00132647387F, 0.00967151667F, 0.0555073375F, 0.24022242F, 0.693146978F, 1.0F);
+}
+
+/// 2^(x + kShift) for x + kShift in [-127, 128], whose ends give 0 and infinity.
 template <int kShift = 0>
 HWY_INLINE Vec exp2_in_range(Vec x) {
   // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits, here with the exponent's bias.
@@ -103,8 +108,7 @@ HWY_INLINE Vec exp2_in_range(Vec x) {
   const Vec shifted = hn::Add(x, magic);
   const Vec fraction = hn::Sub(x, hn::Sub(shifted, magic));
   const Vec power = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag>(), shifted)));
-  return hn::Mul(
-      power, polynomial(fraction, 0.00132647387F, 0.00967151667F, 0.0555073375F, 0.24022242F, 0.693146978F, 1.0F));
+  return hn::Mul(power, exp2_of_fraction(fraction));
 }
 
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();

@@ -21,6 +21,25 @@ TEST_P(Kernel, Activations) {
   }
 }
 
+TEST_P(Kernel, SigmoidsOfHugeValues) {
+  using enum Activation::Kind;
+  constexpr std::array kMagnitudes{40.0F, 88.0F, 89.0F, 100.0F, 1e10F, 3e38F, INFINITY};
+  for (const Activation::Kind kind : {Sigmoid, Tanh, Silu, GeluTanh}) {
+    for (const float magnitude : kMagnitudes) {
+      const std::array x{magnitude, -magnitude};
+      std::array<float, 2> out{};
+      apply({.activation = {kind}}, {Operand{{x.data()}}}, {out.data()}, 1, 2);
+      const bool is_gate = kind == Silu || kind == GeluTanh;
+      EXPECT_EQ(out[0], is_gate ? magnitude : 1);
+      if (is_gate && std::isinf(magnitude)) {
+        EXPECT_TRUE(std::isnan(out[1]));  // As in ATen.
+      } else {
+        EXPECT_NEAR(out[1], kind == Tanh ? -1 : 0, 1e-15);
+      }
+    }
+  }
+}
+
 TEST_P(Kernel, Formulas) {
   using enum Formula::Kind;
   const std::vector<std::pair<Formula::Kind, double (*)(double, double, double)>> formulas{
