@@ -88,9 +88,9 @@ double cycles_of_products(const DenseLayer& layer, double sums, double steps, in
 
 // A ReLU straight after a layer gives zeros about half of the time, and the direct method leaves them out.
 double share_of_direct_steps(const DenseLayer& layer, int64_t pixels) {
+  if (layer.attrs().groups > 1 || !layer.weights().is_finite(layer.expr())) return 1;
   const Expr* relu = layer.expr().operand(0)->producer();
-  if (relu == nullptr || relu->op() != Op::Clamp || relu->attrs<ClampAttrs>().min != 0 || layer.attrs().groups > 1)
-    return 1;
+  if (relu == nullptr || relu->op() != Op::Clamp || relu->attrs<ClampAttrs>().min != 0) return 1;
   const Expr* before = relu->operand(0)->producer();
   if (before == nullptr || !has_trait(*before, Trait::Layer)) return 1;
   return std::min(kernels::relative_time_of_sparse(0.5, pixels, layer.inputs(), layer.outputs()), 1.0);
