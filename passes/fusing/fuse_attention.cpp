@@ -59,7 +59,7 @@ class FuseAttention final : public BackwardPass {
   // As grouped-query attention gives each head of keys to several heads of queries.
   static Pattern is_repeated() {
     return is_op(Op::Reshape, {is_any().where("an expand", [](const Value& value) {
-                   return value.produced_by(Op::Opaque) != nullptr && value.producer()->callee()->is_aten("expand");
+                   return value.producer() != nullptr && calls_aten(*value.producer(), "expand");
                  })});
   }
 

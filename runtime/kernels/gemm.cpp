@@ -197,15 +197,15 @@ HWY_INLINE Prefetch choose_prefetch(const Block& block, const Cuts& cuts, Range 
 void multiply_block(auto& a, const Cuts& cuts, const Block& block) {
   static constexpr Epilogue kNothing;
   const Epilogue& in_registers = QuickEpilogue::takes(*block.epilogue) ? *block.epilogue : kNothing;
-  const auto& [rows, tiles, stacks, length, joined, prefetch_step] = cuts;
+  const int64_t length = cuts.length;
   const int64_t segments = a.segments();
   Leg legs[kMostLegs];
   for (int64_t column = 0; column < block.columns; column += kPanelWidth) {
     const int64_t width = std::min(kPanelWidth, block.columns - column);
     const float* bias = block.bias != nullptr ? block.bias + column : nullptr;
     const Rows<const float> panel{block.panels + (column * a.panel_rows()), round_up(width, kLanes)};
-    for (int64_t segment = 0; segment < segments; segment += joined) {
-      const int64_t end = std::min(segment + joined, segments);
+    for (int64_t segment = 0; segment < segments; segment += cuts.joined) {
+      const int64_t end = std::min(segment + cuts.joined, segments);
       for (int64_t k = 0; k < a.length(); k += length) {
         for (int64_t i = segment; i < end; ++i) legs[i - segment] = {a.offset(i) + k, panel[a.panel_row(i) + k]};
         const bool ends_segments = k + length >= a.length();
@@ -216,12 +216,12 @@ void multiply_block(auto& a, const Cuts& cuts, const Block& block) {
                           bias,
                           width,
                           choose_prefetch(block, cuts, {column, column + width}, panel[next_row]),
-                          leads_weights(tiles)};
-        multiply_slice(a, stacks, slice, segment, {legs, legs + (end - segment)}, column, block.out);
+                          leads_weights(cuts.tiles)};
+        multiply_slice(a, cuts.stacks, slice, segment, {legs, legs + (end - segment)}, column, block.out);
       }
     }
   }
-  if (&in_registers == &kNothing) finish(*block.epilogue, block.out, rows, block.columns);
+  if (&in_registers == &kNothing) finish(*block.epilogue, block.out, cuts.rows, block.columns);
 }
 
 template <int kPanels>

@@ -49,8 +49,7 @@ struct Tile {
     taps = a.taps;
     rows = std::ssize(locations);
     for (size_t tap = 0; tap < taps.size(); ++tap) {
-      const int64_t shift =
-          (a.in.pixel_at(0, taps[tap].shift) - a.in.pixel_at(0, taps[0].shift)) * a.in.pixels.stride;
+      const int64_t shift = a.offset_of(static_cast<int64_t>(tap));
       for (int64_t row = 0; row < kRows; ++row) {
         const auto [offset, outside] = locations[std::min(row, rows - 1)];
         pixels[tap][row] = ((outside >> tap) & 1) != 0 ? zeros : a.in.pixels.data + (offset + shift);

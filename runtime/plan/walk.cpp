@@ -46,9 +46,9 @@ Tasks Walk::split(int64_t most) const {
 
 void Walk::run(const Frame& frame, const Task& task, c10::function_ref<void(const Piece&)> kernel) const {
   const int64_t row_axis = std::ssize(sizes_) - 2;
+  const int64_t height = sizes_[row_axis];
   for (int64_t row = task.rows.begin; row < task.rows.end;) {
-    Piece piece{.rows = std::min(task.rows.end - row, sizes_[row_axis] - (row % sizes_[row_axis])),
-                .columns = task.columns.size()};
+    Piece piece{.rows = std::min(task.rows.end - row, height - (row % height)), .columns = task.columns.size()};
     for (size_t i = 0; i < starts_.size(); ++i) {
       int64_t start = task.columns.begin * column_stride(i);
       for (int64_t axis = row_axis, rest = row; rest > 0; rest /= sizes_[axis--])
@@ -57,7 +57,6 @@ void Walk::run(const Frame& frame, const Task& task, c10::function_ref<void(cons
       piece.views.at(i).stride = strides_[row_axis].at(i);
     }
     // A step finds each whole piece that follows along the next axis.
-    const int64_t height = sizes_[row_axis];
     const int64_t slab = row_axis > 0 && piece.rows == height ? height * sizes_[row_axis - 1] : 1;
     const int64_t end = std::min(task.rows.end, kernels::round_up(row + 1, slab));
     kernel(piece);
