@@ -1,5 +1,8 @@
 #include <tracefold/runtime/plan/tasks.h>
 
+#include <atomic>
+#include <vector>
+
 namespace tracefold::runtime {
 namespace {
 
@@ -30,6 +33,13 @@ Tasks::Tasks(int64_t most, Cut rows, Cut columns, int64_t cost_of_edge) : rows_(
 Tasks Tasks::by_rows(int64_t most, int64_t rows, Cut columns) {
   constexpr int64_t kLeastRowsOfTask = 4;
   return {most, {rows}, {columns.size, rows < kLeastRowsOfTask * most ? columns.unit : columns.size}};
+}
+
+Tasks Tasks::in_pieces(Cut rows, Cut columns) const {
+  Tasks tasks = *this;
+  if (most_rows() > rows.size || largest_part(columns_, strip_count_) > columns.size)
+    tasks.piece_ = {rows, columns};
+  return tasks;
 }
 
 // The tasks that do not divide evenly go to the first strips, since the last may be narrow.
@@ -67,8 +77,30 @@ Task Tasks::operator[](int64_t index) const {
 // The team keeps its size whatever the count, because OpenMP pays dearly for resizing it.
 void Tasks::run(c10::function_ref<void(const Task&)> work) const {
   if (count_ == 1) return work({0, {0, rows_.size}, {0, columns_.size}});
+  if (piece_) return run_in_pieces(work);
 #pragma omp parallel for schedule(static, 1)
   for (int64_t index = 0; index < count_; ++index) work((*this)[index]);
+}
+
+void Tasks::run_in_pieces(c10::function_ref<void(const Task&)> work) const {
+  struct alignas(64) Progress {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::vector<Progress> progress(count_);
+  const Cut rows = piece_->front();
+  const Cut columns = piece_->back();
+#pragma omp parallel for schedule(static, 1)
+  for (int64_t index = 0; index < count_; ++index) {
+    for (int64_t turn = 0; turn < count_; ++turn) {
+      const Task task = (*this)[(index + turn) % count_];
+      const int64_t down = ceil_div(task.rows.size(), rows.size);
+      const int64_t across = ceil_div(task.columns.size(), columns.size);
+      std::atomic<int64_t>& taken = progress[task.index].taken;
+      for (int64_t piece = taken++; piece < down * across; piece = taken++)
+        work({index, task.rows.part(piece / across, down, rows.unit),
+              task.columns.part(piece % across, across, columns.unit)});
+    }
+  }
 }
 
 }  // namespace tracefold::runtime

@@ -4,6 +4,8 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include <optional>
+
 namespace tracefold::runtime {
 
 /// An axis along which work can be cut, at multiples of `unit`.
@@ -16,7 +18,7 @@ struct Cut {
 inline constexpr int64_t kCostOfLoad = 16;
 
 struct Task {
-  int64_t index = 0;
+  int64_t index = 0;  ///< No two that run at once have the same, so it can choose their scratch memory.
   kernels::Range rows;
   kernels::Range columns;
 };
@@ -32,6 +34,10 @@ class Tasks {
 
   /// For kernels that like long rows: the columns are cut only if the rows are too few to share evenly.
   static Tasks by_rows(int64_t most, int64_t rows, Cut columns);
+
+  /// The same tasks, each run in pieces of at most about these sizes. A thread that has finished its own then takes
+  /// pieces of the others', since cores that a host shares out, or of different kinds, differ in speed.
+  Tasks in_pieces(Cut rows, Cut columns) const;
 
   int64_t count() const { return count_; }
   int64_t most_rows() const;
@@ -50,9 +56,11 @@ class Tasks {
 
   Strip strip(int64_t number) const;
   Task operator[](int64_t index) const;
+  void run_in_pieces(c10::function_ref<void(const Task&)> work) const;
 
   Cut rows_;
   Cut columns_;
+  std::optional<std::array<Cut, 2>> piece_;
   int64_t strip_count_ = 1;
   int64_t count_ = 1;
 };

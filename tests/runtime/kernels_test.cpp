@@ -26,6 +26,17 @@ TEST_P(Kernels, Gemm) {
   expect_runs_on("gemm", "graph(%x: f32[31, 1301]) { return gelu(linear(%x, random[70, 1301]{-0.1, 0.1})) }");
 }
 
+TEST_P(Kernels, StepsThatAreLongEnoughToGoInPieces) {
+  for (const auto& [kernel, graph] :
+       {std::pair{"gemm", "(%x: f32[431, 300]) { return gelu(linear(relu(%x), random[1100, 300]{-0.1, 0.1})) }"},
+        {"conv 1x1",
+         "(%x: f32[2, 200, 31, 29]) { return conv(relu(mul(%x, random[200, 1, 1])), random[140, 200, 1, 1]) }"},
+        {"conv 2x2", "(%x: f32[1, 70, 41, 39]) { return conv(%x, random[300, 70, 2, 2], pad_begin=[1, 1]) }"},
+        {"winograd", "(%x: f32[2, 64, 61, 59]) { return conv(%x, random[64, 64, 3, 3], pad_begin=[1, 1]) }"},
+        {"attention", "(%x: f32[1, 5, 403, 19]) { return attention(%x, %x, %x, causal=true) }"}})
+    expect_runs_on(kernel, std::string("graph") + graph);
+}
+
 TEST_P(Kernels, Epilogues) {
   for (const char* activation : kActivations) {
     expect_runs_on("conv 1x1", format(R"(

@@ -279,23 +279,5 @@ TEST(Lowerings, EveryAtenNameIsAnOp) {
   for (const std::string& name : names_with_lowerings()) EXPECT_NE(Callee::find(name), nullptr) << name;
 }
 
-TEST(Tasks, CoverASmallMapOnceWithManyOfEqualSize) {
-  for (const auto [threads, columns] :
-       {std::pair<int64_t, int64_t>{16, 2048}, {64, 2048}, {16, 160}, {16, 320}, {16, 1280}}) {
-    const Tasks tasks(threads, {49}, {columns, 64}, 16);
-    EXPECT_EQ(tasks.count(), threads);
-    EXPECT_GT(tasks.balance(), columns == 2048 ? 0.85 : 0.75) << columns;
-    const at::Tensor visits = noise({49, columns}).zero_();
-    tasks.run([&](const Task& task) {
-      for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
-        for (float& cell :
-             std::span(visits.data_ptr<float>() + (row * columns) + task.columns.begin, task.columns.size()))
-          ++cell;
-      }
-    });
-    EXPECT_TRUE(visits.eq(1).all().item<bool>());
-  }
-}
-
 }  // namespace
 }  // namespace tracefold::runtime

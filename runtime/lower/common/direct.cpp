@@ -56,7 +56,7 @@ Direct::Direct(const Binder& binder, const Convolution& convolution, bool joins_
   for_points(steps_, [&](const Point& first) { add_phase(first); });
 
   const int64_t rows = convolution.images * volume_of(phases_.front().counts);
-  tasks_ = layer.attrs().groups == 1 ? driver_.split(binder, rows)
+  tasks_ = layer.attrs().groups == 1 ? driver_.split_in_pieces(binder, rows)
                                      : Tasks(driver_.split(binder, rows).count(), {rows},
                                              {columns(), layer.columns_of_bundle()}, kCostOfLoad);
 }

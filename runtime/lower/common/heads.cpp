@@ -101,25 +101,33 @@ class Blocks {
   int64_t rows() const { return vectors_.pixels(); }
   int64_t scratch_floats() const { return head_.scratch_floats() + key_floats() + value_floats(); }
 
-  void run(const Frame& frame, Range rows, float* scratch) const {
+  // What a thread's scratch memory holds from one piece of work to the next.
+  struct Loaded {
+    const float* keys = nullptr;
+    const float* values = nullptr;
+    float key_magnitude = 0;
+  };
+
+  void run(const Frame& frame, Range rows, float* scratch, Loaded& loaded) const {
     const Rows<float> keys{scratch + head_.scratch_floats(), head_.width};
     const Rows<float> values{keys.data + key_floats(), Head::padded_width(head_.value_width)};
-    std::fill_n(keys[head_.key_count], Head::kMostKeyPadding * keys.stride, 0);
-    if (values.stride > head_.value_width) std::fill_n(values.data, value_floats(), 0);
+    if (loaded.keys == nullptr) {
+      std::fill_n(keys[head_.key_count], Head::kMostKeyPadding * keys.stride, 0);
+      if (values.stride > head_.value_width) std::fill_n(values.data, value_floats(), 0);
+    }
     Head head = head_;
     head.keys = keys;
     head.values = values;
-    std::pair<const float*, const float*> loaded;
     vectors_.for_images(rows, [&](int64_t number, Range vectors) {
       const Rows<float> from_keys = matrix_of(frame, attention_.keys, serving(attention_, attention_.keys, number));
       const Rows<float> from_values =
           matrix_of(frame, attention_.values, serving(attention_, attention_.values, number));
-      if (loaded.first != from_keys.data || loaded.second != from_values.data) {
-        loaded = {from_keys.data, from_values.data};
+      if (loaded.keys != from_keys.data || loaded.values != from_values.data) {
         kernels::copy(from_keys, attention_.keys.strides.back(), keys, head.key_count, head.width);
         kernels::copy(from_values, attention_.values.strides.back(), values, head.key_count, head.value_width);
-        head.key_magnitude = key_magnitude(keys.data, values.data);
+        loaded = {from_keys.data, from_values.data, key_magnitude(keys.data, values.data)};
       }
+      head.key_magnitude = loaded.key_magnitude;
       const int64_t lanes = kernels::lanes();
       const Range queries{vectors.begin * lanes, std::min(vectors.end * lanes, attention_.query_count())};
       const int64_t blocks = ceil_div(queries.size(), kernels::panel_width());
@@ -154,13 +162,20 @@ class Blocks {
 };
 
 void add_step_for_many(Binder& binder, Attention attention, const View& out, Work work) {
+  constexpr int64_t kVectorsOfPiece = 16;
   Blocks blocks(binder, std::move(attention), out);
-  const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(2 * kernels::lanes())), {blocks.rows()});
+  const Tasks tasks =
+      Tasks(binder.threads_for(work.flops / static_cast<double>(2 * kernels::lanes())), {blocks.rows()})
+          .in_pieces({kVectorsOfPiece, kernels::panel_width() / kernels::lanes()}, {});
   const Matrix scratch = binder.allocate_scratch(tasks, blocks.scratch_floats());
-  binder.add_step(std::move(work), tasks,
-                  [blocks = std::move(blocks), scratch](const Frame& frame, const Task& task) {
-                    blocks.run(frame, task.rows, frame.floats(scratch)[task.index]);
-                  });
+  work.tasks = tasks.count();
+  work.balance = tasks.balance();
+  binder.add_step(std::move(work), [blocks = std::move(blocks), tasks, scratch](const Frame& frame) {
+    c10::SmallVector<Blocks::Loaded, 4> loaded(tasks.count());
+    tasks.run([&](const Task& task) {
+      blocks.run(frame, task.rows, frame.floats(scratch)[task.index], loaded[task.index]);
+    });
+  });
 }
 
 }  // namespace

@@ -150,7 +150,7 @@ void add_integer_product(Binder& binder, std::string name, const PackedLayer& la
   const PackedIntegers packed = pack_for_gemm(layer, std::ssize(patches.offsets));
   const MatrixDriver driver(kByteKernel, packed.weights, patches.depth(), out.columns);
   Requantizer requantizer(in.grid, packed.scales, packed.sums, layer.bias(), epilogue, out);
-  binder.add_step(driver.work(std::move(name), out.rows), driver.split(binder, out.rows),
+  binder.add_step(driver.work(std::move(name), out.rows), driver.split_in_pieces(binder, out.rows),
                   [driver, patches, in, row_scales, joins_pairs = packed.joins_pairs,
                    requantizer = std::move(requantizer)](const Frame& frame, const Task& task) {
                     kernels::Requantization how = requantizer.at(frame);

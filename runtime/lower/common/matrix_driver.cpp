@@ -37,6 +37,19 @@ Tasks MatrixDriver::split(const Binder& binder, int64_t rows) const {
           kCostOfLoad};
 }
 
+// A piece is some blocks of rows or, if one is much work, some of its columns.
+Tasks MatrixDriver::split_in_pieces(const Binder& binder, int64_t rows, bool keeps_rows_whole) const {
+  constexpr int64_t kStepsOfPiece = 4 << 20;
+  constexpr int64_t kLeastColumns = 256;
+  const Tasks tasks = split(binder, rows);
+  const int64_t steps_of_column =
+      std::clamp<int64_t>(tasks.most_rows(), 1, block_rows_) * kernels::ceil_div(depth_, kernel_->depth_of_lane);
+  const int64_t columns = kernels::round_up(kernels::ceil_div(kStepsOfPiece, steps_of_column), kLeastColumns);
+  const int64_t blocks = kernels::ceil_div(kStepsOfPiece, steps_of_column * columns_);
+  return tasks.in_pieces({blocks * block_rows_, kTileRows},
+                         {keeps_rows_whole ? columns_ : columns, 2 * kernels::panel_width()});
+}
+
 void MatrixDriver::run(kernels::Range rows, kernels::Range columns,
                        c10::function_ref<void(kernels::Range, const void*)> multiply) const {
   const int64_t blocks = kernels::ceil_div(rows.size(), block_rows_);

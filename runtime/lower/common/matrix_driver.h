@@ -27,6 +27,8 @@ class MatrixDriver {
     return {std::move(name), 2.0 * static_cast<double>(rows * columns_ * depth_), true};
   }
   Tasks split(const Binder& binder, int64_t rows) const;
+  /// The same, in pieces that any thread may take. If it `keeps_rows_whole`, they have all their task's columns.
+  Tasks split_in_pieces(const Binder& binder, int64_t rows, bool keeps_rows_whole = false) const;
 
   /// Calls the micro-kernel for each block of the rows, with the panels from the first of the columns on.
   void run(kernels::Range rows, kernels::Range columns,

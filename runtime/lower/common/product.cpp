@@ -91,7 +91,7 @@ void Product::compute(const Frame& frame, const Operands& operands, Range column
 
 void Product::add_step(Binder& binder, std::string name, const Matrix& in, const Epilogue& epilogue,
                        const Matrix& out) const {
-  const Tasks tasks = driver_.split(binder, out.rows);
+  const Tasks tasks = driver_.split_in_pieces(binder, out.rows, /*keeps_rows_whole=*/prologue_ != nullptr);
   const Matrix scratch = prologue_ != nullptr ? binder.allocate_scratch(tasks, scratch_floats()) : Matrix();
   binder.add_step(driver_.work(std::move(name), out.rows), tasks,
                   [product = *this, in, epilogue, out, scratch](const Frame& frame, const Task& task) {

@@ -173,6 +173,7 @@ Winograd::Winograd(const Binder& binder, const Convolution& convolution, const T
                      kTileRows * kTileRows,
                  least, kernels::kMostGemmRows);
   block_ = std::min(block_, round_up(tasks_.most_rows(), kTileRows));
+  tasks_ = tasks_.in_pieces({block_, kTileRows}, {groups * layer.outputs()});
 }
 
 int64_t Winograd::input_stride() const { return (block_ * round_up(depth_, kernels::lanes())) + kStagger; }
