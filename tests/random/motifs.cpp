@@ -23,6 +23,8 @@ std::span<const std::string_view> motifs() {
     "%r = conv(conv(%x, random[64, $C, $ONE]), random[64, 32, $K]{-0.1, 0.1}, random[64], groups=2, $PAD)",
     "%r = $ACT(conv(conv(%x, random[48, $C, $ONE]), random[48, 16, $K]{-0.1, 0.1}, random[48], groups=3, $PAD))",
     "%r = conv(conv(%x, random[128, $C, $ONE], pad_end=[<0|12>, 24]), random[48, 128, $K]{-0.1, 0.1}, stride=[<1|2>, 2])",
+    "%a = relu(sub(conv(%x, random[70, $C, $ONE]), 0.5))  %r = <identity|$ACT>(conv(%a, random[<64|100|131>, 70, <$ONE|$K>]{-0.1, 0.1}<|, $PAD>))",
+    "%r = linear(relu(sub(linear(%x, random[90, $L]), 0.5)), random[<64|120>, 90]{-0.1, 0.1})",
     // Scales and shifts
     "%r = <add|sub|mul|mul|min|max>(%x, $CONST)",
     "%r = <add|sub|mul>($CONST, %x)",
