@@ -77,18 +77,16 @@ Task Tasks::operator[](int64_t index) const {
 // The team keeps its size whatever the count, because OpenMP pays dearly for resizing it.
 void Tasks::run(c10::function_ref<void(const Task&)> work) const {
   if (count_ == 1) return work({0, {0, rows_.size}, {0, columns_.size}});
-  if (piece_) return run_in_pieces(work);
+  if (piece_) return run_in_pieces(piece_->front(), piece_->back(), work);
 #pragma omp parallel for schedule(static, 1)
   for (int64_t index = 0; index < count_; ++index) work((*this)[index]);
 }
 
-void Tasks::run_in_pieces(c10::function_ref<void(const Task&)> work) const {
+void Tasks::run_in_pieces(Cut rows, Cut columns, c10::function_ref<void(const Task&)> work) const {
   struct alignas(64) Progress {
     std::atomic<int64_t> taken = 0;
   };
   std::vector<Progress> progress(count_);
-  const Cut rows = piece_->front();
-  const Cut columns = piece_->back();
 #pragma omp parallel for schedule(static, 1)
   for (int64_t index = 0; index < count_; ++index) {
     for (int64_t turn = 0; turn < count_; ++turn) {

@@ -56,7 +56,7 @@ class Tasks {
 
   Strip strip(int64_t number) const;
   Task operator[](int64_t index) const;
-  void run_in_pieces(c10::function_ref<void(const Task&)> work) const;
+  void run_in_pieces(Cut rows, Cut columns, c10::function_ref<void(const Task&)> work) const;
 
   Cut rows_;
   Cut columns_;
