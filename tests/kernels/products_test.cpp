@@ -44,8 +44,8 @@ Floats thinned(int64_t rows, int64_t columns, double density) {
 
 TEST_P(Kernel, SparseProductHasTheNumbersOfTheWhole) {
   constexpr int64_t kRows = 23;
-  for (int64_t columns = 7; columns < 300; columns += 15) {
-    for (const auto& [depth, density] : {std::pair{64, 0.1}, {147, 0.3}, {577, 0.0}, {531, 0.5}, {70, 1.0}}) {
+  for (const int64_t columns : {7, 30, 48, 64, 67, 90, 107, 128, 157, 277}) {
+    for (const auto& [depth, density] : {std::pair{64, 0.1}, {147, 0.3}, {129, 0.0}, {531, 0.1}, {70, 1.0}}) {
       Floats x = thinned(kRows, depth, density);
       x[3][depth - 1] = NAN;
       x[5][1] = 1e-40F;

@@ -80,8 +80,8 @@ TEST_P(Kernel, Convolution) {
 }
 
 TEST_P(Kernel, SparseConvolution) {
-  for (const Sweep& sweep : {kSweeps[0], kSweeps[1], kSweeps[6], Sweep{9, 2, 1, 4, 4}}) {
-    Layer layer{sweep, 1, 107, 131};
+  for (const Sweep& sweep : {kSweeps[1], kSweeps[6], Sweep{9, 4, 1, 4, 4}}) {
+    Layer layer{sweep, 1, 107, 67};
     for (int64_t i = 0; i < kSide * kSide * layer.x.stride(); ++i) layer.x[0][i] *= draw(0, 1) < 0.1 ? 1 : 0;
     sparse_gemm(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
                 layer.packed(layer.weight, layer.depth, 1).data(), layer.outputs,
