@@ -35,7 +35,6 @@ pybind11::object quick_call(pybind11::handle forward, const pybind11::tuple& arg
     const pybind11::gil_scoped_release unlocked;
     method->function().run(stack);
   }
-  if (stack.back().isTensor()) return pybind11::cast(std::move(stack.back()).toTensor());
   return torch::jit::toPyObject(std::move(stack.back()));
   END_HANDLE_TH_ERRORS_PYBIND
 }
