@@ -1,4 +1,4 @@
-// The matrix product without the terms in which the left operand is zero, as half or more are after a ReLU.
+// The matrix product without the terms in which the left operand is zero, as often half are after a ReLU.
 #pragma once
 
 #include <tracefold/runtime/kernels/neighbourhoods.h>
