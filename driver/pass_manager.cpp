@@ -1,7 +1,7 @@
 #include <tracefold/pass_manager.h>
 
 #include <tracefold/bindings/torchscript/import.h>
-#include <tracefold/core/analysis/exact_sums.h>
+#include <tracefold/core/analysis/filters.h>
 #include <tracefold/core/pass/schedule.h>
 #include <tracefold/driver/budget.h>
 #include <tracefold/driver/optimize.h>

@@ -9,17 +9,6 @@
 namespace tracefold {
 namespace {
 
-// A layer's own rounding already differs from kernel to kernel, so a grid after it has no exact ties to protect.
-bool follows_layer(const Expr& expr) {
-  constexpr int kMostSteps = 8;
-  const Expr* source = &expr;
-  for (int step = 0; step < kMostSteps && source != nullptr && !source->operands().empty(); ++step) {
-    if (has_trait(*source, Trait::Layer) || source->op() == Op::Fused) return true;
-    source = source->operand(0)->producer();
-  }
-  return false;
-}
-
 // An op such as `sum` converts its operand first if it is given a dtype.
 bool is_given_integer_dtype(const Expr& expr) {
   const Value* dtype = argument_named(expr, "dtype");
@@ -42,14 +31,30 @@ bool takes_no_numbers(const Expr& expr) {
 
 }  // namespace
 
+bool follows_layer(const Expr& expr) {
+  constexpr int kMostSteps = 8;
+  const Expr* source = &expr;
+  for (int step = 0; step < kMostSteps && source != nullptr && !source->operands().empty(); ++step) {
+    if (has_trait(*source, Trait::Layer) || source->op() == Op::Fused) return true;
+    source = source->operand(0)->producer();
+  }
+  return false;
+}
+
 bool is_step(const Expr& expr) {
   if (compares_with_infinity(expr)) return false;
-  if (expr.op() == Op::FakeQuantize) return !follows_layer(expr);
+  if (expr.op() == Op::FakeQuantize) return !follows_layer(expr);  // Then it has no exact ties.
   if (expr.op() == Op::Cast || has_property(expr, Property::Converts))
     return !expr.results().empty() && !expr.result()->facts().is_floating();
   if (has_property(expr, Property::Divides)) return expr.operands().size() > 2 && !expr.operand(2)->is_none();
   return expr.op() == Op::Threshold || has_property(expr, Property::Jumps) ||
          has_property(expr, Property::Quantizes) || is_given_integer_dtype(expr);
+}
+
+bool is_singular(const Expr& expr) {
+  if (expr.op() == Op::Div || has_property(expr, Property::Divides)) return !expr.operand(1)->is_constant();
+  if (expr.op() == Op::Pow) return expr.attrs<PowAttrs>().exponent < 1;
+  return expr.op() == Op::Sqrt || expr.op() == Op::Rsqrt || has_property(expr, Property::Singular);
 }
 
 Sensitivity::Sensitivity(const Graph& graph)

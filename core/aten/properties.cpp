@@ -45,6 +45,13 @@ constexpr std::array kRows{
         "logical_and logical_or logical_xor bucketize searchsorted histc histogram histogramdd heaviside "
         "threshold hardshrink mode unique_consecutive unique_dim _unique _unique2 arange range view.dtype "
         "view_copy.dtype prim::tolist"},
+    Row{Ranks,
+        "argmax argmin argsort sort topk kthvalue mode max.dim min.dim median.dim nanmedian.dim cummax cummin "
+        "max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool1d "
+        "adaptive_max_pool2d adaptive_max_pool3d fractional_max_pool2d fractional_max_pool3d"},
+    Row{Subtracts,
+        "sub subtract rsub diff gradient var std var_mean std_mean dist cdist _cdist_forward pdist _pdist_forward "
+        "pairwise_distance mse_loss l1_loss unique_consecutive unique_dim _unique _unique2"},
     Row{Converts,
         "to _to_copy type_as copy _copy_from fill index_put _index_put_impl_ _unsafe_index_put slice_scatter "
         "select_scatter diagonal_scatter as_strided_scatter"},

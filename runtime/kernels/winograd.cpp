@@ -7,6 +7,9 @@
 
 #include <tracefold/runtime/kernels/targets.h>
 
+#include <numeric>
+#include <vector>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/winograd.cpp"
 #include <hwy/foreach_target.h>  // Must come before the rest of Highway.
@@ -41,17 +44,19 @@ HWY_INLINE void transform_square(const auto& transform, const auto& get, const a
 // Goes through the tiles without dividing.
 class Cursor {
  public:
-  Cursor(const Tiling& tiling, int64_t tile) : tiling_(&tiling), image_(tile) {
-    for (size_t axis = corner_.size(); axis-- > 0;) {
-      const int64_t index = std::exchange(image_, image_ / tiling.count(axis)) % tiling.count(axis);
-      phases_[axis] = index % tiling.gaps[axis];
-      corner_[axis] = ((index - phases_[axis]) * tiling.tile[axis]) + phases_[axis];
-    }
+  Cursor(const Tiling& tiling, int64_t tile) : tiling_(&tiling) {
+    std::tie(image_, corner_) = tiling.corner_of(tile);
+    for (size_t axis = 0; axis < corner_.size(); ++axis) phases_[axis] = corner_[axis] % tiling.gaps[axis];
   }
 
   int64_t image() const { return image_; }
   // The tile's first result.
   const Point& corner() const { return corner_; }
+  // The first input pixel of one of its pieces.
+  HWY_INLINE Point first_input(const Piece& piece) const {
+    const auto along = [&](size_t axis) { return (corner_[axis] * tiling_->strides[axis]) + piece.shift[axis]; };
+    return {along(0), along(1), along(2)};
+  }
 
   void advance() {
     for (size_t axis = corner_.size(); axis-- > 0;) {
@@ -66,7 +71,7 @@ class Cursor {
 
  private:
   const Tiling* tiling_;
-  int64_t image_;
+  int64_t image_ = 0;
   Point corner_{};
   Point phases_{};
 };
@@ -117,6 +122,12 @@ class Pixels {
   int64_t offset_ = 0;
 };
 
+// Both are sums of squares.
+bool is_even(float tile, float window) {
+  constexpr float kWidestRange = 64;
+  return std::isfinite(tile) && tile <= kWidestRange * kWidestRange * window;
+}
+
 template <int kSize, int kStride, bool kIsFlat>
 struct Transforms {
   using Line = Method<kSize, kStride>;
@@ -124,6 +135,10 @@ struct Transforms {
   static constexpr int64_t kPitch = int64_t{kSize} * kStride;  // From one tile's pixels to the next's.
   static constexpr int64_t kSide = kPitch - kStride + 3;
   static constexpr int64_t kHeight = kIsFlat ? 1 : kSide;
+  static constexpr int64_t kTapsDown = kIsFlat ? 1 : 3;
+  // Along an axis, the window of each result holds one of these two pixels.
+  static constexpr std::array<int64_t, 2> kMiddles{2, kSide - 3};
+  static constexpr size_t kMiddleCount = kIsFlat ? 2 : 4;
 
   static void weights(std::span<const Piece> pieces, const float* panels, int64_t panel_rows, int64_t inputs,
                       int64_t outputs, float* transformed) {
@@ -148,58 +163,95 @@ struct Transforms {
     }
   }
 
+  // The sum of squares in the window of the tile's result for which it is least.
+  HWY_NOINLINE static float least_window(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces,
+                                         const Cursor& cursor, Pixels<kHeight, kSide>& pixels, const float* gains) {
+    const int64_t rows = tiling.results_from(cursor.corner(), 1);
+    const int64_t columns = tiling.results_from(cursor.corner(), 2);
+    std::array<float, size_t{kSize} * kSize> windows{};
+    for (const Piece& piece : pieces) {
+      pixels.move_to(cursor.image(), cursor.first_input(piece));
+      const auto pixel = pixels.fixed();
+      std::array<std::array<float, kSide>, kHeight> squares{};
+      for (int64_t y = 0; y < ((rows - 1) * kStride) + kTapsDown; ++y) {
+        for (int64_t x = 0; x < ((columns - 1) * kStride) + 3; ++x) {
+          squares[y][x] = sum_of(in.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
+            const Vec value = access.get(pixel(y, x, channel));
+            return hn::Mul(hn::Mul(value, value), access.get(gains + channel));
+          });
+        }
+      }
+      for (int64_t tap = 0; tap < kTapsDown * 3; ++tap) {
+        for (int64_t y = 0; y < rows && piece.has_tap(tap / 3, tap % 3); ++y) {
+          for (int64_t x = 0; x < columns; ++x)
+            windows[(y * columns) + x] += squares[(y * kStride) + (tap / 3)][(x * kStride) + (tap % 3)];
+        }
+      }
+    }
+    return *std::min_element(windows.begin(), windows.begin() + (rows * columns));
+  }
+
+  // The middle pixels bound the windows from below, which settles the evenness of nearly all tiles.
   static void input(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
-                    const float* zeros, const Rows<float> out) {
+                    const float* zeros, const Rows<float> out, const Evenness evenness) {
     const int64_t tile_floats = round_up(std::ssize(pieces) * in.channels, kLanes);
     const int64_t ahead = kPitch * tiling.gaps[2] * in.pixels.stride;
     Pixels<kHeight, kSide> pixels(in, tiling.gaps, zeros);
     Cursor cursor(tiling, tiles.begin);
     for (int64_t tile = 0; tile < tiles.size(); ++tile, cursor.advance()) {
       float* first = out.data + (tile * tile_floats);
+      Vec all = splat(0);
+      Vecs<kMiddleCount> middles{};
       for (const Piece& piece : pieces) {
-        const auto along = [&](size_t axis) {
-          return (cursor.corner()[axis] * tiling.strides[axis]) + piece.shift[axis];
-        };
-        pixels.move_to(cursor.image(), {along(0), along(1), along(2)});
+        pixels.move_to(cursor.image(), cursor.first_input(piece));
         const auto pixel = pixels.fixed();
+        const bool has_all_taps = piece.has_tap(kTapsDown - 1, 2);
         for_vectors(in.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
           float* to = first + channel;
+          Vecs<2> squares{};
           transform_square<kIsFlat, kSide, kSide>(
               [](const Vecs<kSide>& line) TRACEFOLD_INLINE { return Line::pixels(line); },
               [&](int64_t y, int64_t x) TRACEFOLD_INLINE {
                 if (x + kPitch >= kSide) __builtin_prefetch(pixel(y, x, channel) + ahead);
-                return access.get(pixel(y, x, channel));
+                const Vec value = access.get(pixel(y, x, channel));
+                accumulate(squares[(y + x) % 2], value, value);
+                return value;
               },
               [&](int64_t /*y*/, int64_t /*x*/, Vec value)
                   TRACEFOLD_INLINE { store(value, std::exchange(to, to + out.stride)); });
+          const Vec gain = access.get(evenness.gains + channel);
+          all = hn::MulAdd(hn::Add(squares[0], squares[1]), gain, all);
+          if (!has_all_taps) return;
+          TRACEFOLD_UNROLL for (size_t i = 0; i < kMiddleCount; ++i) {
+            const Vec value = access.get(pixel(kIsFlat ? 0 : kMiddles[i / 2], kMiddles[i % 2], channel));
+            middles[i] = hn::MulAdd(hn::Mul(value, value), gain, middles[i]);
+          }
         });
         first += in.channels;
       }
+      const float total = hn::ReduceSum(Tag(), all);
+      float least = total;
+      TRACEFOLD_UNROLL for (const Vec middle : middles) least = std::min(least, hn::ReduceSum(Tag(), middle));
+      evenness.is_uneven[tile] = !is_even(total, least) &&
+                                 !is_even(total, least_window(in, tiling, pieces, cursor, pixels, evenness.gains));
     }
   }
 
-  static bool output(const Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
+  static void output(const Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
                      const Epilogue& epilogue, const Volumes& out) {
     const QuickEpilogue quick(epilogue);
     const Rows<float> pixels = out.pixels;
     const Rows<const float> addend = quick.addend();
     const int64_t down = tiling.gaps[1] * out.sizes[2];
     const int64_t across = tiling.gaps[2];
-    Vec poison = splat(0);
     Cursor cursor(tiling, tiles.begin);
     for (int64_t tile = 0; tile < tiles.size(); ++tile, cursor.advance()) {
-      const auto results_along = [&](size_t axis) {
-        int64_t count = tiling.tile[axis];
-        while (cursor.corner()[axis] + ((count - 1) * tiling.gaps[axis]) >= out.sizes[axis]) --count;
-        return count;
-      };
-      const int64_t rows = results_along(1);
-      const int64_t columns = results_along(2);
+      const int64_t rows = tiling.results_from(cursor.corner(), 1);
+      const int64_t columns = tiling.results_from(cursor.corner(), 2);
       const int64_t first = out.pixel_at(cursor.image(), cursor.corner());
       const Rows<const float> of_tile = products.from(0, tile * round_up(out.channels, kLanes));
       for_vectors(out.channels, [&](int64_t channel, auto access) TRACEFOLD_INLINE {
         const QuickActivation activation = quick.activation();
-        Vec total = splat(0);
         transform_square<kIsFlat, kSide, kSize>(
             [](const Vecs<kSide>& line) TRACEFOLD_INLINE { return Line::results(line); },
             [&](int64_t y, int64_t x) TRACEFOLD_INLINE { return access.get(of_tile[(y * kSide) + x] + channel); },
@@ -207,17 +259,14 @@ struct Transforms {
               if (y >= rows || x >= columns) return;
               const int64_t pixel = first + (y * down) + (x * across);
               __builtin_prefetch(pixels[pixel + (kSize * across)] + channel, 1);
-              total = hn::Add(total, value);
               value = hn::Add(value, load(bias + channel));
               if (addend.data != nullptr) value = hn::Add(value, access.get(addend[pixel] + channel));
               access.put(activation(value), pixels[pixel] + channel);
             });
-        poison = hn::MulAdd(total, splat(0), poison);
       });
       for (int64_t y = 0; y < rows; ++y)
         quick.finish_stored(pixels.from(first + (y * down)), first + (y * down), columns, out.channels, across);
     }
-    return hn::AllFalse(Tag(), hn::IsNaN(poison));
   }
 };
 
@@ -238,15 +287,16 @@ void weights_for(const Tiling& tiling, std::span<const Piece> pieces, const floa
 }
 
 void input_for(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
-               const float* zeros, Rows<float> out) {
-  with_transforms(
-      tiling, [&](auto some) TRACEFOLD_INLINE { decltype(some)::input(in, tiling, pieces, tiles, zeros, out); });
+               const float* zeros, Rows<float> out, const Evenness& evenness) {
+  with_transforms(tiling, [&](auto some) TRACEFOLD_INLINE {
+    decltype(some)::input(in, tiling, pieces, tiles, zeros, out, evenness);
+  });
 }
 
-bool output_for(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
+void output_for(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
                 const Epilogue& epilogue, const Volumes& out) {
-  return with_transforms(tiling, [&](auto some) TRACEFOLD_INLINE {
-    return decltype(some)::output(products, tiling, tiles, bias, epilogue, out);
+  with_transforms(tiling, [&](auto some) TRACEFOLD_INLINE {
+    decltype(some)::output(products, tiling, tiles, bias, epilogue, out);
   });
 }
 
@@ -266,14 +316,28 @@ void winograd_weights(const Tiling& tiling, std::span<const Piece> pieces, const
   HWY_DYNAMIC_DISPATCH(weights_for)(tiling, pieces, panels, panel_rows, inputs, outputs, transformed);
 }
 
-void winograd_input(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
-                    const float* zeros, Rows<float> out) {
-  HWY_DYNAMIC_DISPATCH(input_for)(in, tiling, pieces, tiles, zeros, out);
+// Gains that are all tiny are scaled up, lest they vanish. Huge ones stay, so that what may overflow is uneven.
+void winograd_gains(const float* panels, int64_t panel_rows, int64_t inputs, int64_t outputs, float* gains) {
+  const int64_t padded = round_up(outputs, lanes());
+  std::vector<double> sums(inputs);
+  for (int64_t column = 0; column < padded; column += panel_width()) {
+    const Rows<const float> panel{panels + (column * panel_rows), std::min(panel_width(), padded - column)};
+    for (int64_t row = 0; row < panel_rows; ++row)
+      sums[row % inputs] += std::transform_reduce(panel[row], panel[row + 1], 0.0, std::plus(),
+                                                  [](double weight) { return weight * weight; });
+  }
+  const double divisor = std::clamp(std::ranges::max(sums), std::numeric_limits<double>::min(), 1.0);
+  std::ranges::transform(sums, gains, [&](double sum) { return static_cast<float>(sum / divisor); });
 }
 
-bool winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
+void winograd_input(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
+                    const float* zeros, Rows<float> out, const Evenness& evenness) {
+  HWY_DYNAMIC_DISPATCH(input_for)(in, tiling, pieces, tiles, zeros, out, evenness);
+}
+
+void winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
                      const Epilogue& epilogue, const Volumes& out) {
-  return HWY_DYNAMIC_DISPATCH(output_for)(products, tiling, tiles, bias, epilogue, out);
+  HWY_DYNAMIC_DISPATCH(output_for)(products, tiling, tiles, bias, epilogue, out);
 }
 
 }  // namespace tracefold::kernels

@@ -3,6 +3,8 @@
 
 #include <tracefold/runtime/kernels/neighbourhoods.h>
 
+#include <utility>
+
 namespace tracefold::kernels {
 
 /// Transformed weights come in blocks of this many output channels: a packed matrix for each form.
@@ -29,6 +31,22 @@ struct Tiling {
     return (outputs[axis] / span * gaps[axis]) + std::min(gaps[axis], outputs[axis] % span);
   }
   int64_t count() const { return count(0) * count(1) * count(2); }
+
+  /// The image that a tile lies in, and its first result there.
+  std::pair<int64_t, Point> corner_of(int64_t number) const {
+    Point corner{};
+    for (size_t axis = corner.size(); axis-- > 0;) {
+      const int64_t index = std::exchange(number, number / count(axis)) % count(axis);
+      corner[axis] = (index / gaps[axis] * gaps[axis] * tile[axis]) + (index % gaps[axis]);
+    }
+    return {number, corner};
+  }
+  /// How many results a tile has along an axis: fewer, where it overhangs the image.
+  int64_t results_from(const Point& corner, size_t axis) const {
+    int64_t results = tile[axis];
+    while (corner[axis] + ((results - 1) * gaps[axis]) >= outputs[axis]) --results;
+    return results;
+  }
 };
 
 /// A part of the window with three taps along each transformed axis. A larger window has several, whose channels
@@ -38,18 +56,29 @@ struct Piece {
 
   Point shift;                  ///< Of its first tap.
   std::array<int64_t, 9> rows;  ///< Each tap's first row in a panel, or kNoRow beyond the window.
+
+  bool has_tap(int64_t y, int64_t x) const { return rows[(y * 3) + x] != kNoRow; }
+};
+
+/// The transforms mix all inputs of a tile, so each result gets a rounding error in proportion to the largest, even
+/// from outside its own window. A tile is *uneven* if its inputs are more than 64 times those of one such window,
+/// in Euclidean length, or are not all finite. In other tiles the error stays under about 1e-4 of a window's scale.
+struct Evenness {
+  const float* gains;  ///< For each input channel, how much its square counts.
+  bool* is_uneven;     ///< Gets a flag for each tile.
 };
 
 /// `panels` have `panel_rows` rows each. Those of the result are [piece][input].
 void winograd_weights(const Tiling& tiling, std::span<const Piece> pieces, const float* panels, int64_t panel_rows,
                       int64_t inputs, int64_t outputs, float* transformed);
+/// The sum of the squares of each input channel's weights, or all of them times one number.
+void winograd_gains(const float* panels, int64_t panel_rows, int64_t inputs, int64_t outputs, float* gains);
 /// Row p of `out` gets position p of every tile, as [tile][piece][channel], with each tile padded to whole vectors.
 /// Up to a vector after a row's end is overwritten.
 void winograd_input(const Volumes& in, const Tiling& tiling, std::span<const Piece> pieces, Range tiles,
-                    const float* zeros, Rows<float> out);
-/// Row p of `products` is [tile][channel], padded likewise. Returns whether all results were finite before the
-/// epilogue.
-bool winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
+                    const float* zeros, Rows<float> out, const Evenness& evenness);
+/// Row p of `products` is [tile][channel], padded likewise.
+void winograd_output(Rows<const float> products, const Tiling& tiling, Range tiles, const float* bias,
                      const Epilogue& epilogue, const Volumes& out);
 
 }  // namespace tracefold::kernels

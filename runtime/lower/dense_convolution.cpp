@@ -7,8 +7,6 @@
 
 #include <fmt/ranges.h>
 
-#include <atomic>
-
 namespace tracefold::runtime {
 namespace {
 
@@ -52,20 +50,12 @@ double flops_of(const Convolution& convolution) {
          static_cast<double>(layer->expr().operand(1)->tensor().numel());
 }
 
-// The direct method gives ATen's answer where Winograd's meets an infinity or a NaN.
-void add_winograd_step(Binder& binder, const Convolution& convolution, Winograd winograd, const Places& places) {
+void add_winograd_step(Binder& binder, const Convolution& convolution, const Winograd& winograd,
+                       const Places& places) {
   const Matrix scratch = binder.allocate_scratch(winograd.tasks(), winograd.scratch_floats());
-  Work work{winograd.name(), flops_of(convolution), true, winograd.tasks().count(), winograd.tasks().balance()};
-  binder.add_step(std::move(work),
-                  [winograd = std::move(winograd), direct = Direct(binder, convolution, /*joins_taps=*/false),
-                   places, scratch](const Frame& frame) {
-                    const Convolution::Operands operands = places.at(frame);
-                    std::atomic<bool> is_finite = true;
-                    winograd.tasks().run([&](const Task& task) {
-                      if (!winograd.run(task, operands, frame.floats(scratch)[task.index])) is_finite = false;
-                    });
-                    if (!is_finite)
-                      direct.tasks().run([&](const Task& task) { direct.run(task, operands, nullptr); });
+  binder.add_step({winograd.name(), flops_of(convolution), true}, winograd.tasks(),
+                  [winograd, places, scratch](const Frame& frame, const Task& task) {
+                    winograd.run(task, places.at(frame), frame.floats(scratch)[task.index]);
                   });
 }
 
@@ -122,9 +112,9 @@ bool bind_dense(Binder& binder, const Dense& dense) {
   places.out = as_pixels(binder, out);
 
   const Convolution convolution{&layer, x.sizes[0], spatial_sizes(x.sizes), spatial_sizes(*sizes)};
-  if (auto winograd = dense.may_use_winograd ? Winograd::choose(binder, convolution) : std::nullopt) {
+  if (const auto winograd = dense.may_use_winograd ? Winograd::choose(binder, convolution) : std::nullopt) {
     places.in = as_pixels(binder, x);
-    add_winograd_step(binder, convolution, *std::move(winograd), places);
+    add_winograd_step(binder, convolution, *winograd, places);
   } else {
     add_direct_step(binder, convolution, x, places);
   }

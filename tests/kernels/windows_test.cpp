@@ -176,17 +176,40 @@ TEST_P(Kernel, Winograd) {
 
     winograd_weights(tiling, pieces, layer.packed(layer.weight, layer.depth, 1).data(), layer.depth, layer.inputs,
                      layer.outputs, weights.data());
+    std::vector<float> gains(layer.inputs, 1);
+    std::array<bool, kSide * kSide> is_uneven{};
     winograd_input({layer.x.all(), {1, kSide, kSide}, layer.inputs}, tiling, pieces, {0, tiling.count()},
-                   layer.zeros.data(), inputs.all());
+                   layer.zeros.data(), inputs.all(), {gains.data(), is_uneven.data()});
+    EXPECT_EQ(std::ranges::count(is_uneven, true), 0);
     std::vector<Shifts> series(tiling.positions());
     for (int64_t p = 0; p < tiling.positions(); ++p)
       series[p] = {p * inputs.stride(), tiling.form_of(p) * depth * width, p * products.stride()};
     gemm_series({inputs[0], round_up(depth, lanes()), depth}, tiling.count(), weights.data(), width,
                 {products[0], width}, series);
-    EXPECT_TRUE(winograd_output(products.all(), tiling, {0, tiling.count()}, layer.bias[0], layer.epilogue,
-                                {layer.out.all(), tiling.outputs, layer.outputs}));
+    winograd_output(products.all(), tiling, {0, tiling.count()}, layer.bias[0], layer.epilogue,
+                    {layer.out.all(), tiling.outputs, layer.outputs});
     layer.expect(1e-4);
   }
+}
+
+// Of the 3x3 tiles, the middle one alone reads the pixel (5, 5).
+TEST_P(Kernel, WinogradFindsTheTilesThatAreUneven) {
+  const auto count_uneven = [](float pixel, float gain) {
+    Layer layer{kSweeps.front(), 1, 19, 21};
+    const Tiling tiling{{1, 4, 4}, {1, kSide, kSide}, {1, 1, 1}, {1, 1, 1}};
+    Floats inputs(tiling.positions(), (tiling.count() + 1) * round_up(layer.inputs, lanes()));
+    std::vector<float> gains(layer.inputs, 1);
+    std::array<bool, 9> is_uneven{};
+    layer.x[(5 * kSide) + 5][18] = pixel;
+    gains[18] = gain;
+    winograd_input({layer.x.all(), {1, kSide, kSide}, layer.inputs}, tiling, pieces_of(layer, tiling),
+                   {0, tiling.count()}, layer.zeros.data(), inputs.all(), {gains.data(), is_uneven.data()});
+    return std::pair(std::ranges::count(is_uneven, true), is_uneven[4]);
+  };
+  for (const float pixel : {-9999.0F, 1e20F, INFINITY, NAN}) EXPECT_EQ(count_uneven(pixel, 1), std::pair(1L, true));
+  EXPECT_EQ(count_uneven(200, 1).first, 0);
+  EXPECT_EQ(count_uneven(-9999, 1e-8F).first, 0);
+  EXPECT_EQ(count_uneven(1, 1e8F).first, 0);
 }
 
 }  // namespace

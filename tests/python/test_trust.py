@@ -105,12 +105,82 @@ def test_an_ordinary_classifier_has_no_slow_path():
     assert tracefold.explain(model, torch.randn(1, 32, 20, 20))["slow_paths"] == []
 
 
-def test_winograd_gives_way_if_it_alone_misses_the_tolerance():
-    model, x = nn.Conv2d(32, 32, 3, padding=1).eval(), torch.randn(1, 32, 40, 40)
-    x[0, :, 9, 9] = 1e7
-    with pytest.warns(tracefold.OptimizationWarning, match="Winograd"):
-        fast = tracefold.optimize(torch.jit.trace(model, x), x)
-    torch.testing.assert_close(fast(x)[..., 11, :], model(x)[..., 11, :])
+def trunk(**keywords):
+    return nn.Sequential(nn.Conv2d(32, 32, 3, padding=1, **keywords), nn.ReLU(), nn.Conv2d(32, 8, 1))
+
+
+SEE_TIES = {
+    "a pool's indices": lambda h: F.max_pool2d(h, 2, return_indices=True)[1],
+    "peaks": lambda h: h >= F.max_pool2d(h, 3, 1, 1),
+    "a gap to the peak": lambda h: (F.max_pool2d(h, 3, 1, 1) - h).sign(),
+    "the best place": lambda h: h[..., 2:20, 2:-2].flatten(2).argmax(-1),
+    "a stable order": lambda h: h[..., 5, :].sort(stable=True).indices,
+    "slopes": lambda h: h.diff() > 0,
+    "directions": lambda h: torch.atan2(h[..., 1:, 1:] - h[..., :-1, 1:], h[..., 1:, 1:] - h[..., 1:, :-1]),
+}
+
+
+@pytest.mark.parametrize("name", SEE_TIES)
+def test_ties_in_a_flat_region_survive(name):
+    model, x = Formula(lambda m, x: SEE_TIES[name](m.trunk(x)), trunk=trunk()), torch.rand(1, 32, 40, 40)
+    fast = tracefold.optimize(model, x, verify=False)
+    x[..., :24, :] = 0.3
+    flat = (..., slice(2, 9), slice(2, -2)) if model(x).dim() == 4 else ...
+    assert torch.equal(fast(x)[flat], model(x)[flat])
+    assert "two pixels are equal" in tracefold.explain(model, x)["slow_paths"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda h: F.interpolate(h, scale_factor=2, mode="bilinear").softmax(1).argmax(1),
+        lambda h: h.mean((2, 3)).topk(3),
+        lambda h: h.flatten(2).topk(3).values,
+        lambda h: h.sigmoid() > 0.5,
+        lambda h: F.normalize(h - h.mean(1, keepdim=True) + 1, eps=1e-3),
+    ],
+)
+def test_what_cannot_see_ties_keeps_winograd(use):
+    model = Formula(lambda m, x: use(m.trunk(x)), trunk=trunk())
+    assert tracefold.explain(model, torch.rand(1, 32, 40, 40))["slow_paths"] == []
+
+
+@pytest.mark.parametrize("fill", [-9999, 65504, 1e20, torch.inf])
+@pytest.mark.parametrize(
+    ("layer", "sizes"),
+    [
+        (nn.Conv2d(32, 70, 3, padding=1), (41, 39)),
+        (nn.Conv2d(32, 32, 5, padding=2), (40, 40)),
+        (nn.Conv2d(64, 64, 3, padding=2, dilation=2, groups=2), (40, 40)),
+        (nn.Conv2d(128, 64, 3, stride=2), (48, 48)),
+        (nn.Conv1d(64, 64, 7, padding=3), (300,)),
+        (nn.Conv3d(32, 32, 3, padding=1), (3, 24, 24)),
+    ],
+)
+def test_a_pixel_without_data_stays_in_its_receptive_field(agree, layer, sizes, fill):
+    x = torch.rand(2, layer.in_channels, *sizes)
+    fast, expected = tracefold.optimize(layer.eval(), x), layer(x)
+    x[1, 3, ..., 13:18] = fill
+    untouched = layer(x) == expected
+    assert untouched[1].any()
+    agree(fast(x)[untouched], expected[untouched])
+
+
+CENTRE = torch.tensor([52.52, 13.405, 200.7])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.layer((x - CENTRE) / 1e-3),
+        lambda m, x: m.layer(x - CENTRE) * 1e3,
+        lambda m, x: m.layer((CENTRE - x) * 1e3 + 0.5),
+        lambda m, x: F.layer_norm(F.linear(x - CENTRE, m.layer.weight), [5]),
+    ],
+)
+def test_small_differences_from_a_centre_are_kept(optimize, agree, function):
+    model, x = Formula(function, layer=nn.Linear(3, 5)), CENTRE + 1e-3 * torch.randn(40, 3)
+    agree(optimize(model, torch.randn(2, 3))(x), model(x))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])

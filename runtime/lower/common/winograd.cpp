@@ -1,9 +1,8 @@
 #include <tracefold/runtime/lower/common/winograd.h>
 
-#include <tracefold/core/analysis/exact_sums.h>
+#include <tracefold/core/analysis/filters.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/kernels/sparse_gemm.h>
-#include <tracefold/runtime/lower/common/direct.h>
 #include <tracefold/runtime/lower/common/product.h>
 #include <tracefold/runtime/memory/caches.h>
 
@@ -139,6 +138,7 @@ std::optional<Winograd> Winograd::choose(const Binder& binder, const Convolution
 
 Winograd::Winograd(const Binder& binder, const Convolution& convolution, const Tiling& tiling)
     : convolution_(convolution),
+      direct_(binder, convolution, /*joins_taps=*/false),
       tiling_(tiling),
       pieces_(pieces_of(*convolution.layer, tiling)),
       positions_(positions_by_form(tiling)),
@@ -157,6 +157,14 @@ Winograd::Winograd(const Binder& binder, const Convolution& convolution, const T
   weights_ = {
       layer.weights().derived<float>(weight, fmt::format("{} in {}", name(), groups), groups * floats, transform),
       floats};
+  const auto find_gains = [&](float* gains) {
+    for (int64_t group = 0; group < groups; ++group)
+      kernels::winograd_gains(panels[group], layer.panel_rows(), layer.inputs(), layer.outputs(),
+                              gains + (group * layer.inputs()));
+  };
+  gains_ = {layer.weights().derived<float>(weight, fmt::format("gains in {}", groups), groups * layer.inputs(),
+                                           find_gains),
+            layer.inputs()};
   zeros_ = zeros_for(layer.expr(), layer.weights());
 
   // A block should fit the second-level cache, but have enough tiles to make up for reading all the weights.
@@ -181,29 +189,52 @@ int64_t Winograd::product_stride() const {
   return (block_ * std::min(kWinogradColumns, padded_outputs())) + kStagger;
 }
 
-bool Winograd::run(const Task& task, const Convolution::Operands& operands, float* scratch) const {
+void Winograd::run(const Task& task, const Convolution::Operands& operands, float* scratch) const {
   const int64_t blocks = ceil_div(task.rows.size(), block_);
   const int64_t outputs = convolution_.layer->outputs();
   for (int64_t block = 0; block < blocks; ++block) {
+    const Range tiles = task.rows.part(block, blocks, kTileRows);
     for (int64_t group = task.columns.begin / outputs; group * outputs < task.columns.end; ++group) {
       const int64_t first = group * outputs;
       const Range columns{std::max<int64_t>(task.columns.begin - first, 0),
                           std::min(task.columns.end - first, outputs)};
       const Convolution::Operands of_group{operands.in.from(0, group * convolution_.layer->inputs()),
                                            operands.epilogue.from(0, first), operands.out.from(0, first)};
-      if (!run_block(task.rows.part(block, blocks, kTileRows), group, columns, of_group, scratch)) return false;
+      std::array<bool, kernels::kMostGemmRows> is_uneven{};
+      run_block(tiles, group, columns, of_group, scratch, is_uneven.data());
+      run_directly(tiles, is_uneven.data(), {first + columns.begin, first + columns.end}, operands);
     }
   }
-  return true;
 }
 
-bool Winograd::run_block(Range tiles, int64_t group, Range columns, const Convolution::Operands& operands,
-                         float* scratch) const {
+// Neighbouring results go together, since each run reads all the weights.
+void Winograd::run_directly(Range tiles, const bool* is_uneven, Range columns,
+                            const Convolution::Operands& operands) const {
+  std::vector<int64_t> pixels;
+  for (int64_t tile = 0; tile < tiles.size(); ++tile) {
+    if (!is_uneven[tile]) continue;
+    const auto [image, corner] = tiling_.corner_of(tiles.begin + tile);
+    for (int64_t y = 0; y < tiling_.results_from(corner, 1); ++y) {
+      for (int64_t x = 0; x < tiling_.results_from(corner, 2); ++x) {
+        const Point place{corner[0], corner[1] + (y * tiling_.gaps[1]), corner[2] + (x * tiling_.gaps[2])};
+        pixels.push_back(kernels::Volumes{.sizes = convolution_.out}.pixel_at(image, place));
+      }
+    }
+  }
+  std::ranges::sort(pixels);
+  for (size_t begin = 0, end = 1; begin < pixels.size(); begin = end++) {
+    while (end < pixels.size() && pixels[end] == pixels[end - 1] + 1) ++end;
+    direct_.run({.rows = {pixels[begin], pixels[end - 1] + 1}, .columns = columns}, operands, nullptr);
+  }
+}
+
+void Winograd::run_block(Range tiles, int64_t group, Range columns, const Convolution::Operands& operands,
+                         float* scratch, bool* is_uneven) const {
   const Rows<float> inputs{scratch, input_stride()};
   const Rows<float> products{inputs[tiling_.positions()], product_stride()};
   const int64_t padded_depth = round_up(depth_, kernels::lanes());
   kernels::winograd_input({operands.in, convolution_.in, convolution_.layer->inputs()}, tiling_, pieces_, tiles,
-                          zeros_, inputs);
+                          zeros_, inputs, {gains_[group], is_uneven});
   for (int64_t column = columns.begin; column < columns.end; column += kWinogradColumns) {
     const kernels::Volumes part{operands.out.from(0, column), convolution_.out,
                                 std::min(kWinogradColumns, columns.end - column)};
@@ -214,11 +245,9 @@ bool Winograd::run_block(Range tiles, int64_t group, Range columns, const Convol
     kernels::gemm_series({inputs.data, padded_depth, depth_}, tiles.size(),
                          weights_[group] + (column * tiling_.forms() * depth_), width, {products.data, width},
                          series);
-    if (!kernels::winograd_output(products, tiling_, tiles, bias_ + (group * padded_outputs()) + column,
-                                  operands.epilogue.from(0, column), part))
-      return false;
+    kernels::winograd_output(products, tiling_, tiles, bias_ + (group * padded_outputs()) + column,
+                             operands.epilogue.from(0, column), part);
   }
-  return true;
 }
 
 }  // namespace tracefold::runtime
