@@ -1,13 +1,21 @@
+#include <tracefold/core/analysis/sensitivity.h>
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/constants.h>
 
+#include <ATen/ops/scalar_tensor.h>
+
 namespace tracefold {
 namespace {
+
+// With no later shift to measure it by, a shift that is scaled may grow to this, which costs an error of 1e-6.
+constexpr double kLargestScaledShift = 16;
 
 // The scale and the shift of a chain so far. Either is undefined until a step brings it.
 struct Chain {
   at::Tensor scale;
   at::Tensor shift;
+  at::Tensor moved;      // The size of the shift that the last step was moved across,
+  at::Tensor allowance;  // and how large that may be.
   int64_t largest_constant = 1;
 
   Checked<> append(const Expr& step) {
@@ -18,9 +26,13 @@ struct Chain {
     if (step.op() == Op::Mul) {
       scale = scale.defined() ? scale.mul(*constant) : *constant;
       if (shift.defined()) shift = shift.mul(*constant);
+      moved = shift.defined() ? shift.abs() : moved;
+      allowance = at::scalar_tensor(kLargestScaledShift, at::kDouble);
     } else {
       if (constant->abs().max().item<double>() > kLargestMovableShift)
         return decline("a shift is so large that moving it would lose digits");
+      moved = shift.defined() ? shift.abs() : moved;
+      allowance = constant->abs().mul(kMostCancellation);
       shift = shift.defined() ? shift.add(*constant) : *constant;
     }
     if ((scale.defined() && scale.numel() > largest_constant) ||
@@ -53,6 +65,9 @@ class FuseAddMul final : public ForwardPass {
       if (const Checked<> appended = chain.append(*step); !appended) return appended.why();
       if (options.device().is_cpu()) options = options_for(*step, *match.root());
     }
+    if (chain.moved.defined() && !follows_layer(match.root_expr()) &&
+        chain.moved.gt(chain.allowance).any().item<bool>())
+      return decline("a shift is so large beside what follows it that moving it would lose digits");
     Value* result = match[x_];
     for (const auto& [op, doubles] : {std::pair{Op::Mul, chain.scale}, std::pair{Op::Add, chain.shift}}) {
       if (!doubles.defined()) continue;

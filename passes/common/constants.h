@@ -7,6 +7,10 @@ namespace tracefold {
 
 /// A shift above this is not moved: it may exist to cancel a large offset, or to round, and moving it loses digits.
 inline constexpr double kLargestMovableShift = 256;
+/// `x - centre` is exact near the centre. Once the shift has moved, the result is the difference of two large
+/// terms, and has their rounding error. They may be at most this many times a term that the original adds anyway,
+/// which keeps the error under 1e-5 of that term.
+inline constexpr double kMostCancellation = 128;
 
 /// Whether it is a constant, dense tensor of real numbers, with at least one element.
 bool is_real_tensor(const Value& value);

@@ -110,6 +110,16 @@ Checked<Value*> Layer::after(const Affine& map, Rewriter& rewriter) const {
   return rebuild(map.scale, 1, bias_ + response_to(map.shift, weight()), rewriter);
 }
 
+Checked<> Layer::check_keeps_digits(const PerAxis& shift) const {
+  if (shift.is(0) || !check_fits({.shift = shift}, inputs()) || !sees_only_its_input()) return {};
+  const at::Tensor squared_terms = response_to(shift * shift, weight().to(at::kDouble).square()).vector(outputs());
+  const at::Tensor squared_biases = (bias_ * bias_).vector(outputs());
+  if (squared_terms.sum().item<double>() <= std::pow(kMostCancellation, 2) * squared_biases.sum().item<double>())
+    return {};
+  return decline("the shift is so large beside the bias of {} that moving it there would lose digits",
+                 describe(*expr_));
+}
+
 Checked<Value*> Layer::reversed(bool of_inputs, bool of_outputs, Rewriter& rewriter) const {
   if (attrs_.groups > 1 && of_inputs != of_outputs) return decline("{} is grouped", describe(*expr_));
   Ints axes;

@@ -29,6 +29,8 @@ class Layer {
   Checked<Value*> then(const Affine& map, Rewriter& rewriter) const;
   /// A layer that gives `layer(map(x))`.
   Checked<Value*> after(const Affine& map, Rewriter& rewriter) const;
+  /// Declines if `after` would succeed, but lose the digits of an exact input that lies close to `-shift`.
+  Checked<> check_keeps_digits(const PerAxis& shift) const;
   /// A layer whose input channels, output channels or both are in reverse order.
   Checked<Value*> reversed(bool of_inputs, bool of_outputs, Rewriter& rewriter) const;
 

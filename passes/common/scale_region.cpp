@@ -1,5 +1,6 @@
 #include <tracefold/passes/common/scale_region.h>
 
+#include <tracefold/core/analysis/sensitivity.h>
 #include <tracefold/passes/common/constants.h>
 #include <tracefold/passes/common/layer.h>
 
@@ -214,12 +215,20 @@ class Region {
     return {};
   }
 
+  // The result of a layer has been rounded before it is shifted, and ATen's batch norm multiplies before it adds.
+  bool shifts_exactly() const {
+    return !is_backward() && root_->op() == Op::Add &&
+           !std::ranges::all_of(ends_, [](const Expr* end) { return follows_layer(*end); });
+  }
+
   Checked<> move() {
     for (Expr* expr : layers_) {
       const Checked<Layer> layer = Layer::of(*expr);
       if (!layer) return layer.why();
       const Factor& factor = factors_.at(is_backward() ? expr->result() : layer->input());
       const Affine map = factor.stretches ? factor.map.stretched_to(layer->inputs()) : factor.map;
+      if (const Checked<> kept = shifts_exactly() ? layer->check_keeps_digits(map.shift) : Checked<>(); !kept)
+        return kept;
       const Checked<Value*> rebuilt = is_backward() ? layer->then(map, *rewriter_) : layer->after(map, *rewriter_);
       if (!rebuilt) return rebuilt.why();
     }

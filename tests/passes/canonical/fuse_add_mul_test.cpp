@@ -37,5 +37,11 @@ TEST_F(FuseAddMul, LeavesIntegers) {
   expect_declined("graph(%x: i64[?, 4]) { return mul(mul(%x, 2), 3) }", "not a floating-point");
 }
 
+TEST_F(FuseAddMul, LeavesAShiftThatCancelsBesideWhatFollows) {
+  for (const char* chain : {"add(mul(add(%x, -48.5), 1000.0), 1.0)", "add(add(%x, -48.5), 0.001)",
+                            "mul(add(mul(%x, 2.0), -97.0), 1000.0)"})
+    expect_declined(std::string("graph(%x: f32[?, 4]) { return ") + chain + " }", "would lose digits");
+}
+
 }  // namespace
 }  // namespace tracefold

@@ -65,5 +65,17 @@ TEST_F(ForwardFoldScale, KeepsAZeroAheadOfAConstantAdd) {
                   "only a positive factor");
 }
 
+TEST_F(ForwardFoldScale, MovesAShiftOfTheInputOnlyIfItIsSmallBesideTheBias) {
+  expect_ops("graph(%x: f32[?, 4]) { return linear(add(%x, -2.0), random[6, 4], random[6]) }", "linear");
+  expect_declined("graph(%x: f32[?, 4]) { return linear(add(%x, -2.0), random[6, 4]{100.0, 900.0}, random[6]) }",
+                  "beside the bias");
+  expect_declined("graph(%x: f32[?, 4]) { return linear(add(%x, -2.0), random[6, 4]) }", "beside the bias");
+}
+
+TEST_F(ForwardFoldScale, MovesAShiftOfWhatALayerHasRoundedAnyway) {
+  expect_ops("graph(%x: f32[?, 4]) { return linear(add(tanh(linear(%x, random[4, 4])), 3.0), random[6, 4]) }",
+             "linear tanh linear");
+}
+
 }  // namespace
 }  // namespace tracefold
