@@ -2,6 +2,7 @@
 
 #include <tracefold/core/ops/opaque_table.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/core/support/forks.h>
 #include <tracefold/core/support/strings.h>
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -69,7 +70,7 @@ std::shared_ptr<const Callee> Callee::find(const std::string& qualified_name) {
   // One object for each name, so that equal calls compare equal.
   static std::mutex mutex;
   static std::unordered_map<std::string, std::shared_ptr<const Callee>> known;
-  const std::scoped_lock lock(mutex);
+  const ForkSafeLock lock(mutex);
   if (const auto found = known.find(qualified_name); found != known.end()) return found->second;
 
   const size_t dot = qualified_name.find('.');

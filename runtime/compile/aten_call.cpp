@@ -3,6 +3,7 @@
 #include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/core/support/forks.h>
 #include <tracefold/runtime/plan/layouts.h>
 
 #include <ATen/ops/zeros.h>
@@ -62,7 +63,8 @@ bool AtenCall::is_constant(const Binder& binder) const {
 }
 
 void AtenCall::bind(Binder& binder) const {
-  std::call_once(made_, [this] { interpreter_.emplace(make_interpreter(/*with_real_weight=*/false)); });
+  if (const ForkSafeLock lock(making_); !interpreter_)
+    interpreter_.emplace(make_interpreter(/*with_real_weight=*/false));
   std::vector<Binding> operands;
   operands.reserve(inputs_.size());
   for (const Value* input : inputs_) operands.push_back(prepare(binder, *input));

@@ -31,7 +31,7 @@ class AtenCall {
   bool is_foldable_;
 
   // Most expressions have a kernel, and never need one.
-  mutable std::once_flag made_;
+  mutable std::mutex making_;
   mutable std::optional<Interpreter> interpreter_;
 };
 

@@ -1,5 +1,7 @@
 #include <tracefold/runtime/memory/arena_pool.h>
 
+#include <tracefold/core/support/forks.h>
+
 #include <algorithm>
 
 namespace tracefold::runtime {
@@ -8,7 +10,7 @@ namespace tracefold::runtime {
 // so there are never more arenas than there have been callers at once.
 Pages ArenaPool::take(size_t size) {
   Pages arena;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+  if (const ForkSafeLock lock(mutex_); !idle_.empty()) {
     arena = std::move(idle_.back());
     idle_.pop_back();
     idle_bytes_ -= arena.size();
@@ -18,9 +20,7 @@ Pages ArenaPool::take(size_t size) {
 
 // Doubling keeps a decoder, whose every call is a little larger than the last, from mapping memory at each.
 Pages ArenaPool::grow(Pages arena, size_t size, size_t used) {
-  std::unique_lock lock(mutex_);
-  const size_t room = most_kept_bytes_ - std::min(most_kept_bytes_, idle_bytes_ + aside_bytes_);
-  lock.unlock();
+  const size_t room = most_kept_bytes_ - std::min(most_kept_bytes_, kept_bytes());
   const bool can_be_kept = size <= room;
   Pages larger(std::max(size, can_be_kept ? std::min(2 * arena.size(), size + ((room - size) / 2)) : 2 * used));
   std::copy_n(arena.data(), used, larger.data());
@@ -30,26 +30,26 @@ Pages ArenaPool::grow(Pages arena, size_t size, size_t used) {
 }
 
 void ArenaPool::give_back(Pages arena) {
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   if (arena.size() == 0 || idle_bytes_ + aside_bytes_ + arena.size() > most_kept_bytes_) return;
   idle_bytes_ += idle_.emplace_back(std::move(arena)).size();
 }
 
 std::shared_ptr<void> ArenaPool::set_aside(size_t bytes) {
   {
-    const std::scoped_lock lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     aside_bytes_ += bytes;
     for (; !idle_.empty() && idle_bytes_ + aside_bytes_ > most_kept_bytes_; idle_.pop_back())
       idle_bytes_ -= idle_.back().size();
   }
   return {this, [bytes](ArenaPool* pool) {
-            const std::scoped_lock lock(pool->mutex_);
+            const ForkSafeLock lock(pool->mutex_);
             pool->aside_bytes_ -= bytes;
           }};
 }
 
 size_t ArenaPool::kept_bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   return idle_bytes_ + aside_bytes_;
 }
 

@@ -1,6 +1,7 @@
 #include <tracefold/runtime/memory/weights.h>
 
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/core/support/forks.h>
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/memory/narrow_sources.h>
 #include <tracefold/runtime/memory/narrow_weight.h>
@@ -231,19 +232,20 @@ at::Tensor Weights::original(const Value& constant) const {
 
 const void* Weights::derived_bytes(const Value& constant, const std::string& form, size_t bytes,
                                    c10::function_ref<void(void*)> fill) const {
-  std::unique_lock finding(mutex_);
-  Derived& entry = derived_[{identity_of(constant), form}];
-  if (entry.memory == nullptr) entry.memory = slab_.take(bytes);
-  finding.unlock();
-
-  const std::scoped_lock filling(entry.mutex);
+  Derived& entry = [&]() -> Derived& {
+    const ForkSafeLock finding(mutex_);
+    Derived& found = derived_[{identity_of(constant), form}];
+    if (found.memory == nullptr) found.memory = slab_.take(bytes);
+    return found;
+  }();
+  const ForkSafeLock filling(entry.mutex);
   if (!entry.is_filled) fill(entry.memory);
   entry.is_filled = true;
   return entry.memory;
 }
 
 size_t Weights::packed_bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   return slab_.taken_bytes();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tracefold/core/support/forks.h>
+
 #include <algorithm>
 #include <list>
 #include <memory>
@@ -26,7 +28,7 @@ class PlanCache {
 
   /// Null if there is none.
   std::shared_ptr<const Plan> find(std::span<const int64_t> key) {
-    const std::scoped_lock lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     const auto known =
         std::ranges::find_if(entries_, [&](const Entry& entry) { return std::ranges::equal(entry.key, key); });
     if (known == entries_.end()) return nullptr;
@@ -38,7 +40,7 @@ class PlanCache {
   /// It takes the place of any other for that key.
   void keep(Key key, std::shared_ptr<const Plan> plan) {
     std::list<Entry> dropped;  // It outlives the lock.
-    const std::scoped_lock lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     ++made_;
     if (const auto known = std::ranges::find(entries_, key, &Entry::key); known != entries_.end())
       dropped.splice(dropped.end(), entries_, known);
@@ -47,7 +49,7 @@ class PlanCache {
   }
 
   CacheCounts counts() const {
-    const std::scoped_lock lock(mutex_);
+    const ForkSafeLock lock(mutex_);
     return {std::ssize(entries_), made_, hits_};
   }
 
