@@ -12,6 +12,7 @@ dependencies:
   - cli11=2.7.2
   - fmt=12.1.0
   - zlib=1.3.2
+  - minizip=4.2.2
   - cpp-httplib=0.43.2
   - graphviz=14.1.2
   - gtest=1.18.0

@@ -1,10 +1,12 @@
 #include <tracefold/core/support/files.h>
 
 #include <tracefold/bindings/pt2/program.h>
+#include <tracefold/bindings/torchscript/executor.h>
 #include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/bindings/torchscript/graph_file.h>
 #include <tracefold/bindings/torchscript/write_archive.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/core/support/zip.h>
 #include <tracefold/files.h>
 
 #include <c10/core/CPUAllocator.h>
@@ -23,12 +25,14 @@ constexpr std::string_view kHowToTrace =
 
 using Reader = caffe2::serialize::PyTorchStreamReader;
 
-std::unique_ptr<Reader> open_archive(const std::filesystem::path& path) {
+// LibTorch's reader does not look at the checksums.
+std::unique_ptr<Reader> open_archive(std::istream& file) {
   std::array<char, 2> magic{};
-  std::ifstream(path, std::ios::binary).read(magic.data(), magic.size());
+  file.rdbuf()->sgetn(magic.data(), magic.size());
   if (magic != std::array{'P', 'K'}) fail("not a TorchScript file; {}", kHowToTrace);
+  check_zip(file);
   try {
-    return std::make_unique<Reader>(path.string());
+    return std::make_unique<Reader>(&file);
   } catch (const c10::Error& error) {
     if (cause_of(error).find("zip archive") == std::string::npos)
       fail("not a TorchScript file, nor an export of PyTorch 2.8 or later; {}", kHowToTrace);
@@ -53,8 +57,9 @@ torch::jit::ExtraFilesMap read_extra_files(Reader& archive) {
   return found;
 }
 
-torch::jit::Module load_torchscript(const std::filesystem::path& path, Reader& archive) {
-  torch::jit::Module module = torch::jit::load(path.string());
+torch::jit::Module load_torchscript(std::istream& file, Reader& archive) {
+  torch::jit::Module module = torch::jit::load(file);
+  prepare_executor(module);
   if (!archive.hasRecord("traced_inputs.pkl")) return module;
   // The archive has the shapes and dtypes of the tensors that a method was traced with, but not their elements.
   const c10::IValue calls =
@@ -67,33 +72,45 @@ torch::jit::Module load_torchscript(const std::filesystem::path& path, Reader& a
 torch::jit::Module load_exported(Reader& archive) {
   pt2::Program program = pt2::read_program([&](const std::string& name) { return read_record(archive, name); });
   torch::jit::Module module = export_forward(std::move(program.graph));
-  module.store_traced_inputs("forward", std::move(program.sample));
+  if (program.sample) module.store_traced_inputs("forward", *std::move(program.sample));
   return module;
 }
 
-torch::jit::Module load_archive(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
-  const std::unique_ptr<Reader> archive = open_archive(path);
+torch::jit::Module load_archive(std::istream& file, torch::jit::ExtraFilesMap* extra_files) {
+  const std::unique_ptr<Reader> archive = open_archive(file);
   if (extra_files != nullptr) *extra_files = read_extra_files(*archive);
-  if (archive->hasRecord("constants.pkl")) return load_torchscript(path, *archive);
+  if (archive->hasRecord("constants.pkl")) return load_torchscript(file, *archive);
   if (archive->hasRecord("archive_format")) return load_exported(*archive);
   if (archive->hasRecord("data.pkl"))
     fail("it holds weights or a pickled nn.Module, not TorchScript; {}", kHowToTrace);
   fail("not a TorchScript file; {}", kHowToTrace);
 }
 
+torch::jit::Module with_plain_errors(const std::function<torch::jit::Module()>& read) try {
+  return read();
+} catch (const Error&) {
+  throw;
+} catch (const std::exception& error) {
+  const std::string cause = cause_of(error);
+  const bool lacks_op = cause.starts_with("Unknown builtin op") || cause.starts_with("Unknown type name");
+  fail("cannot load it: {}{}", cause,
+       lacks_op ? " Load the library that defines it first, with --plugin or tracefold.load_plugin" : "");
+}
+
 }  // namespace
+
+torch::jit::Module load(std::istream& archive, torch::jit::ExtraFilesMap* extra_files) {
+  return with_plain_errors([&] { return load_archive(archive, extra_files); });
+}
 
 torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
   require_readable(path);
   try {
-    return path.extension() == ".graph" ? module_from(read_graph_file(path)) : load_archive(path, extra_files);
+    if (path.extension() == ".graph") return with_plain_errors([&] { return module_from(read_graph_file(path)); });
+    std::ifstream file(path, std::ios::binary);
+    return load(file, extra_files);
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
-  } catch (const std::exception& error) {
-    const std::string cause = cause_of(error);
-    const bool lacks_op = cause.starts_with("Unknown builtin op") || cause.starts_with("Unknown type name");
-    fail("{}: cannot load it: {}{}", path.string(), cause,
-         lacks_op ? " Load the library that defines it first, with --plugin or tracefold.load_plugin" : "");
   }
 }
 

@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tracefold_cli ${sources})
 set_target_properties(tracefold_cli PROPERTIES OUTPUT_NAME tracefold)
-target_link_libraries(tracefold_cli PRIVATE tracefold tracefold_options CLI11::CLI11 ZLIB::ZLIB nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(tracefold_cli PRIVATE tracefold tracefold_options CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_precompile_headers(tracefold_cli REUSE_FROM tracefold_jit_header)
 tracefold_batch(tracefold_cli)
 target_compile_options(tracefold_cli PRIVATE -fPIC)  # As the precompiled header has it.

@@ -6,7 +6,11 @@
 #include "numpy.h"
 
 #include <ATen/CPUGeneratorImpl.h>
-#include <torch/csrc/jit/serialization/pickle.h>
+#include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/jit/serialization/import_read.h>
+#include <torch/csrc/jit/serialization/storage_context.h>
+
+#include <fstream>
 
 namespace tracefold::cli {
 namespace {
@@ -75,15 +79,30 @@ Example in_argument_order(const std::vector<NamedArray>& arrays, const c10::Func
   return example;
 }
 
-std::vector<Example> parse_examples(const std::string& bytes, const c10::FunctionSchema& schema) {
-  if (is_npy(bytes)) return {{read_npy(bytes)}};
-  if (is_npz(bytes)) return {in_argument_order(read_npz(bytes), schema)};
-  c10::IValue saved;
-  try {
-    saved = torch::jit::pickle_load({bytes.begin(), bytes.end()});
-  } catch (const std::exception&) {
-    fail("not a file of examples; write it with torch.save([(x,), ...], path), numpy.save or numpy.savez");
-  }
+constexpr std::string_view kHowToSave = "write it with torch.save([(x,), ...], path), numpy.save or numpy.savez";
+
+// Unlike `pickle_load`, it reads a storage once, however many tensors are slices of it.
+c10::IValue read_saved(std::istream& archive) try {
+  caffe2::serialize::PyTorchStreamReader reader(&archive);
+  return torch::jit::readArchiveAndTensors("data", "", "", std::nullopt, std::nullopt, std::nullopt, reader,
+                                           torch::jit::Unpickler::defaultTypeParser,
+                                           std::make_shared<torch::jit::DeserializationStorageContext>());
+} catch (const std::exception& error) {
+  fail("not a file of examples ({}); {}", cause_of(error), kHowToSave);
+}
+
+std::vector<Example> read_examples(const std::filesystem::path& path, const c10::FunctionSchema& schema) {
+  constexpr size_t kMostExampleBytes = size_t{16} << 30U;
+  if (std::filesystem::file_size(path) > kMostExampleBytes)
+    fail("such a file may have at most {} bytes", kMostExampleBytes);
+  std::ifstream file(path, std::ios::binary);
+  std::string start(8, '\0');
+  file.rdbuf()->sgetn(start.data(), std::ssize(start));
+  if (is_npy(start)) return {{read_npy(read_file(path))}};
+  if (!start.starts_with("PK")) fail("not a file of examples; {}", kHowToSave);
+  if (is_npz(file)) return {in_argument_order(read_npz(file), schema)};
+  check_zip(file);
+  const c10::IValue saved = read_saved(file);
   std::vector<Example> examples;
   for (const c10::IValue& call : saved.isList() ? saved.toListRef().vec() : std::vector{saved}) {
     examples.push_back(call.isTuple() ? call.toTupleRef().elements().vec() : Example{call});
@@ -102,10 +121,9 @@ std::vector<Example> find_examples(const Arguments& arguments, const torch::jit:
   const auto detach = [](const at::Tensor& tensor) { return tensor.detach(); };
 
   if (!arguments.examples.empty()) {
-    constexpr size_t kMostExampleBytes = size_t{16} << 30U;
-    const std::string bytes = read_file(arguments.examples, kMostExampleBytes);
+    require_readable(arguments.examples);
     try {
-      std::vector<Example> examples = parse_examples(bytes, schema);
+      std::vector<Example> examples = read_examples(arguments.examples, schema);
       for (Example& example : examples) example = fit(example, schema, detach);
       return examples;
     } catch (const std::exception& error) {

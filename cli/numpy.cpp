@@ -1,10 +1,9 @@
 #include "numpy.h"
 
+#include <tracefold/tools.h>
 #include <tracefold/tracefold.h>
 
 #include <ATen/ops/empty.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
 #include <charconv>
 #include <cstring>
@@ -14,8 +13,6 @@ namespace tracefold::cli {
 namespace {
 
 constexpr uint64_t kMostBytes = uint64_t{2} << 30U;
-constexpr std::string_view kZipEntry = "PK\x03\x04";
-constexpr size_t kZipHeaderSize = 30;
 
 std::string_view slice(std::string_view bytes, size_t start, size_t count) {
   if (start > bytes.size() || count > bytes.size() - start) fail("the file is truncated; save it again");
@@ -48,30 +45,14 @@ c10::ScalarType dtype_of(std::string_view code) {
   return found->second;
 }
 
-std::string inflated(std::string_view packed, uint64_t size) {
-  if (size > kMostBytes) fail("an array may have at most {} bytes", kMostBytes);
-  constexpr uint64_t kBestCompression = 1032;  // Of deflate.
-  if (size > kBestCompression * packed.size()) fail("the file is damaged; save it again");
-  std::string bytes(size, '\0');
-  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(packed.data()),
-                  .avail_in = static_cast<uInt>(packed.size()),
-                  .next_out = reinterpret_cast<Bytef*>(bytes.data()),
-                  .avail_out = static_cast<uInt>(size)};
-  const bool is_whole = inflateInit2(&stream, -MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
-  inflateEnd(&stream);
-  if (!is_whole) fail("the file is damaged; save it again");
-  return bytes;
-}
-
-std::string_view entry_name(std::string_view entry) {
-  return slice(entry, kZipHeaderSize, little_endian(entry, 26, 2));
-}
-
 }  // namespace
 
 bool is_npy(std::string_view bytes) { return bytes.starts_with("\x93NUMPY"); }
 
-bool is_npz(std::string_view bytes) { return bytes.starts_with(kZipEntry) && entry_name(bytes).ends_with(".npy"); }
+bool is_npz(std::istream& archive) {
+  ZipReader reader(archive);
+  return reader.next() && reader.name().ends_with(".npy");
+}
 
 at::Tensor read_npy(std::string_view bytes) {
   if (!is_npy(bytes)) fail("not a NumPy array");
@@ -101,22 +82,12 @@ at::Tensor read_npy(std::string_view bytes) {
   return tensor.permute(axes).contiguous();
 }
 
-// NumPy writes the sizes into each entry's own header, or into the ZIP64 field that follows it.
-std::vector<NamedArray> read_npz(std::string_view bytes) {
-  constexpr uint64_t kSeeZip64 = 0xFFFFFFFF;
+std::vector<NamedArray> read_npz(std::istream& archive) {
+  constexpr uint64_t kMostHeaderBytes = 1U << 16U;
   std::vector<NamedArray> arrays;
-  while (bytes.starts_with(kZipEntry)) {
-    const std::string_view name = entry_name(bytes);
-    const std::string_view extra = slice(bytes, kZipHeaderSize + name.size(), little_endian(bytes, 28, 2));
-    const bool is_large = little_endian(bytes, 22, 4) == kSeeZip64;
-    const uint64_t size = is_large ? little_endian(extra, 4, 8) : little_endian(bytes, 22, 4);
-    const size_t start = kZipHeaderSize + name.size() + extra.size();
-    const std::string_view packed =
-        slice(bytes, start, is_large ? little_endian(extra, 12, 8) : little_endian(bytes, 18, 4));
-    const bool is_stored = little_endian(bytes, 8, 2) == 0;
-    arrays.emplace_back(std::string(name.substr(0, name.rfind('.'))),
-                        is_stored ? read_npy(packed) : read_npy(inflated(packed, size)));
-    bytes.remove_prefix(start + packed.size());
+  for (ZipReader reader(archive); reader.next();) {
+    if (reader.size() > kMostBytes + kMostHeaderBytes) fail("an array may have at most {} bytes", kMostBytes);
+    arrays.emplace_back(reader.name().substr(0, reader.name().rfind('.')), read_npy(reader.read()));
   }
   return arrays;
 }

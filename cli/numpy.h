@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <istream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,10 +16,11 @@ struct NamedArray {
 };
 
 bool is_npy(std::string_view bytes);
-bool is_npz(std::string_view bytes);
+/// For a ZIP archive.
+bool is_npz(std::istream& archive);
 
 /// Both throw an Error that says what is wrong with the bytes.
 at::Tensor read_npy(std::string_view bytes);
-std::vector<NamedArray> read_npz(std::string_view bytes);
+std::vector<NamedArray> read_npz(std::istream& archive);
 
 }  // namespace tracefold::cli

@@ -35,4 +35,12 @@ function(tracefold_carry_the_rest)
   add_library(ZLIB::ZLIB INTERFACE IMPORTED)
   target_include_directories(ZLIB::ZLIB INTERFACE ${zlib}/include)
   target_link_libraries(ZLIB::ZLIB INTERFACE ${library})
+
+  tracefold_fetch(minizip)
+  add_library(tracefold_minizip STATIC ${minizip}/ioapi.c ${minizip}/unzip.c)
+  target_include_directories(tracefold_minizip SYSTEM PUBLIC ${minizip})
+  target_link_libraries(tracefold_minizip PUBLIC ZLIB::ZLIB)
+  target_compile_definitions(tracefold_minizip PRIVATE NOUNCRYPT)
+  target_compile_options(tracefold_minizip PRIVATE -O3)  # It copies byte by byte.
+  set_target_properties(tracefold_minizip PROPERTIES C_VISIBILITY_PRESET hidden)
 endfunction()

@@ -1,7 +1,12 @@
 #include <tracefold/runtime/saved_context.h>
 
-#include <tracefold/core/analysis/exact_sums.h>
+#include <tracefold/core/analysis/filters.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/core/support/zip.h>
+#include <tracefold/runtime/plan/view.h>
+
+#include <ATen/Parallel.h>
+#include <fmt/ranges.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -26,8 +31,26 @@ RuntimeConfig read_config(const Settings& settings) {
           read_count(settings, "max_onednn_kernels")};
 }
 
+// The archive has checksums too, but `torch::jit::load` does not look at them.
+int64_t checksum_of(std::string_view text, const std::vector<at::Tensor>& tensors) {
+  std::vector<std::string> parts(tensors.size());
+  at::parallel_for(0, std::ssize(tensors), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const at::Tensor& tensor = tensors[i];
+      if (!is_addressable(tensor)) continue;
+      const at::Tensor dense = tensor.contiguous();
+      parts[i] =
+          fmt::format("{} {}", fmt::join(tensor.sizes(), "x"),
+                      tracefold::checksum_of({static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()}));
+    }
+  });
+  return tracefold::checksum_of(fmt::format("{}", fmt::join(parts, ",")), tracefold::checksum_of(text));
+}
+
 std::vector<Graph> read_graphs(std::string_view text, std::vector<at::Tensor> tensors, const Settings& settings) {
   for (at::Tensor& tensor : tensors) tensor = tensor.cpu();
+  if (const auto stored = read_count(settings, "checksum"); stored && stored != checksum_of(text, tensors))
+    fail("it does not have its checksum, so the file is damaged; copy or save it again");
   std::vector<Graph> graphs;
   for (const auto letters : std::views::split(text, kBetweenGraphs)) {
     const int64_t first = read_count(settings, first_tensor_key(graphs.size())).value_or(0);
@@ -71,6 +94,7 @@ SavedContext save_context(const Context& context) {
     text += graphs[i].text;
     tensors.insert(tensors.end(), graphs[i].tensors.begin(), graphs[i].tensors.end());
   }
+  settings.insert("checksum", checksum_of(text, tensors));
   return {kFormatVersion, std::move(text), std::move(tensors), settings};
 }
 

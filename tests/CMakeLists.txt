@@ -18,7 +18,6 @@ endfunction()
 
 add_library(fuzz_targets OBJECT fuzz/targets.cpp ${PROJECT_SOURCE_DIR}/cli/numpy.cpp)
 tracefold_test_target(fuzz_targets)
-target_link_libraries(fuzz_targets PUBLIC ZLIB::ZLIB)
 
 # It links only with the sanitizers.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/main.cpp)
@@ -40,7 +39,8 @@ set_source_files_properties(support/program_fixture.cpp PROPERTIES SKIP_UNITY_BU
 add_test(NAME unit COMMAND tracefold_tests)
 
 # Without LibTorch and OpenMP, whose synchronization ThreadSanitizer cannot see.
-add_executable(race_tests EXCLUDE_FROM_ALL runtime/sharing_test.cpp ../runtime/memory/arena_pool.cpp ../core/support/pages.cpp)
+add_executable(race_tests EXCLUDE_FROM_ALL runtime/sharing_test.cpp ../runtime/memory/arena_pool.cpp ../core/support/forks.cpp
+                                           ../core/support/pages.cpp)
 set_target_properties(race_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(race_tests PRIVATE ${PROJECT_BINARY_DIR}/include/runtime ${PROJECT_BINARY_DIR}/include/core)
 target_link_libraries(race_tests PRIVATE GTest::gtest_main)

@@ -31,6 +31,12 @@ SOURCES = {
     ),
     "json": Source("nlohmann-json", "3.12.0", "nlohmann_json/include"),
     "zlib": Source("cmeel-zlib", "1.3.2", "cmeel.prefix"),
+    "minizip": Source(
+        "pyminizip",
+        "0.2.6",
+        "zlib-1.2.11/contrib/minizip",
+        "0a954dd2a65fd72c8b827b83fb806fb4f301075a6ec43e207d3345ab15843a7a",
+    ),
 }
 
 

@@ -20,7 +20,13 @@ const Json& size_of(const Json& graph, const Json& number) {
   return choice.kind == "as_name" ? graph.at("sym_int_values").at(choice.value.get<std::string>()) : number;
 }
 
+bool has_hint(const Json& size) {
+  const Choice choice(size);
+  return choice.kind != "as_expr" || !choice.value.value("hint", Json()).is_null();
+}
+
 int64_t sample_size(const Json& size) {
+  if (!has_hint(size)) return 1;
   const Choice choice(size);
   return integer_in(choice.kind == "as_expr" ? Choice(choice.value.at("hint")).value : choice.value);
 }
@@ -143,6 +149,12 @@ void emit_constraints(const Emitter& emitter, const Json& program, const std::ve
   Constraints constraints(emitter, program);
   for (const Input& input : inputs) constraints.add(input);
   constraints.finish();
+}
+
+bool has_sample(const Json& graph, const Json& argument) {
+  const auto [kind, value] = Choice(argument);
+  if (kind == "as_sym_int") return has_hint(size_of(graph, value));
+  return kind != "as_tensor" || std::ranges::all_of(list_in(meta_of(graph, value).at("sizes")), has_hint);
 }
 
 c10::IValue sample_of(const Json& graph, const Json& argument) {

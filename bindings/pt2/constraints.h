@@ -19,5 +19,7 @@ void emit_constraints(const Emitter& emitter, const Json& program, const std::ve
 
 /// A value like the one that the program was exported with. A tensor has a shape, but no elements.
 c10::IValue sample_of(const Json& graph, const Json& argument);
+/// False if that value has a made-up size, in the place of one that was exported without a hint.
+bool has_sample(const Json& graph, const Json& argument);
 
 }  // namespace tracefold::pt2

@@ -84,6 +84,9 @@ class ProgramReader {
       samples.push_back(sample_of(graph_, flat[i]));
     }
 
+    if (std::ranges::all_of(leaves, [&](const Input& leaf) { return has_sample(graph_, *leaf.argument); }))
+      program_.sample.emplace();
+
     const Tree call = read_tree("in_spec", leaves.size());
     if (call.children.size() != 2) fail("the archive is damaged: its inputs are not arguments and keywords");
     std::span<const c10::IValue> unread(samples);
@@ -120,7 +123,7 @@ class ProgramReader {
   Value* add_argument(const std::string& name, const c10::IValue& sample) {
     if (!is_identifier(name) || std::ranges::count(program_.graph.inputs(), name, &Value::name) > 0)
       fail("the argument name {} is not supported", quote(name));
-    program_.sample.push_back(sample);
+    if (program_.sample) program_.sample->push_back(sample);
     return program_.graph.add_input(*emitter_.block, {.type = c10::unshapedType(sample.type())}, name);
   }
 

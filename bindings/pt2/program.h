@@ -9,8 +9,9 @@ namespace tracefold::pt2 {
 struct Program {
   /// Every call in it is opaque. Its inputs have the names of `forward`'s arguments, and it returns one value.
   Graph graph;
-  /// The arguments that it was exported with. Tensors have shapes, but no elements.
-  std::vector<c10::IValue> sample;
+  /// The arguments that it was exported with. Tensors have shapes, but no elements. Nothing if the export
+  /// does not say how large one was.
+  std::optional<std::vector<c10::IValue>> sample;
 };
 
 /// Throws an Error that names what is damaged, unknown or not supported.

@@ -4,9 +4,12 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/support/files.h>
+#include <tracefold/core/support/zip.h>
 #include <tracefold/core/text/text.h>
 
 #include <torch/csrc/jit/serialization/pickle.h>
+
+#include <fstream>
 
 namespace tracefold {
 namespace {
@@ -27,6 +30,8 @@ Graph read_graph_file(const std::filesystem::path& path) {
   std::vector<at::Tensor> tensors;
   if (std::filesystem::exists(tensors_path(path))) {
     const std::string bytes = read_file(tensors_path(path));
+    std::ifstream archive(tensors_path(path), std::ios::binary);
+    check_zip(archive);
     const c10::IValue stored = torch::jit::pickle_load({bytes.begin(), bytes.end()});
     for (const c10::IValue& tensor : stored.toTupleRef().elements()) tensors.push_back(tensor.toTensor());
   }

@@ -3,12 +3,15 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include <filesystem>
+#include <istream>
 
 namespace tracefold {
 
 /// Reads a TorchScript file, an archive from `torch.export.save`, or a reproducer's `.graph` file. Throws an Error
-/// that names the file, the cause and the fix.
+/// that names the file, the cause and the fix, also if a checksum is wrong.
 torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files = nullptr);
+/// The same for an archive that fills a stream.
+torch::jit::Module load(std::istream& archive, torch::jit::ExtraFilesMap* extra_files = nullptr);
 
 /// Writes a TorchScript file. If anything fails, an older file at that path stays whole.
 void save(const torch::jit::Module& module, const std::filesystem::path& path,

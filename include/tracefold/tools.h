@@ -4,6 +4,7 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/support/files.h>
+#include <tracefold/core/support/zip.h>
 #include <tracefold/core/text/input_shape.h>
 #include <tracefold/core/text/names.h>
 #include <tracefold/device.h>

@@ -14,6 +14,7 @@
 #include <ATen/ops/ones.h>
 
 #include <regex>
+#include <sstream>
 
 namespace tracefold::fuzz {
 namespace {
@@ -47,10 +48,11 @@ void shape(std::string_view bytes) {
 }
 
 void numpy(std::string_view bytes) {
-  if (cli::is_npz(bytes)) {
-    cli::read_npz(bytes);
-  } else {
+  if (cli::is_npy(bytes)) {
     cli::read_npy(bytes);
+  } else {
+    std::istringstream archive{std::string(bytes)};
+    cli::read_npz(archive);
   }
 }
 
