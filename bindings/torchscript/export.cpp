@@ -2,7 +2,9 @@
 
 #include <tracefold/bindings/torchscript/callees.h>
 #include <tracefold/bindings/torchscript/deep_copy.h>
+#include <tracefold/bindings/torchscript/executor.h>
 #include <tracefold/bindings/torchscript/origins.h>
+#include <tracefold/bindings/torchscript/shared_state.h>
 #include <tracefold/core/aten/spell_out.h>
 #include <tracefold/core/import/guards.h>
 #include <tracefold/core/ops/op_info.h>
@@ -184,6 +186,7 @@ class MethodExporter {
       for (const Value* input : block->inputs()) values_[input] = inner->addInput()->setType(input->facts().type);
       emit(*block, *inner);
     }
+    if (expr.op() == Op::Opaque && has_effect(expr)) declare_writes_through_lists(*node);
   }
 
   Attributes* attributes_;
@@ -207,6 +210,7 @@ jit::Module export_module(Model model) {
   const auto unit = model.classes != nullptr ? model.classes : std::make_shared<jit::CompilationUnit>();
   jit::Module module(c10::QualifiedName("__torch__.optimized." + identifier(model.class_name, "Module")), unit,
                      /*shouldMangle=*/true);
+  share_state_through_views(model);
   Attributes attributes(module, model);
   for (Method& method : model.methods) {
     spell_out(method.graph);
@@ -218,6 +222,7 @@ jit::Module export_module(Model model) {
     function->setSchema(method.schema.cloneWithArguments(std::move(arguments)));
     module.type()->addMethod(function);
   }
+  prepare_executor(module);
   return module;
 }
 

@@ -13,6 +13,10 @@ namespace tracefold {
 /// is. Throws an Error if a call fails.
 void warm_up(const torch::jit::Module& module, const std::vector<std::string>& calls);
 
+/// A module with state of its own, which shares the compiled programs and their weights. Buffers that were views of
+/// each other still are.
+torch::jit::Module copy_module(const torch::jit::Module& module);
+
 /// Sums over the compiled programs of a cpu module, of which most methods have one.
 struct Counters {
   int64_t plans = 0;         ///< Held now.

@@ -4,6 +4,8 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
 #include <gtest/gtest.h>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -138,6 +140,20 @@ TEST(Serving, TheLimitsAreSavedAndHold) {
   EXPECT_LE(counters(module).arena_bytes, 6000);
   EXPECT_EQ(dnnl::get_primitive_cache_capacity(), 3);
   dnnl::set_primitive_cache_capacity(capacity);
+}
+
+TEST(Serving, ACloneKeepsBuffersThatShareMemory) {
+  for (const bool has_whole : {true, false}) {
+    torch::jit::Module module("m");
+    const at::Tensor memory = at::zeros({8});
+    module.register_attribute("training", c10::BoolType::get(), false);
+    module.register_buffer("front", has_whole ? memory : memory.slice(0, 1, 5));
+    module.register_buffer("back", memory.slice(0, 3, 7));
+    module.define("def forward(self, x):\n  self.back.add_(x)\n  return self.front.sum()\n");
+    torch::jit::Module clone = PassManager().run(module).clone();
+    for (int call = 0; call < 2; ++call)
+      EXPECT_TRUE(clone.forward({at::ones({4})}).toTensor().equal(module.forward({at::ones({4})}).toTensor()));
+  }
 }
 
 }  // namespace
