@@ -4,12 +4,14 @@
 namespace tracefold {
 namespace {
 
-// Rounding can flip a near tie, so a few integers may differ.
-constexpr double kMostDifferingIntegers = 0.01;
 // In decibels, for a quantized module without a budget.
 constexpr double kLeastSqnr = 6;
 constexpr double kLeastQuietSqnr = 20;
 constexpr double kLeastQuietAgreement = 0.75;
+constexpr double kLeastQuietAgreementOfIntegers = 0.99;
+constexpr double kLeastRareAgreement = 0.25;
+// With fewer, one near tie decides the share.
+constexpr int64_t kLeastRowsToDoubt = 8;
 
 bool has_budget(const Config& config) { return config.min_sqnr || config.min_agreement; }
 
@@ -23,6 +25,12 @@ std::optional<std::string> check_budget(const OutputAccuracy& output, double lea
   if (agreement >= least_agreement) return std::nullopt;
   return fmt::format("{} agrees in {:.1f}% of cases, under {:g}%", output.name, 100 * agreement,
                      100 * least_agreement);
+}
+
+std::optional<std::string> check_rare_values(const OutputAccuracy& output, double least) {
+  if (output.rare_agreement.value_or(1) >= least) return std::nullopt;
+  return fmt::format("the rarer value of {} agrees in {:.1f}% of cases, under {:g}%", output.name,
+                     100 * output.rare_agreement.value_or(1), 100 * least);
 }
 
 }  // namespace
@@ -40,9 +48,11 @@ std::optional<std::string> Accuracy::warning(const Config& config) const {
   if (!is_quantized || has_budget(config)) return std::nullopt;
   for (const OutputAccuracy& output : outputs) {
     if (output.is_as_accurate) continue;
-    if (auto doubt = check_budget(output, kLeastQuietSqnr,
-                                  output.is_integer ? 1 - kMostDifferingIntegers : kLeastQuietAgreement))
+    const double of_scores = output.rows >= kLeastRowsToDoubt ? kLeastQuietAgreement : 0;
+    if (auto doubt =
+            check_budget(output, kLeastQuietSqnr, output.is_integer ? kLeastQuietAgreementOfIntegers : of_scores))
       return doubt;
+    if (auto doubt = check_rare_values(output, kLeastQuietAgreement)) return doubt;
   }
   return std::nullopt;
 }
@@ -63,9 +73,13 @@ std::optional<std::string> Accuracy::failure(const Config& config) const {
       if (auto miss = check_budget(output, config.min_sqnr.value_or(kLeastSqnr), config.min_agreement.value_or(0)))
         return miss;
     }
+    if (auto miss = check_rare_values(output, config.min_agreement.value_or(kLeastRareAgreement)); miss && is_noisy)
+      return miss;
     if (is_noisy || output.is_as_accurate) continue;
-    if (output.is_integer && output.error > kMostDifferingIntegers)
-      return fmt::format("{:.1f}% of {} differs", 100 * output.error, output.name);
+    if (output.wrong_integers > 0) {
+      return fmt::format("{:.1f}% of {} differs, with {} element{} that no near tie explains", 100 * output.error,
+                         output.name, output.wrong_integers, output.wrong_integers == 1 ? "" : "s");
+    }
     if (!output.is_integer && !(output.error <= tolerance))
       return fmt::format("{} is off by {:.3g}, over the tolerance of {:g}", output.name, output.error, tolerance);
   }

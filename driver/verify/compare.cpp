@@ -1,5 +1,6 @@
 // Runs two modules side by side, and measures each output.
 #include <tracefold/accuracy.h>
+#include <tracefold/bindings/torchscript/executor.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/driver/verify/float32_twin.h>
 #include <tracefold/driver/verify/measure.h>
@@ -33,23 +34,33 @@ std::vector<Part> parts_of(const std::string& name, const c10::IValue& value) {
 class Comparison {
  public:
   std::vector<Measurement> outputs;
-  bool widens = false;  // The candidate's floats are given the dtypes of the reference's.
 
-  void run(Sandbox& reference, Example theirs, Sandbox& candidate, Example ours, size_t number) {
+  // If it `widens`, the candidate's floats are given the dtypes of the reference's.
+  explicit Comparison(bool widens = false) : widens_(widens) {}
+
+  // Each candidate is held against the one call of the reference.
+  void run(Sandbox& reference, Example theirs, std::span<Sandbox> candidates, const Example& arguments,
+           size_t number) {
+    example_ = number;
     c10::IValue expected;
     try {
+      const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
       expected = reference.call(theirs);
     } catch (const std::exception& error) {
       fail("the original module fails on example {}: {}; check the shapes and dtypes of the inputs", number,
            cause_of(error));
     }
-    try {
-      add("output", expected, candidate.call(ours));
-    } catch (const std::exception& error) {
-      merge({{.name = "output", .mismatch = "could not be computed: " + cause_of(error)}});
+    for (Sandbox& candidate : candidates) {
+      is_repeat_ = &candidate != candidates.data();
+      Example ours = arguments;
+      try {
+        add("output", expected, candidate.call(ours));
+      } catch (const std::exception& error) {
+        merge({{.name = "output", .mismatch = "could not be computed: " + cause_of(error)}});
+      }
+      for (size_t i = 0; i < ours.size(); ++i)
+        add(fmt::format("input {}", i), theirs[i], ours[i], /*only_if_different=*/true);
     }
-    for (size_t i = 0; i < ours.size(); ++i)
-      add(fmt::format("input {}", i), theirs[i], ours[i], /*only_if_different=*/true);
   }
 
   Measurement* find(const std::string& name) {
@@ -69,8 +80,8 @@ class Comparison {
       };
       const at::Tensor wanted = tensor(expected);
       const at::Tensor got = tensor(actual);
-      const bool is_converted = widens && wanted.defined() && got.defined() && got.is_floating_point();
-      Measurement next = measure(name, wanted, is_converted ? got.to(wanted.scalar_type()) : got);
+      const bool is_converted = widens_ && wanted.defined() && got.defined() && got.is_floating_point();
+      Measurement next = measure(name, example_, wanted, is_converted ? got.to(wanted.scalar_type()) : got);
       if (!only_if_different || next.accuracy.error != 0 || next.spread_nans > 0 || !next.accuracy.mismatch.empty())
         merge(std::move(next));
       return;
@@ -85,52 +96,99 @@ class Comparison {
       add(wanted[i].first, wanted[i].second, got[i].second, only_if_different);
   }
 
+  // A second call on one example brings no new rows.
   void merge(Measurement measured) {
-    OutputAccuracy& next = measured.accuracy;
-    Measurement* worst = find(next.name);
-    if (worst == nullptr) return outputs.push_back(std::move(measured));
-    worst->lenient_error = std::max(worst->lenient_error, measured.lenient_error);
-    worst->spread_nans += measured.spread_nans;
-    worst->rows += measured.rows;
-    OutputAccuracy& known = worst->accuracy;
-    known.error = std::max(known.error, next.error);
-    known.cosine = std::min(known.cosine, next.cosine);
-    known.sqnr_db = std::min(known.sqnr_db, next.sqnr_db);
-    if (next.top1_agreement) {
-      known.top1_agreement = std::lerp(known.top1_agreement.value_or(1), *next.top1_agreement,
-                                       static_cast<double>(measured.rows) / static_cast<double>(worst->rows));
+    Measurement* known = find(measured.accuracy.name);
+    if (known == nullptr) return outputs.push_back(std::move(measured));
+    if (is_repeat_) {
+      measured.variation = {};
+      measured.flags = Flags{};
+      measured.accuracy.rows = 0;
+      measured.accuracy.top1_agreement.reset();
+      for (const auto& [example, mask] : measured.differing) {
+        if (known->differing.contains(example)) known->differing[example].logical_or_(mask);
+      }
     }
-    if (known.mismatch.empty()) known.mismatch = std::move(next.mismatch);
+    known->merge(std::move(measured));
   }
+
+  bool widens_;
+  size_t example_ = 0;
+  bool is_repeat_ = false;
 };
 
 Comparison run_both(Sandbox reference, Sandbox candidate, const std::vector<Example>& theirs,
                     const std::vector<Example>& ours, const std::function<void()>& poll = {},
-                    Comparison comparison = {}) {
+                    Comparison comparison = Comparison()) {
   for (size_t i = 0; i < theirs.size(); ++i) {
     if (poll) poll();
-    comparison.run(reference, theirs[i], candidate, ours[i], i + 1);
+    comparison.run(reference, theirs[i], {&candidate, 1}, ours[i], i + 1);
   }
   return comparison;
 }
 
-std::vector<Example> changed(std::vector<Example> examples, TensorChange change) {
-  for (Example& example : examples)
-    example = copy_and_change(c10::ivalue::Tuple::create(example), change).toTupleRef().elements().vec();
+// Once it is saved and read by `torch::jit::load`, TorchScript's executor rewrites a module at its first call, and
+// again at its second. So the first example also goes through those two, each from the module's first state.
+Comparison run_as_users_will(const torch::jit::Module& original, const torch::jit::Module& optimized,
+                             const std::vector<Example>& examples, const std::function<void()>& poll) {
+  const torch::jit::Module loaded = with_new_executor(optimized);
+  Sandbox reference(original);
+  std::vector candidates{Sandbox(optimized), Sandbox(loaded), Sandbox(loaded)};
+  Comparison comparison;
+  for (size_t i = 0; i < examples.size(); ++i) {
+    if (poll) poll();
+    comparison.run(reference, examples[i], candidates, examples[i], i + 1);
+    candidates.erase(candidates.begin() + 1, candidates.end());
+  }
+  return comparison;
+}
+
+std::vector<Example> changed(std::vector<Example> examples, const TensorChange& change) {
+  for (Example& example : examples) example = copy_and_change(example, change);
   return examples;
 }
 
-// Moves each element by a few of its last bits. Whole numbers stay, since they may be masks or indices.
-void jitter(const at::Tensor& x) {
-  constexpr double kSteps = 4;
-  const std::map<c10::ScalarType, double> steps{
-      {at::kHalf, 0x1p-10}, {at::kBFloat16, 0x1p-7}, {at::kFloat, 0x1p-23}, {at::kDouble, 0x1p-52}};
-  const auto found = steps.find(x.scalar_type());
-  if (found == steps.end()) return;
-  const double step = found->second;
-  const at::Tensor shares =
-      x.new_empty(x.sizes()).cpu().uniform_(-kSteps * step, kSteps * step, at::detail::createCPUGenerator(0));
-  x.copy_(x.addcmul(x, shares.to(x.device())).where(x.frac().ne(0), x));
+// Moves each element by up to this share, and by at least a few of its last bits. Whole numbers stay, since they
+// may be masks or indices. Two with opposite shares and one seed move in opposite directions.
+TensorChange jitter(double share = 0, uint64_t seed = 0) {
+  return [share, generator = at::detail::createCPUGenerator(seed)](const at::Tensor& x) {
+    constexpr double kSteps = 4;
+    const std::map<c10::ScalarType, double> steps{
+        {at::kHalf, 0x1p-10}, {at::kBFloat16, 0x1p-7}, {at::kFloat, 0x1p-23}, {at::kDouble, 0x1p-52}};
+    const auto found = steps.find(x.scalar_type());
+    if (found == steps.end()) return;
+    const double most = std::copysign(std::max(std::abs(share), kSteps * found->second), share);
+    const at::Tensor shares = x.new_empty(x.sizes()).cpu().uniform_(-1, 1, generator);
+    x.copy_(x.addcmul(x, shares.to(x.device()), most).where(x.frac().ne(0), x));
+  };
+}
+
+// The original beside itself, with its inputs and weights changed so.
+Comparison run_changed(const torch::jit::Module& original, const std::vector<Example>& examples,
+                       const TensorChange& change, const std::function<void()>& poll = {}) {
+  const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
+  const std::vector<Example> others = changed(examples, change);
+  return run_both(Sandbox(original), Sandbox(original, change), examples, others, poll);
+}
+
+// An integer is at a near tie if it changes in the original too, when all moves by a fraction of the tolerance.
+void excuse_near_ties(Comparison& comparison, const torch::jit::Module& original,
+                      const std::vector<Example>& examples, double tolerance, const std::function<void()>& poll) {
+  constexpr uint64_t kMostTrials = 8;
+  const auto is_in_doubt = [](const Measurement& output) {
+    return output.accuracy.is_unquantized && output.finish().wrong_integers > 0;
+  };
+  for (uint64_t trial = 0; trial < kMostTrials && std::ranges::any_of(comparison.outputs, is_in_doubt); ++trial) {
+    Comparison moved =
+        run_changed(original, examples, jitter(tolerance / (trial % 2 == 0 ? 4 : -4), trial / 2), poll);
+    for (Measurement& output : comparison.outputs) {
+      const Measurement* own = moved.find(output.accuracy.name);
+      for (const auto& [example, mask] : output.differing) {
+        if (own != nullptr && own->differing.contains(example))
+          mask.masked_fill_(own->differing.at(example), false);
+      }
+    }
+  }
 }
 
 // A NaN in an input may reach more of an output than it did, as when two kernels are merged into a wider one. It
@@ -139,7 +197,7 @@ void judge_spread_nans(Comparison& comparison, const torch::jit::Module& origina
                        const torch::jit::Module& optimized, const std::vector<Example>& examples) {
   if (std::ranges::none_of(comparison.outputs, &Measurement::spread_nans)) return;
   const std::vector<Example> finite = changed(examples, [](const at::Tensor& x) { x.nan_to_num_(0, 0, 0); });
-  comparison = run_both(Sandbox(original), Sandbox(optimized), finite, finite);
+  comparison = run_as_users_will(original, optimized, finite, {});
   for (Measurement& output : comparison.outputs) {
     if (output.spread_nans > 0) output.accuracy.mismatch = "has nan where the original has a number";
   }
@@ -154,7 +212,7 @@ void excuse_cancellation(Comparison& comparison, const torch::jit::Module& origi
     return output.accuracy.error > tolerance && output.lenient_error <= tolerance;
   };
   if (std::ranges::none_of(comparison.outputs, is_in_doubt)) return;
-  Comparison noise = run_both(Sandbox(original), Sandbox(original, jitter), examples, changed(examples, jitter));
+  Comparison noise = run_changed(original, examples, jitter());
   for (Measurement& output : comparison.outputs) {
     const Measurement* own = noise.find(output.accuracy.name);
     if (is_in_doubt(output) && own != nullptr && output.accuracy.error <= kMargin * own->accuracy.error)
@@ -167,7 +225,7 @@ void excuse_cancellation(Comparison& comparison, const torch::jit::Module& origi
 void excuse_halves(Accuracy& accuracy, const torch::jit::Module& original, const torch::jit::Module& optimized,
                    const std::vector<Example>& examples, double tolerance) {
   const auto is_in_doubt = [&](const OutputAccuracy& output) {
-    return output.is_unquantized && output.error > tolerance;
+    return output.is_unquantized && (output.is_integer ? output.wrong_integers > 0 : output.error > tolerance);
   };
   if (std::ranges::none_of(accuracy.outputs, is_in_doubt)) return;
   Comparison theirs;
@@ -175,8 +233,10 @@ void excuse_halves(Accuracy& accuracy, const torch::jit::Module& original, const
   try {
     const std::optional<Float32Twin> twin = float32_twin(original, examples);
     if (!twin) return;
-    theirs = run_both(Sandbox(twin->module), Sandbox(original), twin->examples, examples, {}, {.widens = true});
-    ours = run_both(Sandbox(twin->module), Sandbox(optimized), twin->examples, examples, {}, {.widens = true});
+    theirs = run_both(Sandbox(twin->module), Sandbox(original), twin->examples, examples, {},
+                      Comparison(/*widens=*/true));
+    ours = run_both(Sandbox(twin->module), Sandbox(optimized), twin->examples, examples, {},
+                    Comparison(/*widens=*/true));
   } catch (const Error&) {
     return;  // It works only in 16 bits, as a cast of their bits does, so the tolerance is all that there is.
   }
@@ -204,25 +264,20 @@ void find_scores(std::vector<Measurement>& outputs) {
 
 Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
                  const std::vector<Example>& examples, double tolerance, const std::function<void()>& poll) {
-  const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
-  Comparison comparison = run_both(Sandbox(original), Sandbox(optimized), examples, examples, poll);
+  Comparison comparison = run_as_users_will(original, optimized, examples, poll);
   judge_spread_nans(comparison, original, optimized, examples);
-  excuse_cancellation(comparison, original, examples, tolerance);
-  find_scores(comparison.outputs);
-
-  Accuracy accuracy{.is_quantized = is_quantized(original) || is_quantized(optimized)};
   for (Measurement& output : comparison.outputs) {
     const std::string& name = output.accuracy.name;
     output.accuracy.is_unquantized = !is_quantized(original, name) && !is_quantized(optimized, name);
-    accuracy.outputs.push_back(std::move(output.accuracy));
   }
+  excuse_cancellation(comparison, original, examples, tolerance);
+  excuse_near_ties(comparison, original, examples, tolerance, poll);
+  find_scores(comparison.outputs);
+
+  Accuracy accuracy{.is_quantized = is_quantized(original) || is_quantized(optimized)};
+  for (const Measurement& output : comparison.outputs) accuracy.outputs.push_back(output.finish());
   excuse_halves(accuracy, original, optimized, examples, tolerance);
   return accuracy;
-}
-
-Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
-                 const std::vector<Example>& examples) {
-  return compare(original, optimized, examples, Config().tolerance);
 }
 
 }  // namespace tracefold

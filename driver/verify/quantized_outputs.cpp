@@ -2,6 +2,7 @@
 
 #include <tracefold/core/analysis/reach.h>
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/strings.h>
 
 namespace tracefold {
@@ -18,13 +19,38 @@ bool is_quantization_step(const Expr* expr) {
   return expr->op() == Op::Quantize || expr->op() == Op::FakeQuantize || has_property(*expr, Property::Quantizes);
 }
 
+// Casts to 8 bits between two layers: the rounding of a model that measures each input's range as it comes.
+std::vector<const Expr*> casts_between_layers(const Graph& graph) {
+  const auto never = [](const Expr& /*expr*/) { return false; };
+  const auto is_layer = [](const Expr* expr) { return has_trait(*expr, Trait::Layer); };
+  const std::vector<const Expr*> layers_after = trace_back(
+      graph, [&](const Expr& expr) { return is_layer(&expr) ? Values{expr.operand(0)} : Values(); }, never);
+  const auto rounds = [&](const Expr& expr) {
+    return expr.op() == Op::Cast && layers_after[expr.result()->id()] != nullptr &&
+           (expr.result()->facts().dtype == at::kByte || expr.result()->facts().dtype == at::kChar) &&
+           expr.operand(0)->facts().is_floating();
+  };
+  const std::vector<const Expr*> casts_after =
+      trace_back(graph, [&](const Expr& expr) { return rounds(expr) ? expr.operands() : Values(); }, never);
+  std::vector<const Expr*> casts;
+  for (const Expr* expr : graph.exprs()) {
+    if (const Expr* cast = is_layer(expr) ? casts_after[expr->result()->id()] : nullptr) casts.push_back(cast);
+  }
+  return casts;
+}
+
+std::vector<const Expr*> quantization_steps(const Graph& graph) {
+  std::vector<const Expr*> steps = casts_between_layers(graph);
+  std::ranges::copy_if(graph.exprs(), std::back_inserter(steps), is_quantization_step);
+  return steps;
+}
+
 bool is_reached_by_step(const Graph& graph, Value* value) {
   const std::vector<const Expr*> watchers = trace_back(
       graph, [&](const Expr& expr) { return expr.op() == Op::Return ? Values{value} : Values(); },
       [](const Expr& /*expr*/) { return false; });
-  return std::ranges::any_of(graph.exprs(), [&](const Expr* expr) {
-    return is_quantization_step(expr) && watchers[expr->result()->id()] != nullptr;
-  });
+  return std::ranges::any_of(quantization_steps(graph),
+                             [&](const Expr* step) { return watchers[step->result()->id()] != nullptr; });
 }
 
 void collect_unquantized(const Graph& graph, Value* value, const std::string& name,
@@ -46,9 +72,7 @@ std::string name_of_part(const std::string& whole, const c10::IValue& key) {
 }
 
 void mark_quantized_outputs(Model& model, const torch::jit::Module& original) {
-  const auto has_steps = [](const Method& method) {
-    return std::ranges::any_of(method.graph.exprs(), is_quantization_step);
-  };
+  const auto has_steps = [](const Method& method) { return !quantization_steps(method.graph).empty(); };
   if (std::ranges::none_of(model.methods, has_steps)) return;
   std::vector<std::string> names;
   for (const Method& method : model.methods) {

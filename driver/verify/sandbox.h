@@ -4,17 +4,17 @@
 
 namespace tracefold {
 
-using TensorChange = void (*)(const at::Tensor&);
+using TensorChange = std::function<void(const at::Tensor&)>;
 
 /// A deep copy, in which each floating-point tensor has been changed in place.
-c10::IValue copy_and_change(const c10::IValue& value, TensorChange change);
+Example copy_and_change(const Example& example, const TensorChange& change);
 
 /// A copy of a module, which shares its code, its compiled programs and its weights, but not its state.
 class Sandbox {
  public:
   explicit Sandbox(const torch::jit::Module& module);
   /// With weights of its own, changed so.
-  Sandbox(const torch::jit::Module& module, TensorChange change);
+  Sandbox(const torch::jit::Module& module, const TensorChange& change);
 
   /// Swaps the arguments for copies, and calls `forward` on those. The random generator ends as it began.
   c10::IValue call(Example& arguments);

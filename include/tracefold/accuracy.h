@@ -21,11 +21,18 @@ struct OutputAccuracy {
   /// The largest difference over the largest magnitude, outliers aside; for integers, the share that differs.
   double error = 0;
   bool is_integer = false;
+  /// How many integers differ where the original's own are not at a near tie.
+  int64_t wrong_integers = 0;
   double cosine = 1;
+  /// The output's variation over the noise, so that an offset is no signal.
   double sqnr_db = std::numeric_limits<double>::infinity();
   /// The share of all rows whose largest element is the same one. Rows lie along the last axis, or with more than
   /// three axes along the channels.
   std::optional<double> top1_agreement;
+  int64_t rows = 0;  ///< Over which that was measured.
+  /// For an output of zeros and ones: the share that agrees among the places where either module has the rarer
+  /// value.
+  std::optional<double> rare_agreement;
   std::string mismatch;  ///< A difference that no tolerance covers: shape, dtype, NaN or infinity.
   bool is_unquantized =
       false;  ///< No quantization step reaches it, so the tolerance holds even in a quantized module.
@@ -50,12 +57,11 @@ struct Accuracy {
 };
 
 /// Calls copies of both modules on copies of the examples. Throws an Error if the original fails on one.
-Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
-                 const std::vector<Example>& examples);
-
-/// The same, for a verdict with this tolerance. An output that misses it only where large values cancel is held
+///
+/// An integer that differs, and an output that misses the tolerance only where large values cancel, are held
 /// against the original's own rounding, which takes more calls. `poll` is called before each example.
 Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
-                 const std::vector<Example>& examples, double tolerance, const std::function<void()>& poll = {});
+                 const std::vector<Example>& examples, double tolerance = Config().tolerance,
+                 const std::function<void()>& poll = {});
 
 }  // namespace tracefold

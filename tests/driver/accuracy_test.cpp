@@ -1,6 +1,8 @@
 #include "support/expect.h"
 #include "support/modules.h"
+#include "support/tensors.h"
 
+#include <ATen/ops/linspace.h>
 #include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
 
@@ -86,6 +88,56 @@ TEST(Accuracy, NoticesShapesDtypesIntegersAndWrites) {
   expect_contains(failure_of("[x]", "[x, x]"), "other contents");
   expect_contains(failure_of("x.long()", "x.relu().long()"), "25.0%");
   expect_contains(failure_of("x.relu()", "x.relu_()"), "input 0");
+}
+
+TEST(Accuracy, LetsAnIntegerDifferOnlyAtANearTie) {
+  const at::Tensor x = at::linspace(0.0501, 0.9501, 901);
+  const auto failure_at = [&](std::string_view threshold) {
+    return compare(module_of("x > 0.50010001"), module_of(fmt::format("x > {}", threshold)), {{x}})
+        .failure({})
+        .value_or("");
+  };
+  EXPECT_EQ(failure_at("0.50009"), "");
+  expect_contains(failure_at("0.4995 - 0.001"), "1 element that no near tie explains");
+}
+
+TEST(Accuracy, TakesNoOffsetForSignal) {
+  const auto sqnr_of = [](std::string_view original, std::string_view flat, const std::vector<Example>& examples) {
+    return compare(module_of(original), module_of(flat), examples).outputs.at(0).sqnr_db;
+  };
+  EXPECT_LT(sqnr_of("x + 100", "x * 0 + 100", {{noise({64})}}), 1);
+  const std::string offsets = " + torch.tensor([100.0, -50.0])";
+  EXPECT_LT(sqnr_of("x" + offsets, "x * 0" + offsets, {{noise({32, 2})}}), 1);
+  std::vector<Example> rows;
+  for (const at::Tensor& row : noise({32, 2}).split(1)) rows.push_back({row});
+  EXPECT_LT(sqnr_of("x" + offsets, "x * 0" + offsets, rows), 1);
+  EXPECT_GT(sqnr_of("x * 0 + 100", "x * 0 + 100.01", {{noise({64})}}), 70);
+}
+
+TEST(Accuracy, FailsAQuantizedModuleThatLosesItsRareFlags) {
+  Accuracy accuracy = compare(module_of("x > 0.99"), module_of("x > 2"), {{at::linspace(0, 1, 1000)}});
+  accuracy.is_quantized = true;
+  accuracy.outputs.at(0).is_unquantized = false;
+  expect_contains(accuracy.failure({}).value_or(""), "the rarer value of output agrees in 0.0%");
+}
+
+TEST(Accuracy, DoubtsNoAgreementOnASingleRow) {
+  const auto warning_for = [](int64_t rows) {
+    const at::Tensor scores = at::tensor({1.0F, 1.001F, -3.0F}).repeat({rows, 1});
+    Accuracy accuracy = compare(module_of("x"), module_of("x + torch.tensor([0.002, 0.0, 0.0])"), {{scores}});
+    accuracy.is_quantized = true;
+    return accuracy.warning({}).value_or("");
+  };
+  EXPECT_EQ(warning_for(1), "");
+  expect_contains(warning_for(8), "agrees in 0.0%");
+}
+
+TEST(Accuracy, SeesWhatTorchScriptsExecutorDoesToAModule) {
+  const auto adding = [](std::string_view statement) {
+    return script(fmt::format("def forward(self, x):\n  y = x + 1\n  {}\n  return y\n", statement));
+  };
+  const Accuracy accuracy = compare(adding("y.add_(x)"), adding("torch._foreach_add_([y], [x])"), {{noise({3})}});
+  expect_contains(accuracy.failure({}).value_or(""), "is off by");
 }
 
 }  // namespace
