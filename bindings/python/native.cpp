@@ -9,6 +9,8 @@
 
 #include <torch/csrc/jit/python/pybind_utils.h>
 
+#include <sstream>
+
 namespace tracefold {
 namespace {
 
@@ -88,19 +90,12 @@ std::pair<std::string, std::vector<at::Tensor>> graph_text(const Module& module,
   return {printed.text, printed.tensors};
 }
 
-// Those of the tensors in these slots. It runs at every call of a compiled model.
-std::vector<size_t> fingerprints(const py::tuple& arguments, const std::vector<size_t>& slots) {
-  std::vector<size_t> found;
-  found.reserve(slots.size());
-  for (const size_t slot : slots) found.push_back(fingerprint(arguments[slot].cast<at::Tensor>()));
-  return found;
-}
-
-std::pair<Module, py::dict> load_with_extra_files(const std::string& path) {
+template <class Source>
+std::pair<Module, py::dict> load_with_extra_files(Source& source) {
   torch::jit::ExtraFilesMap files;
   const Module module = [&] {
     const py::gil_scoped_release unlocked;
-    return load(path, &files);
+    return load(source, &files);
   }();
   const py::dict contents;
   for (const auto& [name, bytes] : files) contents[py::str(name)] = py::bytes(bytes);
@@ -165,7 +160,12 @@ void define(py::module_& native) {
       .def(py::init<const Module&>())
       .def("restore", &SavedAttributes::restore);
   native.def("read_config", [](const std::string& path) { return Config::from_file(path).to_json(); });
-  native.def("load", load_with_extra_files);
+  native.def("load", load_with_extra_files<const std::string>);
+  native.def("load_bytes", [](std::string bytes) {
+    std::istringstream archive(std::move(bytes));
+    return load_with_extra_files(archive).first;
+  });
+  native.def("copy", copy_module);
   native.def(
       "save",
       [](const Module& module, const std::string& path, const torch::jit::ExtraFilesMap& extra_files) {
@@ -177,7 +177,10 @@ void define(py::module_& native) {
   native.def("bind_arguments", bind_arguments);
   native.def("quick_call", quick_call);
   native.def("graph_text", graph_text);
-  native.def("fingerprints", fingerprints);
+  py::class_<Fingerprints>(native, "Fingerprints")
+      .def(py::init<const py::tuple&, const std::vector<size_t>&>())
+      .def_property_readonly("values", &Fingerprints::values)
+      .def_property_readonly("unwatched_bytes", &Fingerprints::unwatched_bytes);
   native.attr("version") = kVersion;
   native.def("warm_up", warm_up, Unlocked());
   native.def("counters", counters_by_name);

@@ -1,5 +1,7 @@
 #include "wrapping.h"
 
+#include "fingerprint.h"
+
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include <ranges>
@@ -55,7 +57,8 @@ jit::Module bind_arguments(const jit::Module& inner, const std::map<size_t, at::
   const std::shared_ptr<jit::Graph> graph = inner.get_method("forward").graph()->copy();
   for (const auto& [slot, tensor] : std::views::reverse(tensors)) {
     const size_t input = slot + 1;  // After `self`.
-    jit::Node* constant = graph->prependNode(graph->create(c10::prim::Constant)->t_(c10::attr::value, tensor));
+    jit::Node* constant =
+        graph->prependNode(graph->create(c10::prim::Constant)->t_(c10::attr::value, borrow(tensor)));
     graph->inputs().at(input)->replaceAllUsesWith(constant->output());
     graph->eraseInput(input);
   }

@@ -12,7 +12,8 @@ namespace tracefold {
 torch::jit::Module wrap_forward(const torch::jit::Module& inner, const std::string& source);
 
 /// Like `inner`, but its `forward` holds these tensors in place of the arguments with those numbers. They become
-/// constants, not attributes, so optimizing the module copies none that the kernels can read as it is.
+/// constants, not attributes, so optimizing the module copies none that the kernels can read as it is. They are
+/// only borrowed: the caller keeps them alive during each use of the module, or of one made from it.
 torch::jit::Module bind_arguments(const torch::jit::Module& inner, const std::map<size_t, at::Tensor>& tensors);
 
 }  // namespace tracefold

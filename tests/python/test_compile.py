@@ -1,6 +1,7 @@
 """The backend of torch.compile."""
 
 import copy
+import ctypes
 import gc
 import os
 import subprocess
@@ -8,10 +9,12 @@ import sys
 import warnings
 import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import forward_ad
 
 import tracefold
 from tracefold import _native
@@ -97,19 +100,66 @@ CHANGES = {
     "through NumPy": lambda m: m.linear.bias.detach().numpy().put(7, 9),
     "a new buffer": lambda m: setattr(m.norm, "running_mean", torch.randn(32)),
     "statistics": recalibrate,
+    "swapped": lambda m: torch.utils.swap_tensors(m.linear.weight, nn.Parameter(torch.randn(32, 32))),
+    "after a lazy clone": lambda m: (
+        torch._lazy_clone(m.linear.weight.detach()),
+        m.linear.weight.data[5, 5].add_(9),
+    ),
 }
 
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_changed_weights_are_followed(agree, name):
-    if name == "one element through data" and torch.__version__ < "2.13":
-        pytest.skip("this PyTorch does not tell of such a write")
     model = Model(lambda m, x: m.norm(m.linear(x)))  # A ReLU could hide the change.
     fast, before = compiled(model), model(X)
     agree(fast(X), before)
     CHANGES[name](model)
     assert not torch.allclose(model(X), before)
     agree(fast(X), model(X))
+
+
+def from_numpy(layer):
+    array = layer.weight.detach().numpy().copy()
+    layer.weight.data = torch.from_numpy(array)
+    return array
+
+
+def in_shared_memory(layer):
+    memory = (ctypes.c_float * 32 * 32).from_address(layer.share_memory().weight.data_ptr())
+    return np.ctypeslib.as_array(memory)
+
+
+@pytest.mark.parametrize(
+    "expose",
+    [
+        lambda layer: layer.weight.detach().numpy(),
+        lambda layer: torch.from_dlpack(layer.weight.detach()),
+        from_numpy,
+        in_shared_memory,
+    ],
+)
+def test_a_write_that_pytorch_does_not_see_is_followed(agree, expose):
+    model = Model(lambda m, x: m.linear(x))
+    array, fast = expose(model.linear), compiled(model)
+    for row in (3, 11):
+        agree(fast(X), model(X))
+        agree(fast(X), model(X))
+        array[row, 5] += 9
+    agree(fast(X), model(X))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="this PyTorch does not tell of writes")
+def test_only_weights_that_others_hold_are_read_at_each_call(tmp_path):
+    model, x = nn.Linear(1024, 512).eval(), torch.ones(1, 1024)
+    torch.save(model.state_dict(), tmp_path / "weights.pt")
+    model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    fast = compiled(model)
+    assert not our_warnings(lambda: [fast(x), fast(x)])
+    array = model.weight.detach().numpy()
+    (warning,) = our_warnings(lambda: [fast(x), fast(x)])
+    assert "read whole at every call" in str(warning.message)
+    del array
+    assert _native.Fingerprints((model.weight,), [0]).unwatched_bytes == 0
 
 
 def test_weights_made_in_inference_mode_are_followed(agree):
@@ -242,6 +292,37 @@ def test_what_models_do_is_optimized(agree, builds, name):
     for x in (X, -X, torch.randn(5, 32), torch.randn(6, 32)):
         agree(fast(x), model(x))
     assert builds
+
+
+LAYOUTS = {
+    "a slice": lambda y: (y[:, 3:9],),
+    "parts of one tensor": lambda y: y.view(-1, 2, 4, 4).permute(1, 0, 3, 2).unbind(),
+    "a tensor and its view": lambda y: (y := y.sigmoid(), y[1:, :4], y.T),
+    "expanded": lambda y: (y[:, :1].expand(-1, 5),),
+    "windows": lambda y: (y.unfold(1, 4, 2),),
+    "channels last": lambda y: (y := F.max_pool2d(y.view(-1, 4, 4, 2).permute(0, 3, 1, 2), 2), y[:, 1]),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_results_keep_their_strides_and_their_shared_memory(agree, builds, name):
+    model = Model(lambda m, x: LAYOUTS[name](m.linear(x)))
+    fast = compiled(model)
+    for x in (X, torch.randn(5, 32), torch.randn(6, 32)):
+        got, wanted = fast(x), model(x)
+        agree(got, wanted)
+        assert [(y.stride(), y.storage_offset()) for y in got] == [(y.stride(), y.storage_offset()) for y in wanted]
+        assert len({y.untyped_storage().data_ptr() for y in got}) == 1
+    assert len(builds) == 2
+
+
+def test_a_call_with_tangents_runs_in_pytorch(agree):
+    model = Model()
+    fast = compiled(model)
+    fast(X)
+    with forward_ad.dual_level(), pytest.warns(tracefold.OptimizationWarning, match="tangents"):
+        dual = forward_ad.make_dual(X, X.flip(0))
+        agree(forward_ad.unpack_dual(fast(dual)), forward_ad.unpack_dual(model(dual)))
 
 
 def test_numbers_among_the_arguments_stay_free(agree, builds):

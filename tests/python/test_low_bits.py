@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
+from formulas import Formula
 from torch import nn
 
 import tracefold
@@ -240,6 +241,29 @@ def test_weights_that_torchao_quantized(dtype):
     assert sqnr(fast(x), x.double() @ (integers * scale.double()).T + model[0].bias) > 50
     assert integers.numel() <= tracefold.counters(fast)["weight_bytes"] < 1.1 * integers.numel()
     assert isinstance(model[0].weight, Int8Tensor)
+
+
+def test_the_static_grid_of_torchao_clips():
+    integers, scale = torch.randint(-64, 64, (16, 32), dtype=torch.int8), torch.rand(16, 1) / 99
+    model, x = nn.Sequential(nn.Linear(32, 16)).eval(), 4 * torch.randn(9, 32)
+    model[0].weight = nn.Parameter(Int8Tensor(integers, scale), requires_grad=False)
+    vars(model[0].weight).update(
+        act_quant_kwargs=(), act_quant_scale=torch.tensor([[0.01]]), act_quant_zero_point=None
+    )
+    expected = x.clamp(-1.28, 1.27) @ (integers * scale).T + model[0].bias
+    assert sqnr(tracefold.optimize(model, x)(x), expected) > 35
+
+
+def test_inputs_that_are_quantized_by_their_own_range():
+    def dynamic(m, x):
+        for _ in range(3):
+            grid = (*OPS.choose_qparams.tensor(x, 0, 255, 1e-4, torch.uint8), 0, 255, torch.uint8)
+            x = OPS.dequantize_per_tensor.tensor(OPS.quantize_per_tensor.tensor(x, *grid), *grid)
+            x = nn.functional.linear(x, OPS.dequantize_per_tensor(m.weight, 0.002, 0, -127, 127, torch.int8)).relu()
+        return x
+
+    model, x = Formula(dynamic, weight=torch.randint(-127, 128, (128, 128), dtype=torch.int8)), torch.randn(64, 128)
+    assert sqnr(tracefold.optimize(torch.export.export(model, (x,)))(x), model(x)) > 35
 
 
 def test_the_example_generates_what_the_model_does(build, tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
@@ -18,13 +19,22 @@ from tracefold._calls import Call, copy_of
 from tracefold._capture import require_plain_tensors
 from tracefold._dynamo_graph import Function, to_function
 from tracefold._fx import lift_tensors
-from tracefold._native import VerificationError
+from tracefold._native import Error, VerificationError
 from tracefold._passes import config_text
 from tracefold._progress import show_progress
-from tracefold._snapshot import is_dense_with_values
 from tracefold._warnings import cause_of, warn
 
 Warn = Callable[[Iterable[str]], None]
+
+IN_PYTORCH = "the model runs in PyTorch, not optimized, because "
+CHANGING = (
+    "its weights change at every call; pass tensors that change as arguments of forward, or keep them in buffers"
+)
+UNWATCHED = (
+    "some weights are read whole at every call, to see whether they changed, since they could be written unseen: "
+    "through shared memory, a NumPy array, or a state_dict that is still alive; drop those, or use tracefold.optimize"
+)
+MOST_BYTES_READ_IN_SILENCE = 1 << 20
 
 
 def compile_graph(
@@ -50,7 +60,7 @@ def compile_graph(
             return CompiledGraph(graph, held, function, (*examples, *held), manager, warn_once)
 
     def run_in_pytorch(*arguments: Any) -> Any:
-        warn_once([f"the model runs in PyTorch, not optimized, because {obstacle}"])
+        warn_once([f"{IN_PYTORCH}{obstacle}"])
         return graph(*arguments, *held)
 
     return run_in_pytorch
@@ -104,32 +114,44 @@ class CompiledGraph:
         )
 
     def __call__(self, *given: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            return self._in_pytorch(given, "the call may carry forward-mode tangents")
         arguments = given + self._last_arguments
-        run = self._builds.find(arguments)
-        if run is None:
-            self._warn_once([CHANGING])
-            return self._graph(*given, *self._held)
+        found = self._builds.find(arguments)
+        if found is None:
+            return self._in_pytorch(given, CHANGING)
+        if found.weights.unwatched_bytes > MOST_BYTES_READ_IN_SILENCE:
+            self._warn_once([UNWATCHED])
         if not torch.is_grad_enabled():
-            return run(arguments)
+            return found.run(arguments)
         with torch.no_grad():
-            return run(arguments)
+            return found.run(arguments)
+
+    def _in_pytorch(self, given: Call, cause: str) -> Any:
+        self._warn_once([IN_PYTORCH + cause])
+        return self._graph(*given, *self._held)
 
     def _build(self, arguments: Call, weights: list[int]) -> Run:
         inputs = [slot for slot in self._function.slots if slot not in weights]
-        bound = {self._function.slots.index(slot): arguments[slot].detach() for slot in weights}
+        bound = {self._function.slots.index(slot): arguments[slot] for slot in weights}
         module = _native.bind_arguments(self._function.module._c, bound)
-        orders = self._check(module, arguments, inputs)
+        expected = self._check(module, arguments, inputs)
+        try:
+            restore = self._function.layouts.restorer(arguments, expected)
+        except Error as error:
+            cause, count = str(error), len(arguments) - len(self._last_arguments)
+            return lambda arguments: self._in_pytorch(arguments[:count], cause)
         optimized, report = self._manager.run(module, [tuple(arguments[slot] for slot in inputs)], True)
         self._warn_once(json.loads(report)["warnings"])
         forward = optimized._get_method("forward")
 
         def run(arguments: Call) -> list[Any]:
-            return list(map(in_order, forward(*[arguments[slot] for slot in inputs]), orders))
+            return restore(arguments, forward(*[arguments[slot] for slot in inputs]))
 
         return run
 
-    def _check(self, module: Any, arguments: Call, inputs: list[int]) -> list[list[int] | None]:
-        """Compares the module with PyTorch's run of the graph, and returns the layouts of the latter's results."""
+    def _check(self, module: Any, arguments: Call, inputs: list[int]) -> Any:
+        """Compares the module with PyTorch's run of the graph, and returns the latter's results."""
 
         def outcome(call: Callable[[Call], Any]) -> tuple[Any, list[Any]]:
             written = self._function.written
@@ -147,26 +169,4 @@ class CompiledGraph:
             raise VerificationError(f"{fault}: {failure(error)}") from error
         if how := difference(actual, expected):
             raise VerificationError(f"{fault}: {how}")
-        return [order_of(result) for result in results]
-
-
-CHANGING = (
-    "the model runs in PyTorch, not optimized, while its weights change at every call; "
-    "pass tensors that change as arguments of forward, or keep them in buffers"
-)
-
-
-def order_of(result: Any) -> list[int] | None:
-    """The axes from the outermost in memory to the innermost, for a tensor without gaps or overlaps."""
-    if not isinstance(result, torch.Tensor) or not is_dense_with_values(result):
-        return None
-    axes = list(range(result.dim()))
-    order = axes if result.is_contiguous() else sorted(axes, key=lambda axis: -result.stride(axis))
-    return order if result.permute(order).is_contiguous() else None
-
-
-def in_order(result: Any, order: list[int] | None) -> Any:
-    """The Python code after the graph may take a view that only PyTorch's own layout allows."""
-    if order is None or result.permute(order).is_contiguous():
-        return result
-    return torch.empty_permuted(result.shape, order, dtype=result.dtype, device="cpu").copy_(result)
+        return results

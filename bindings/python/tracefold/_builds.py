@@ -10,10 +10,10 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tracefold._calls import Call
-from tracefold._native import fingerprints
+from tracefold._native import Fingerprints
 
 Run: TypeAlias = Callable[[Call], Any]
 Instance: TypeAlias = tuple[int, ...]
@@ -32,6 +32,11 @@ class Build:
     is_reused: bool = False
 
 
+class Found(NamedTuple):
+    run: Run
+    weights: Fingerprints  # `run` reads some weights in place. They stay alive as long as this does.
+
+
 class Builds:
     """`make` optimizes the graph for a call, with the tensors in the given slots as constants."""
 
@@ -43,43 +48,40 @@ class Builds:
         self._last_seen: dict[Instance, list[int]] = {}
         self._lock = threading.Lock()
 
-    def find(self, arguments: Call) -> Run | None:
+    def find(self, arguments: Call) -> Found | None:
         """None while the weights change at every call."""
         instance = tuple([id(arguments[slot]) for slot in self._identifying])
-        if run := self._current(instance, arguments):
-            return run
+        if found := self._current(instance, arguments):
+            return found
         with self._lock:
             return self._current(instance, arguments) or self._build(instance, arguments)
 
-    def _current(self, instance: Instance, arguments: Call) -> Run | None:
+    def _current(self, instance: Instance, arguments: Call) -> Found | None:
         build = self._builds.get(instance)
-        if build is None or build.fingerprints != fingerprints(arguments, build.weights):
+        if build is None or build.fingerprints != (now := Fingerprints(arguments, build.weights)).values:
             return None
         build.is_reused, self._wasted = True, 0
-        return build.run
+        return Found(build.run, now)
 
-    def _build(self, instance: Instance, arguments: Call) -> Run | None:
+    def _build(self, instance: Instance, arguments: Call) -> Found | None:
         weights, changed = self._replace(instance, arguments)
-        now = fingerprints(arguments, weights)
-        if self._wasted >= MOST_WASTED_BUILDS and self._last_seen.get(instance) != now:
-            self._last_seen = {instance: now}
+        now = Fingerprints(arguments, weights)
+        if self._wasted >= MOST_WASTED_BUILDS and self._last_seen.get(instance) != now.values:
+            self._last_seen = {instance: now.values}
             return None
-        build = Build(self._make(arguments, weights), weights, now, changed)
-        # The build goes with its instance. It keeps the other weights, so that their addresses stay taken.
-        for slot in weights:
-            is_identifying = slot in self._parameters or not self._parameters
-            build.held.append(
-                weakref.ref(arguments[slot], lambda _: self._drop(instance)) if is_identifying else arguments[slot]
-            )
+        build = Build(self._make(arguments, weights), weights, now.values, changed)
+        # The build goes with its instance's memory. A weak reference to a tensor itself would stop `swap_tensors`.
+        for slot in set(weights) & set(self._identifying):
+            build.held.append(weakref.ref(arguments[slot].untyped_storage(), lambda _: self._drop(instance)))
         self._builds[instance] = build
-        return build.run
+        return Found(build.run, now)
 
     def _replace(self, instance: Instance, arguments: Call) -> tuple[list[int], set[int]]:
         """Drops a stale build. A buffer that changes twice in a row while no parameter does is state."""
         old = self._drop(instance)
         if old is None:
             return self._weights, set()
-        now = fingerprints(arguments, old.weights)
+        now = Fingerprints(arguments, old.weights).values
         changed = {slot for slot, a, b in zip(old.weights, old.fingerprints, now, strict=True) if a != b}
         if changed & self._parameters:
             return old.weights, set()

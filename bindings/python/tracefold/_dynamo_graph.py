@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from tracefold._calls import Call
 from tracefold._fx import as_program, graphs_in, lift_tensors, placeholders_of
+from tracefold._layouts import Layouts
 from tracefold._native import Error
 from tracefold._programs import read_program
 from tracefold._snapshot import is_dense_with_values, memory_of, written_arguments
@@ -31,6 +32,7 @@ class Function(NamedTuple):
     weights: list[int]  # The model's tensors that can become constants.
     written: list[int]
     constants: Call
+    layouts: Layouts
 
 
 def to_function(graph: GraphModule, examples: Call) -> Function:
@@ -64,7 +66,13 @@ def to_function(graph: GraphModule, examples: Call) -> Function:
     written = slots_among(written_nodes(aten), arguments)
     live = written + slots_among(aten.graph.output_node().all_input_nodes, arguments)
     weights = [slot for slot in sorted(owned) + made if slot not in live]
-    return Function(read_program(as_program(aten)), slots + made, weights, written, constants)
+    results = [x.meta["val"] if isinstance(x, Node) else x for x in aten.graph.output_node().args[0]]
+    symbolic = [
+        arguments[slot].meta["val"] if slot in arguments else fakes[slot] for slot in range(len(fakes) + len(made))
+    ]
+    return Function(
+        read_program(as_program(aten)), slots + made, weights, written, constants, Layouts(symbolic, results)
+    )
 
 
 class Replay(Interpreter):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import copy
-import io
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import torch
 from torch.compiler import is_dynamo_compiling
-from torch.jit import _serialization  # Newer versions of PyTorch have `load` only here.
 from torch.nn.modules.module import _has_any_global_hook
 
 from tracefold import _native
@@ -37,7 +35,7 @@ class OptimizedModule(torch.jit.RecursiveScriptModule):
         return wrap(copy.copy(self._c), extra_files_of(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> OptimizedModule:
-        return wrap(copy.deepcopy(self._c, memo), extra_files_of(self))
+        return wrap(_native.copy(self._c), extra_files_of(self))
 
 
 def wrap(native_module: Any, extra_files: ExtraFiles) -> OptimizedModule:
@@ -54,7 +52,7 @@ def extra_files_of(module: torch.jit.ScriptModule) -> ExtraFiles:
 
 def from_archive(archive: bytes, extra_files: ExtraFiles | None = None) -> OptimizedModule:
     """Stored pickles name this function, so it must stay where it is."""
-    return wrap(_serialization.load(io.BytesIO(archive))._c, extra_files or {})
+    return wrap(_native.load_bytes(archive), extra_files or {})
 
 
 def load(path: PathLike) -> OptimizedModule:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ from tracefold._holdings import holdings
 def with_plain_weights(model: torch.nn.Module) -> torch.nn.Module:
     """A copy that shares the model's tensors, or the model itself if it has no such weight.
 
-    torchao's dynamic rounding of activations is left out: the kernels round them more finely.
+    torchao's dynamic rounding of activations is left out: the kernels round them more finely. A static grid also clips
+    them, so it stays.
     """
     if isinstance(model, torch.jit.ScriptModule) or not any(map(has_int8_weight, model.modules())):
         return model
@@ -26,7 +28,10 @@ def with_plain_weights(model: torch.nn.Module) -> torch.nn.Module:
             "weight_zero_point", None if weight.zero_point is None else by_row(weight.zero_point)
         )
         module.weight_dtype = weight.dtype
-        module.__class__ = type(type(module).__name__, (type(module),), {"weight": property(dequantized)})
+        members: dict[str, Any] = {"weight": property(dequantized)}
+        if has_static_grid(weight):
+            members["forward"] = forward_on_grid(weight)
+        module.__class__ = type(type(module).__name__, (type(module),), members)
     return plain
 
 
@@ -40,7 +45,30 @@ def has_int8_weight(module: torch.nn.Module) -> bool:
         and weight.block_size[-1] == weight.size(1)
         and weight.scale.numel() in (1, weight.size(0))
         and getattr(weight, "act_pre_scale", None) is None
+        and (not has_static_grid(weight) or type(module).forward is torch.nn.Linear.forward)
     )
+
+
+def has_static_grid(weight: Any) -> bool:
+    return all(getattr(weight, name, None) is not None for name in ("act_quant_kwargs", "act_quant_scale"))
+
+
+def forward_on_grid(weight: Any) -> Callable[[torch.nn.Module, torch.Tensor], torch.Tensor]:
+    """That of a linear layer which rounds its input, spelled as PT2E does."""
+
+    def simplest(parameter: torch.Tensor) -> Any:
+        return parameter.item() if parameter.numel() == 1 else parameter
+
+    scale = simplest(weight.act_quant_scale.float())
+    zero_point = 0 if weight.act_quant_zero_point is None else simplest(weight.act_quant_zero_point)
+    least, most = (-64, 63) if getattr(weight.act_quant_kwargs, "reduce_range", False) else (-128, 127)
+
+    def forward(layer: torch.nn.Module, input: torch.Tensor) -> torch.Tensor:
+        steps = ((input.float() * (1 / scale)).round() + zero_point).clamp(least, most).to(torch.int8)
+        rounded = (steps.float() - zero_point) * scale
+        return torch.nn.functional.linear(rounded.to(input.dtype), layer.weight, layer.bias)
+
+    return forward
 
 
 def by_row(parameter: torch.Tensor) -> torch.Tensor:
