@@ -8,8 +8,10 @@
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/zip.h>
 #include <tracefold/files.h>
+#include <tracefold/models.h>
 
 #include <c10/core/CPUAllocator.h>
+#include <caffe2/serialize/in_memory_adapter.h>
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/import_read.h>
@@ -20,8 +22,8 @@
 namespace tracefold {
 namespace {
 
-constexpr std::string_view kHowToTrace =
-    "save the model with torch.jit.trace(model.eval(), example).save(path), or with torch.export.save";
+constexpr std::string_view kHowToSave =
+    "save the model with torch.export.save(torch.export.export(model.eval(), (example,)), path)";
 
 using Reader = caffe2::serialize::PyTorchStreamReader;
 
@@ -29,13 +31,13 @@ using Reader = caffe2::serialize::PyTorchStreamReader;
 std::unique_ptr<Reader> open_archive(std::istream& file) {
   std::array<char, 2> magic{};
   file.rdbuf()->sgetn(magic.data(), magic.size());
-  if (magic != std::array{'P', 'K'}) fail("not a TorchScript file; {}", kHowToTrace);
+  if (magic != std::array{'P', 'K'}) fail("not a TorchScript file; {}", kHowToSave);
   check_zip(file);
   try {
     return std::make_unique<Reader>(&file);
   } catch (const c10::Error& error) {
     if (cause_of(error).find("zip archive") == std::string::npos)
-      fail("not a TorchScript file, nor an export of PyTorch 2.8 or later; {}", kHowToTrace);
+      fail("not a TorchScript file, nor an export of PyTorch 2.8 or later; {}", kHowToSave);
     fail("the file is truncated or damaged; copy or save it again");
   }
 }
@@ -69,26 +71,21 @@ torch::jit::Module load_torchscript(std::istream& file, Reader& archive) {
   return module;
 }
 
-torch::jit::Module load_exported(Reader& archive) {
-  pt2::Program program = pt2::read_program([&](const std::string& name) { return read_record(archive, name); });
-  torch::jit::Module module = export_forward(std::move(program.graph));
-  if (program.sample) module.store_traced_inputs("forward", *std::move(program.sample));
-  return module;
+Model read_exported(Reader& archive) {
+  return pt2::read_program([&](const std::string& name) { return read_record(archive, name); });
 }
 
-torch::jit::Module load_archive(std::istream& file, torch::jit::ExtraFilesMap* extra_files) {
+Loaded load_archive(std::istream& file, torch::jit::ExtraFilesMap* extra_files) {
   const std::unique_ptr<Reader> archive = open_archive(file);
   if (extra_files != nullptr) *extra_files = read_extra_files(*archive);
   if (archive->hasRecord("constants.pkl")) return load_torchscript(file, *archive);
-  if (archive->hasRecord("archive_format")) return load_exported(*archive);
+  if (archive->hasRecord("archive_format")) return read_exported(*archive);
   if (archive->hasRecord("data.pkl"))
-    fail("it holds weights or a pickled nn.Module, not TorchScript; {}", kHowToTrace);
-  fail("not a TorchScript file; {}", kHowToTrace);
+    fail("it holds weights or a pickled nn.Module, not TorchScript; {}", kHowToSave);
+  fail("not a TorchScript file; {}", kHowToSave);
 }
 
-torch::jit::Module with_plain_errors(const std::function<torch::jit::Module()>& read) try {
-  return read();
-} catch (const Error&) {
+Loaded with_plain_errors(const std::function<Loaded()>& read) try { return read(); } catch (const Error&) {
   throw;
 } catch (const std::exception& error) {
   const std::string cause = cause_of(error);
@@ -97,21 +94,39 @@ torch::jit::Module with_plain_errors(const std::function<torch::jit::Module()>& 
        lacks_op ? " Load the library that defines it first, with --plugin or tracefold.load_plugin" : "");
 }
 
-}  // namespace
-
-torch::jit::Module load(std::istream& archive, torch::jit::ExtraFilesMap* extra_files) {
-  return with_plain_errors([&] { return load_archive(archive, extra_files); });
+torch::jit::Module as_module(Loaded loaded) {
+  auto* model = std::get_if<Model>(&loaded);
+  return model != nullptr ? export_module(std::move(*model)) : std::get<torch::jit::Module>(loaded);
 }
 
-torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
+}  // namespace
+
+Loaded load_model(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
   require_readable(path);
   try {
-    if (path.extension() == ".graph") return with_plain_errors([&] { return module_from(read_graph_file(path)); });
-    std::ifstream file(path, std::ios::binary);
-    return load(file, extra_files);
+    return with_plain_errors([&]() -> Loaded {
+      if (path.extension() == ".graph") return module_from(read_graph_file(path));
+      std::ifstream file(path, std::ios::binary);
+      return load_archive(file, extra_files);
+    });
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }
+}
+
+Model read_exported(std::string_view archive) {
+  Reader reader(std::make_shared<caffe2::serialize::MemoryReadAdapter>(archive.data(), archive.size()));
+  return read_exported(reader);
+}
+
+torch::jit::Module to_module(const Model& model) { return export_module(model.clone()); }
+
+torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
+  return as_module(load_model(path, extra_files));
+}
+
+torch::jit::Module load(std::istream& archive, torch::jit::ExtraFilesMap* extra_files) {
+  return as_module(with_plain_errors([&] { return load_archive(archive, extra_files); }));
 }
 
 void save(const torch::jit::Module& module, const std::filesystem::path& path,

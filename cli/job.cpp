@@ -38,7 +38,9 @@ void draw_progress(std::string_view task, size_t done, size_t total) {
 Job::Job(const Arguments& arguments)
     : path(arguments.model),
       config(make_config(arguments)),
-      module(load(path, &extra_files)),
+      original(load_model(path, &extra_files)),
+      module(std::holds_alternative<Model>(original) ? to_module(std::get<Model>(original))
+                                                     : std::get<torch::jit::Module>(original)),
       examples(find_examples(arguments, module)),
       has_real_examples(!arguments.examples.empty()),
       ranges(arguments.ranges.empty() ? Ranges() : Ranges::from_file(arguments.ranges)) {}
@@ -49,7 +51,7 @@ torch::jit::Module Job::optimize(const Config& with, RunOptions options) const {
   options.ranges = &ranges;
   options.hooks.progress = draw_progress;
   try {
-    return PassManager(with).run(module, options);
+    return std::visit([&](const auto& model) { return PassManager(with).run(model, options); }, original);
   } catch (const VerificationError&) {
     throw;
   } catch (const Error& error) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tracefold/tools.h>
 #include <tracefold/tracefold.h>
 
 #include "commands.h"
@@ -25,7 +26,8 @@ struct Job {
   std::string path;
   Config config;
   torch::jit::ExtraFilesMap extra_files;
-  torch::jit::Module module;
+  Loaded original;
+  torch::jit::Module module;  ///< The original, for all but the passes.
   std::vector<Example> examples;
   bool has_real_examples;
   mutable Ranges ranges;  ///< Each run adds to them, so that the next need not calibrate.

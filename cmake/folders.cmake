@@ -64,3 +64,11 @@ function(tracefold_folder name)
     target_include_directories(tracefold PUBLIC $<BUILD_INTERFACE:${headers}>)
   endif()
 endfunction()
+
+# tracefold_choose_cpu(FOLDER FILE): compiles the folder in a build with the runtime, and the file in one without.
+function(tracefold_choose_cpu folder left_out)
+  if(NOT TRACEFOLD_RUNTIME)
+    file(GLOB left_out ${folder}/*.cpp)
+  endif()
+  set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
+endfunction()

@@ -1,7 +1,6 @@
 #include <tracefold/driver/budget.h>
 
-#include <tracefold/bindings/torchscript/import.h>
-#include <tracefold/driver/optimize.h>
+#include <tracefold/driver/verify/compare.h>
 
 #include <ranges>
 
@@ -17,9 +16,8 @@ struct Run {
 
 class Search {
  public:
-  Search(const torch::jit::Module& module, const Config& config, const std::vector<Example>& tests,
-         Calibration& calibration)
-      : module_(&module), config_(&config), tests_(&tests), calibration_(&calibration) {}
+  Search(const Ends& ends, const Config& config, const std::vector<Example>& tests, Calibration& calibration)
+      : ends_(&ends), config_(&config), tests_(&tests), calibration_(&calibration) {}
 
   Layers run() {
     Report report;
@@ -62,10 +60,10 @@ class Search {
                             Report& report) {
     calibration_->float_layers = std::move(float_layers);
     Pipeline pipeline(*config_, report = {});
-    Model model = import_module(*module_, *tests_);
+    Model model = ends_->original->import(*tests_);
     rewrite_model(model, pipeline, *calibration_, report);
-    return compare(*module_, finish_model(std::move(model), *module_, *make_backend(*config_), report), examples,
-                   config_->tolerance);
+    return compare(*ends_->original, *finish_model(std::move(model), *ends_, *make_backend(*config_), report),
+                   examples, config_->tolerance);
   }
 
   // What the outputs lose when only these of the layers are quantized.
@@ -105,7 +103,7 @@ class Search {
     return sorted;
   }
 
-  const torch::jit::Module* module_;
+  const Ends* ends_;
   const Config* config_;
   const std::vector<Example>* tests_;
   Calibration* calibration_;
@@ -124,9 +122,9 @@ std::vector<Example> hold_out(Calibration& calibration) {
   return tests;
 }
 
-std::vector<std::string> meet_budget(const torch::jit::Module& module, const Config& config,
-                                     const std::vector<Example>& tests, Calibration& calibration) {
-  return Search(module, config, tests, calibration).run();
+std::vector<std::string> meet_budget(const Ends& ends, const Config& config, const std::vector<Example>& tests,
+                                     Calibration& calibration) {
+  return Search(ends, config, tests, calibration).run();
 }
 
 }  // namespace tracefold

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tracefold/core/pass/calibration.h>
-#include <tracefold/pass_manager.h>
+#include <tracefold/driver/stages.h>
 
 namespace tracefold {
 
@@ -11,7 +11,7 @@ std::vector<Example> hold_out(Calibration& calibration);
 
 /// Measures the layers' harm, and finds how many of the most harmful must stay in float for `tests` to meet the
 /// budget. Returns them, and notes them in the calibration. Throws a VerificationError if none could be quantized.
-std::vector<std::string> meet_budget(const torch::jit::Module& module, const Config& config,
-                                     const std::vector<Example>& tests, Calibration& calibration);
+std::vector<std::string> meet_budget(const Ends& ends, const Config& config, const std::vector<Example>& tests,
+                                     Calibration& calibration);
 
 }  // namespace tracefold

@@ -1,105 +1,140 @@
 #include <tracefold/driver/optimize.h>
 
-#include <tracefold/bindings/torchscript/export.h>
-#include <tracefold/core/aten/callee.h>
-#include <tracefold/core/import/pins.h>
-#include <tracefold/core/ops/op_info.h>
-#include <tracefold/driver/verify/quantized_outputs.h>
+#include <tracefold/core/analysis/filters.h>
+#include <tracefold/driver/budget.h>
+#include <tracefold/driver/verify/blame.h>
+#include <tracefold/driver/verify/compare.h>
 
-#include <set>
-#include <unordered_set>
+#include <ATen/core/grad_mode.h>
 
 namespace tracefold {
+
 namespace {
 
-Values constant_tensors(const Graph& graph) {
-  Values tensors;
-  std::unordered_set<const Value*> seen;
-  for (const Expr* expr : graph.exprs()) {
-    std::ranges::copy_if(expr->operands(), std::back_inserter(tensors), [&](const Value* operand) {
-      return operand->is_constant_tensor() && operand->tensor().defined() && seen.insert(operand).second;
-    });
-  }
-  return tensors;
+bool has_expr(const Model& model, bool (*test)(const Expr*)) {
+  return std::ranges::any_of(model.methods,
+                             [&](const Method& method) { return std::ranges::any_of(method.graph.exprs(), test); });
 }
 
-// Counts the ops that make tensors, and returns the names of the tensors in use.
-std::set<std::string> take_stock(const Model& model, std::map<std::string, int64_t>& counts) {
-  std::set<std::string> names;
-  for (const Method& method : model.methods) {
-    for (const Expr* expr : method.graph.exprs(Nesting::ControlFlow)) {
-      const bool makes_tensor = !expr->results().empty() && expr->result()->facts().is_tensor();
-      if (makes_tensor && expr->op() != Op::Attribute && expr->op() != Op::Own) ++counts[op_name(*expr)];
-    }
-    for (const Value* tensor : constant_tensors(method.graph)) names.insert(tensor->name());
-  }
-  names.erase("");
-  return names;
+bool makes_halves(const Expr* expr) {
+  return !expr->results().empty() && c10::isReducedFloatingType(expr->result()->facts().dtype.value_or(at::kFloat));
 }
 
-const void* storage_of(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+// Hands the accuracy to the caller, and returns why it is not good enough, if it is not.
+std::optional<std::string> judge(Accuracy accuracy, const Config& config, const RunOptions& options,
+                                 Report& report) {
+  report.error = accuracy.error();
+  if (options.accuracy != nullptr) *options.accuracy = accuracy;
+  // Random inputs lie outside the ranges of real ones, so they say nothing about the noise.
+  if (config.precision == Precision::Int8 && !options.calibrate) {
+    std::erase_if(accuracy.outputs,
+                  [](const OutputAccuracy& output) { return !output.is_unquantized && output.mismatch.empty(); });
+    report.warnings.emplace_back("random inputs cannot verify the accuracy of a quantized module; give --examples");
+    return accuracy.failure({.tolerance = config.tolerance});
+  }
+  auto failure = accuracy.failure(config);
+  if (const auto doubt = accuracy.warning(config); doubt && !failure) {
+    report.warnings.push_back(
+        *doubt + "; min_sqnr (--min-sqnr) or min_agreement (--min-agreement) returns the worst layers to float");
+  }
+  return failure;
 }
 
-// Copies the tensors that lie in the original's memory, which its owner may go on to change. Each is copied once.
-class Detacher {
- public:
-  explicit Detacher(const torch::jit::Module& original) {
-    for (const c10::IValue& attribute : original.attributes()) {
-      if (attribute.isTensor()) borrowed_.insert(storage_of(attribute.toTensor()));
-    }
-  }
+bool may_use_winograd(const Model& model, const Config& config) {
+  return config.target == Target::Cpu && config.runtime.winograd &&
+         has_expr(model, [](const Expr* expr) { return suits_winograd(*expr); });
+}
 
-  at::Tensor operator()(const at::Tensor& tensor) {
-    if (!tensor.defined() || !borrowed_.contains(storage_of(tensor))) return tensor;
-    auto& [source, copy] = copies_[tensor.unsafeGetTensorImpl()];
-    if (!copy.defined()) copy = (source = tensor).clone();
-    return copy;
-  }
+Calibration calibration_for(const RunOptions& options) {
+  Calibration calibration{.progress = options.hooks.progress};
+  if (options.calibrate) calibration.examples = options.examples;
+  if (options.ranges != nullptr) calibration.ranges = *options.ranges;
+  return calibration;
+}
 
- private:
-  std::unordered_set<const void*> borrowed_;
-  std::unordered_map<const void*, std::pair<at::Tensor, at::Tensor>> copies_;
-};
+// Returns the examples to verify on: with a budget for int8, those that are held out of calibration.
+std::vector<Example> apply_budget(const Ends& ends, const Config& config, const RunOptions& options,
+                                  Calibration& calibration, Report& report) {
+  const bool is_int8 = config.precision == Precision::Int8;
+  if ((!is_int8 && !config.weights) || (!config.min_sqnr && !config.min_agreement)) return options.examples;
+  std::vector<Example> tests = is_int8 ? hold_out(calibration) : options.examples;
+  if (calibration.examples.empty()) fail("a budget needs real examples to measure it; give --examples");
+  report.float_layers = meet_budget(ends, config, tests, calibration);
+  return tests;
+}
 
-void add_default_arguments(const c10::FunctionSchema& schema, std::vector<Stack>& calls) {
-  for (Stack& call : calls) {
-    while (call.size() + 1 < schema.arguments().size())
-      call.push_back(schema.arguments()[call.size() + 1].default_value().value_or(c10::IValue()));
-  }
+bool has_rewritten(const Report& report, const std::string& pass) {
+  const PassReport* found = report.find(pass);
+  return found != nullptr && !found->rewritten.empty();
+}
+
+// It costs a call of the module, so it is measured only for a caller who reads the report.
+void add_coverage(const Backend& backend, const Subject& optimized, const RunOptions& options) {
+  if (options.poll) options.poll();
+  if (options.report != nullptr) backend.report_coverage(optimized, options.examples, *options.report);
 }
 
 }  // namespace
 
-void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, Report& report) {
-  const std::set<std::string> before = take_stock(model, report.ops_before);
-  for (Method& method : model.methods) {
-    const bool is_forward = method.schema.name() == "forward";
-    if (is_forward) add_default_arguments(method.schema, calibration.examples);
-    const Hooks& hooks = pipeline.hooks();
-    if (hooks.before_passes) hooks.before_passes(method.schema.name(), method.graph);
-    pipeline.run(method.graph, is_forward ? &calibration : nullptr);
-    if (hooks.after_passes) hooks.after_passes(method.schema.name(), method.graph);
-  }
-  std::ranges::set_difference(before, take_stock(model, report.ops_after),
-                              std::back_inserter(report.removed_tensors));
-}
+std::shared_ptr<const Subject> optimize(const Ends& ends, const Config& wanted, const RunOptions& options,
+                                        const ReproducerWriter& write_reproducer) try {
+  const c10::NoGradGuard no_grad;
+  Report unwanted;
+  Report& report = options.report != nullptr ? (*options.report = {}) : unwanted;
+  Calibration calibration = calibration_for(options);
+  const std::vector<Example> tests = apply_budget(ends, wanted, options, calibration, report);
 
-torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Backend& backend, Report& report) {
-  mark_quantized_outputs(model, original);
-  for (Method& method : model.methods) release_owners(method.graph);
-  Detacher detach(original);
-  backend.compile(model, std::ref(detach), report);
-  for (Method& method : model.methods) {
-    for (Value* constant : constant_tensors(method.graph)) {
-      const bool is_copied_by_export = constant->uses().front().reader->op() == Op::Attribute;
-      if (!is_copied_by_export) method.graph.swap_tensor(constant, detach(constant->tensor()));
+  // Each attempt after the first gives up something that rounds.
+  Config config = wanted;
+  bool keeps_halves_exact = false;
+  std::vector<std::string> given_up;
+  for (;;) {
+    report = {.float_layers = report.float_layers};
+    Pipeline pipeline(config, report, options.hooks);
+    if (keeps_halves_exact) pipeline.keep_halves_exact();
+    Model model = ends.original->import(options.examples);
+    report.guards = model.guards;
+    const bool has_halves = has_expr(model, makes_halves);
+    rewrite_model(model, pipeline, calibration, report);
+    if (options.ranges != nullptr) *options.ranges = calibration.ranges;
+    const bool has_winograd = may_use_winograd(model, config);
+    const std::unique_ptr<Backend> backend = make_backend(config);
+    std::shared_ptr<const Subject> optimized = finish_model(std::move(model), ends, *backend, report);
+
+    const auto failure = tests.empty() || !options.verify
+                             ? std::nullopt
+                             : judge(compare(*ends.original, *optimized, tests, config.tolerance, options.poll),
+                                     config, options, report);
+    if (!failure) {
+      report.warnings.insert(report.warnings.end(), given_up.begin(), given_up.end());
+      add_coverage(*backend, *optimized, options);
+      return optimized;
+    }
+    if (has_halves && !keeps_halves_exact) {
+      // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.
+      keeps_halves_exact = true;
+      if (has_rewritten(report, "WidenHalves")) {
+        given_up.push_back(fmt::format(
+            "computed in float32, {}, so the model stays in 16 bits on ATen; raise the tolerance to allow it",
+            *failure));
+      }
+    } else if (has_winograd) {
+      config.runtime.winograd = false;
+      given_up.push_back(
+          fmt::format("with Winograd's convolution, {}, so the slower direct one is used; raise the tolerance to "
+                      "allow it, or set winograd to false to silence this",
+                      *failure));
+    } else {
+      const auto [culprit, cause] = blame(ends, wanted, tests, calibration, pipeline.rewrites(), options.poll);
+      throw VerificationError(
+          fmt::format("verification failed: {}. {}", *failure, cause), culprit,
+          [=](const std::filesystem::path& folder) { write_reproducer(*ends.original, wanted, tests, folder); });
     }
   }
-  torch::jit::Module module = export_module(std::move(model));
-  for (const auto& call : original.retrieve_traced_inputs())
-    module.store_traced_inputs(call.key(), call.value().vec());
-  return module;
+} catch (const Error&) {
+  throw;
+} catch (const std::exception& error) {
+  fail("cannot optimize the module: {}", cause_of(error));
 }
 
 }  // namespace tracefold

@@ -1,18 +1,16 @@
-// The way from a module to its optimized twin, without the verification.
 #pragma once
 
-#include <tracefold/bindings/torchscript/model.h>
-#include <tracefold/core/pass/pipeline.h>
-#include <tracefold/driver/targets/backend.h>
-
-#include <torch/csrc/jit/api/module.h>
+#include <tracefold/driver/stages.h>
 
 namespace tracefold {
 
-/// Runs the pipeline over every method, and notes in the report what went in and came out.
-void rewrite_model(Model& model, Pipeline& pipeline, Calibration& calibration, Report& report);
+/// Writes the files with which a failed verification can be repeated.
+using ReproducerWriter =
+    std::function<void(const Subject& original, const Config& config, const std::vector<Example>& examples,
+                       const std::filesystem::path& folder)>;
 
-/// The rewritten model as a module for the target. It shares no memory with `original`.
-torch::jit::Module finish_model(Model model, const torch::jit::Module& original, Backend& backend, Report& report);
+/// The whole way of a model: import, passes, target, verification, and blame if that fails.
+std::shared_ptr<const Subject> optimize(const Ends& ends, const Config& wanted, const RunOptions& options,
+                                        const ReproducerWriter& write_reproducer);
 
 }  // namespace tracefold

@@ -5,15 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("TRACEFOLD_BUILD", ROOT / "build"))
-
-# Newer versions of PyTorch keep these only in private modules.
-torch.jit.trace, torch.jit.script = torch.jit._trace.trace, torch.jit._script.script
-torch.jit.load, torch.jit.save = torch.jit._serialization.load, torch.jit._serialization.save
-torch.jit.freeze = torch.jit._freeze.freeze
 
 
 def pytest_collectstart():
@@ -71,7 +67,7 @@ def network():
 
 @pytest.fixture
 def model(network, tmp_path):
-    torch.jit.trace(network, torch.randn(1, 4, 8, 8)).save(tmp_path / "model.pt")
+    torchscript.trace(network, torch.randn(1, 4, 8, 8)).save(tmp_path / "model.pt")
     return tmp_path / "model.pt"
 
 
@@ -81,7 +77,7 @@ def readers_model(tmp_path):
     torch.manual_seed(0)
     layers = {"stem": nn.Conv2d(3, 4, 8, 8), "block": Block(0.0), "flat": nn.Flatten(), "head": nn.Linear(3136, 5)}
     model = nn.Sequential(OrderedDict(layers)).eval()
-    torch.jit.trace(model, torch.randn(1, 3, 224, 224)).save(tmp_path / "model.pt")
+    torchscript.trace(model, torch.randn(1, 3, 224, 224)).save(tmp_path / "model.pt")
     torch.save([(torch.randn(1, 3, 224, 224),) for _ in range(3)], tmp_path / "calls.pt")
     (tmp_path / "passes.json").write_text('{"passes": ["default"]}')
     return model

@@ -1,164 +1,66 @@
-// Python is looser about types than TorchScript: a number may stand for a tensor or for a list, and a truth value
-// for a number. Each argument is brought to the type that the op's schema has.
-
 #include <tracefold/bindings/pt2/calls.h>
 
-#include <tracefold/bindings/pt2/quantized_ops.h>
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/model/python_calls.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/strings.h>
-
-#include <ATen/ScalarOps.h>
 
 namespace tracefold::pt2 {
 namespace {
 
 constexpr std::string_view kOps = "torch.ops.";
 
-bool has_type(const Value* value, std::string_view names) { return is_among(value->facts().type->str(), names); }
-
-c10::TypePtr without_optional(const c10::TypePtr& type) {
-  return type->kind() == c10::TypeKind::OptionalType ? type->containedType(0) : type;
-}
-
-// `torch.ops.aten.add.Tensor` is `aten::add.Tensor`. Some ops exist only for export's sake.
+// `torch.ops.aten.add.Tensor` is `aten::add.Tensor`.
 std::string op_named(std::string_view target) {
-  static const std::map<std::string, std::string> plain = {
-      {"aten::sym_size.int", "aten::size.int"}, {"aten::sym_stride.int", "aten::stride.int"},
-      {"aten::sym_numel", "aten::numel"},       {"aten::sym_storage_offset", "aten::storage_offset"},
-      {"aten::lift_fresh_copy", "aten::clone"}, {"aten::detach_", "aten::detach"}};
   constexpr std::string_view kDefault = ".default";
   target.remove_prefix(kOps.size());
   if (target.ends_with(kDefault)) target.remove_suffix(kDefault.size());
   const size_t dot = target.find('.');
   if (dot == std::string_view::npos) fail("it is not the name of an op");
-  const std::string name = fmt::format("{}::{}", target.substr(0, dot), target.substr(dot + 1));
-  return plain.contains(name) ? plain.at(name) : name;
+  return fmt::format("{}::{}", target.substr(0, dot), target.substr(dot + 1));
 }
 
-// Many ops have one overload for a tensor as the second operand, and a twin for a number. A truth value goes to the
-// first: as a number it would be an integer, which a write to a mask cannot take.
-std::string overload_for(const std::string& name, const Values& operands) {
-  if (operands.size() < 2 || !has_type(operands[1], "int float bool")) return name;
-  const auto takes = [&](const Callee& callee, std::string_view second) {
-    return callee.operand_count() == std::ssize(operands) &&
-           callee.schema()->arguments()[1].type()->str() == second;
-  };
-  const bool is_truth = has_type(operands[1], "bool");
-  const std::string given = is_truth ? "Scalar" : "Tensor";
-  const std::string wanted = is_truth ? "Tensor" : "Scalar";
-  const size_t at = name.find("." + given);
-  if (at == std::string::npos || !takes(*Callee::get(name), given)) return name;
-  const std::string twin_name = std::string(name).replace(at + 1, given.size(), wanted);
-  const auto twin = Callee::find(twin_name);
-  return twin != nullptr && takes(*twin, wanted) ? twin_name : name;
+// Of a tensor among a node's arguments or results. Null for anything else.
+const Json* meta_in(const Json& graph, const Json& argument) {
+  if (!argument.contains("as_tensor") || !argument.at("as_tensor").contains("name")) return nullptr;
+  return &graph.at("tensor_values").at(argument.at("as_tensor").at("name").get<std::string>());
 }
 
-Value* convert(const Emitter& emitter, Value* value, const c10::Argument& parameter) {
-  const c10::TypePtr type = without_optional(parameter.type());
-  if (!has_type(value, "int float bool complex")) return value;
-  switch (type->kind()) {
-    case c10::TypeKind::TensorType:
-      return value->is_constant()
-                 ? emitter.constant(c10::scalar_to_tensor(value->constant().toScalar()))
-                 : emitter
-                       .call(has_type(value, "bool") ? "prim::NumToTensor.bool" : "prim::NumToTensor.Scalar",
-                             {value})
-                       ->result();
-    case c10::TypeKind::ListType:
-      return emitter.list(Values(parameter.N().value_or(1), value), type->containedType(0));
-    case c10::TypeKind::FloatType:
-      return emitter.to_real(value);
-    case c10::TypeKind::BoolType:
-      return has_type(value, "int") ? emitter.compute("ne", {value, emitter.constant(0)}) : value;
-    default:
-      return has_type(value, "bool") ? emitter.call("aten::Int.bool", {value})->result() : value;
+// An op that another one wraps has no names for its positional arguments.
+std::map<std::string, Value*> read_arguments(const Emitter& emitter, const Scope& scope, const Json& node,
+                                             const c10::FunctionSchema* schema) {
+  std::map<std::string, Value*> arguments;
+  for (size_t place = 0; const Json& input : list_in(node.at("inputs"))) {
+    std::string name = input.at("name");
+    if (name.empty() && schema != nullptr && place < schema->arguments().size())
+      name = schema->arguments()[place++].name();
+    const auto slot = schema != nullptr ? schema->argumentIndexWithName(name) : std::nullopt;
+    if (schema != nullptr && !slot) fail("in this LibTorch it has no argument {}", quote(name));
+    arguments[name] =
+        scope.read(emitter, input.at("arg"), slot ? element_type_of(schema->arguments()[*slot].type()) : nullptr);
   }
-}
-
-// Arguments that were left at their defaults are not stored.
-Values read_operands(const Emitter& emitter, const Scope& scope, const Json& node,
-                     const c10::FunctionSchema& schema) {
-  Values operands;
-  for (const c10::Argument& parameter : schema.arguments())
-    operands.push_back(emitter.constant(parameter.default_value().value_or(c10::IValue())));
-  for (int place = 0; const Json& input : list_in(node.at("inputs"))) {
-    // An op that another one wraps has no names for its positional arguments.
-    const std::string name = input.at("name");
-    const bool is_positional = name.empty() && place < std::ssize(operands);
-    const auto slot = is_positional ? std::optional(place++) : schema.argumentIndexWithName(name);
-    if (!slot) fail("in this LibTorch it has no argument {}", quote(name));
-    const c10::TypePtr type = without_optional(schema.arguments()[*slot].type());
-    operands[*slot] = scope.read(emitter, input.at("arg"),
-                                 type->kind() == c10::TypeKind::ListType ? type->containedType(0) : nullptr);
-  }
-  return operands;
-}
-
-// The ops that check or read numbers. Nothing for any other.
-std::optional<Values> emit_on_numbers(const Emitter& emitter, const Callee& callee, const Values& operands,
-                                      const Json& node) {
-  if (callee.is_aten("_assert_scalar")) {
-    emitter.require(operands[0], operands[1]->constant().toStringRef());
-    return Values();
-  }
-  if (callee.is_aten("sym_constrain_range sym_constrain_range_for_size")) {
-    for (const auto& [test, bound] : {std::pair{"ge", operands[1]}, {"le", operands[2]}}) {
-      if (!bound->is_none())
-        emitter.require(emitter.compute(test, {operands[0], bound}),
-                        "a size is outside the range that was exported");
-    }
-    return Values();
-  }
-  if (!callee.is_aten("item _local_scalar_dense")) return std::nullopt;
-  const std::map<std::string, std::string> readers = {{"as_sym_int", "aten::Int.Tensor"},
-                                                      {"as_sym_bool", "aten::Bool.Tensor"}};
-  const auto reader = readers.find(Choice(node.at("outputs").at(0)).kind);
-  return emitter.call(reader != readers.end() ? reader->second : "aten::Float.Tensor", operands)->results();
-}
-
-// TorchScript takes an op without results for dead code, so one that checks a tensor becomes a guard.
-bool emit_check(const Emitter& emitter, const Callee& callee, const Values& operands) {
-  const auto truth_of = [&](Value* tensor) { return emitter.call("aten::Bool.Tensor", {tensor})->result(); };
-  if (callee.is_aten("_assert_async")) {
-    emitter.require(truth_of(operands[0]), operands.size() > 1 ? operands[1]->constant().toStringRef()
-                                                               : "an assertion on a tensor failed");
-    return true;
-  }
-  if (!callee.is_aten("_linalg_check_errors")) return false;
-  Value* has_failed = truth_of(emitter.call("aten::any", {operands[0]})->result());
-  emitter.require(emitter.compute("not", {has_failed}),
-                  operands[1]->constant().toStringRef() + ": a matrix is singular, or otherwise does not suit it");
-  return true;
+  return arguments;
 }
 
 Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, const Json& node, std::string name) {
-  if (const auto results = emit_quantized_op(emitter, scope, graph, node, name)) return *results;
-  if (Callee::find(name) == nullptr) {
-    fail("the op {} is unknown; load the library that defines it first, with --plugin or tracefold.load_plugin",
-         name);
+  const Json::array_t& inputs = list_in(node.at("inputs"));
+  const Json::array_t& outputs = list_in(node.at("outputs"));
+  if (name == "aten::item" || name == "aten::_local_scalar_dense") {
+    const std::string& kind = Choice(outputs.at(0)).kind;
+    return emitter
+        .call(kind == "as_sym_int"    ? "aten::Int.Tensor"
+              : kind == "as_sym_bool" ? "aten::Bool.Tensor"
+                                      : "aten::Float.Tensor",
+              {scope.read(emitter, inputs.at(0).at("arg"))})
+        ->results();
   }
-  // It repeats what follows from the checks of the inputs, and would tie the module to one device.
-  if (name == "aten::_assert_tensor_metadata") return {};
-  Values operands = read_operands(emitter, scope, node, *Callee::get(name)->schema());
-  if (const auto results = emit_on_numbers(emitter, *Callee::get(name), operands, node)) return *results;
-  if (emit_check(emitter, *Callee::get(name), operands)) return {};
-
-  name = overload_for(name, operands);
-  bool may_promote = false;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    const Value* given =
-        std::exchange(operands[i], convert(emitter, operands[i], Callee::get(name)->schema()->arguments()[i]));
-    may_promote = may_promote || (given != operands[i] && has_type(operands[i], "int Tensor"));
-  }
-  Values results = emitter.call(name, operands)->results();
-  // A tensor in place of a number, or an integer in place of a truth value, may have widened the result.
-  if (may_promote && results.size() == 1 && results.front()->facts().is_tensor()) {
-    const std::string output = node.at("outputs").at(0).at("as_tensor").at("name");
-    const c10::ScalarType dtype = dtype_in(graph.at("tensor_values").at(output).at("dtype"));
-    results = emitter.call("aten::to.dtype", {results.front(), emitter.constant(dtype)})->results();
-  }
-  return results;
+  const c10::FunctionSchema* schema = schema_of_python_op(name);
+  PythonCall call{std::move(name), read_arguments(emitter, scope, node, schema)};
+  if (const Json* meta = inputs.empty() ? nullptr : meta_in(graph, inputs.front().at("arg")))
+    call.input = {dtype_in(meta->at("dtype")), std::ssize(list_in(meta->at("sizes")))};
+  if (const Json* meta = outputs.size() == 1 ? meta_in(graph, outputs.front()) : nullptr)
+    call.result_dtype = dtype_in(meta->at("dtype"));
+  return emit_python_call(emitter, call);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include <tracefold/bindings/pt2/constraints.h>
 
 #include <tracefold/bindings/pt2/formula.h>
-#include <tracefold/core/import/guards.h>
 #include <tracefold/core/support/error.h>
 
 #include <ATen/ops/empty.h>
@@ -73,12 +72,7 @@ class Constraints {
     const Json::array_t& sizes = list_in(meta.at("sizes"));
     for (const Json& size : sizes)
       facts.shape.dims.push_back(size.contains("as_int") ? std::max(sample_size(size), kUnknownDim) : kUnknownDim);
-    // Export writes the guards for the facts of an argument, ahead of all else.
-    if (input.value->producer() == nullptr) {
-      Graph::set_facts(input.value, facts);
-    } else {
-      insert_guards(*emitter_->graph, emitter_->block->terminator(), input.value, facts, input.name);
-    }
+    emitter_->insist(input.value, facts, input.name);
     for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
       if (sizes[axis].contains("as_int")) continue;
       sizes_.push_back({emitter_->call("aten::size.int", {input.value, emitter_->constant(axis)})->result(),

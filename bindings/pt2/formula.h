@@ -1,7 +1,7 @@
 // The formulas in which an export states sizes and conditions on them.
 #pragma once
 
-#include <tracefold/bindings/pt2/emitter.h>
+#include <tracefold/core/model/emitter.h>
 
 namespace tracefold::pt2 {
 

@@ -48,13 +48,15 @@ class ProgramReader {
  public:
   explicit ProgramReader(const Archive& archive) : model_(read_model(archive)), tensors_(read_tensors(archive)) {}
 
-  Program read() && {
+  Model read() && {
     const Values inputs = bind_inputs(read_arguments());
     const Values outputs = emit_graph(emitter_, Origins(module_), graph_, inputs);
     Graph::add_operand(emitter_.block->terminator(), bind_outputs(outputs));
-    copy_bit_casts(program_.graph);
-    verify(program_.graph);
-    return std::move(program_);
+    copy_bit_casts(forward_);
+    verify(forward_);
+    Model model = Model::of(Method::forward(std::move(forward_)));
+    if (sample_) model.samples["forward"] = *sample_;
+    return model;
   }
 
  private:
@@ -85,7 +87,7 @@ class ProgramReader {
     }
 
     if (std::ranges::all_of(leaves, [&](const Input& leaf) { return has_sample(graph_, *leaf.argument); }))
-      program_.sample.emplace();
+      sample_.emplace();
 
     const Tree call = read_tree("in_spec", leaves.size());
     if (call.children.size() != 2) fail("the archive is damaged: its inputs are not arguments and keywords");
@@ -121,15 +123,15 @@ class ProgramReader {
   }
 
   Value* add_argument(const std::string& name, const c10::IValue& sample) {
-    if (!is_identifier(name) || std::ranges::count(program_.graph.inputs(), name, &Value::name) > 0)
+    if (!is_identifier(name) || std::ranges::count(forward_.inputs(), name, &Value::name) > 0)
       fail("the argument name {} is not supported", quote(name));
-    if (program_.sample) program_.sample->push_back(sample);
-    return program_.graph.add_input(*emitter_.block, {.type = c10::unshapedType(sample.type())}, name);
+    if (sample_) sample_->push_back(sample);
+    return forward_.add_input(*emitter_.block, {.type = c10::unshapedType(sample.type())}, name);
   }
 
   Value* stored(const std::string& name) {
     if (!tensors_.contains(name)) fail("the archive is damaged: it lacks the tensor {}", name);
-    return program_.graph.constant(tensors_.at(name), name);
+    return forward_.constant(tensors_.at(name), name);
   }
 
   Values bind_inputs(const std::vector<Input>& leaves) {
@@ -171,14 +173,15 @@ class ProgramReader {
   const Json& module_ = model_.at("graph_module");
   const Json& graph_ = module_.at("graph");
   const Json& signature_ = module_.at("module_call_graph").at(0).at("signature");
-  Program program_;
-  Emitter emitter_{&program_.graph, &program_.graph.body()};
+  Graph forward_;
+  std::optional<Stack> sample_;  // Nothing if a size was exported without a hint.
+  Emitter emitter_{&forward_, &forward_.body()};
   Scope user_inputs_;
 };
 
 }  // namespace
 
-Program read_program(const Archive& archive) try {
+Model read_program(const Archive& archive) try {
   return ProgramReader(archive).read();
 } catch (const Json::exception& error) {
   fail("the archive is damaged: {}", error.what());

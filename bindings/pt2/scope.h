@@ -1,7 +1,7 @@
 #pragma once
 
 #include <tracefold/bindings/pt2/archive.h>
-#include <tracefold/bindings/pt2/emitter.h>
+#include <tracefold/core/model/emitter.h>
 
 #include <unordered_map>
 

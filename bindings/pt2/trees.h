@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tracefold/bindings/pt2/archive.h>
-#include <tracefold/bindings/pt2/emitter.h>
+#include <tracefold/core/model/emitter.h>
 
 #include <span>
 

@@ -1,11 +1,13 @@
 // The extension module. The package's Python code prepares its arguments, and wraps its results.
 
 #include <tracefold/plugin.h>
+#include <tracefold/tools.h>
 #include <tracefold/tracefold.h>
 
+#include "builder.h"
+#include "callables.h"
 #include "fingerprint.h"
 #include "quick_call.h"
-#include "wrapping.h"
 
 #include <torch/csrc/jit/python/pybind_utils.h>
 
@@ -17,15 +19,20 @@ namespace {
 namespace py = pybind11;
 using torch::jit::Module;
 
+const c10::FunctionSchema& schema_of(const Module& module) {
+  return module.get_method("forward").function().getSchema();
+}
+const c10::FunctionSchema& schema_of(const Model& model) { return model.forward()->schema; }
+
 // Containers get the types that `forward` declares.
-std::vector<Example> to_examples(const Module& module, const std::vector<py::tuple>& calls) {
+std::vector<Example> to_examples(const auto& original, const std::vector<py::tuple>& calls) {
   std::vector<Example> examples;
   for (const py::tuple& call : calls) {
-    const c10::FunctionSchema& schema = module.get_method("forward").function().getSchema();
+    const c10::FunctionSchema& schema = schema_of(original);
     try {
-      const torch::jit::Stack stack =
-          torch::jit::createStackForSchema(schema, py::args(call), {}, module._ivalue());
-      examples.emplace_back(stack.begin() + 1, stack.end());
+      const c10::FunctionSchema without_self =
+          schema.cloneWithArguments({schema.arguments().begin() + 1, schema.arguments().end()});
+      examples.push_back(torch::jit::createStackForSchema(without_self, py::args(call), {}, std::nullopt));
     } catch (const std::exception& error) {
       fail("example {} does not fit forward: {}", examples.size() + 1, cause_of(error));
     }
@@ -33,15 +40,35 @@ std::vector<Example> to_examples(const Module& module, const std::vector<py::tup
   return examples;
 }
 
-// Carries what a signal handler raised through the library, which turns any std::exception into an Error.
-struct Interruption {
-  py::error_already_set raised;
-};
-
 // Python only notes a signal, and runs its handler when asked to.
 constexpr auto kHandleSignals = [](const auto&... /*place*/) {
   const py::gil_scoped_acquire locked;
   if (PyErr_CheckSignals() != 0) throw Interruption{py::error_already_set()};
+};
+
+// A graph from torch.compile, which runs with no TorchScript around it.
+struct Compiled {
+  Callable callable;
+
+  py::object call(const py::list& arguments) const try {
+    Example values;
+    values.reserve(arguments.size());
+    for (const py::handle x : arguments)
+      values.push_back(THPVariable_Check(x.ptr()) ? THPVariable_Unpack(x.ptr()) : to_value(x));
+    c10::IValue result;
+    {
+      const py::gil_scoped_release unlocked;
+      const at::NoGradGuard no_grad;
+      result = callable(std::move(values));
+    }
+    return torch::jit::toPyObject(std::move(result));
+  } catch (const Interruption& interruption) {
+    throw interruption.raised;
+  } catch (const c10::IndexError& error) {
+    throw py::index_error(cause_of(error));
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(cause_of(error));
+  }
 };
 
 // A PassManager that shows its progress to a Python function, and can be interrupted.
@@ -50,26 +77,48 @@ class Optimizer {
   Optimizer(const std::string& config, py::function show_progress)
       : manager_(Config::from_json(config)), show_progress_(std::move(show_progress)) {}
 
-  // The optimized module, and the report in JSON.
-  std::pair<Module, std::string> run(const Module& module, const std::vector<py::tuple>& calls, bool verify) const
-      try {
-    const std::vector<Example> examples = to_examples(module, calls);
+  // Both give the result, and the report in JSON.
+  std::pair<Module, std::string> run(const py::object& original, const std::vector<py::tuple>& calls, bool verify,
+                                     const py::object& reference) const {
+    if (py::isinstance<Module>(original)) {
+      const auto module = original.cast<Module>();
+      return with_options(to_examples(module, calls), verify,
+                          [&](const RunOptions& options) { return manager_.run(module, options); });
+    }
+    const auto& model = original.cast<const Model&>();
+    return with_options(to_examples(model, calls), verify,
+                        [&, against = to_reference(reference)](const RunOptions& options) {
+                          return manager_.run(model, options, against);
+                        });
+  }
+
+  std::pair<Compiled, std::string> compile(const Model& model, const py::object& reference,
+                                           const py::tuple& call) const {
+    return with_options(to_examples(model, {call}), true,
+                        [&, against = to_reference(reference)](const RunOptions& options) {
+                          return Compiled{manager_.compile(model, options, against)};
+                        });
+  }
+
+ private:
+  template <class Action>
+  std::pair<std::invoke_result_t<Action, RunOptions>, std::string> with_options(
+      const std::vector<Example>& examples, bool verify, const Action& action) const try {
     const py::gil_scoped_release unlocked;
     Report report;
-    const Module optimized = manager_.run(module, {.examples = examples,
-                                                   .report = &report,
-                                                   .verify = verify,
-                                                   .hooks = {.before_pass = kHandleSignals,
-                                                             .progress = std::bind_front(&Optimizer::show, this),
-                                                             .before_passes = kHandleSignals,
-                                                             .after_passes = kHandleSignals},
-                                                   .poll = kHandleSignals});
-    return {optimized, report.to_json()};
+    auto result = action({.examples = examples,
+                          .report = &report,
+                          .verify = verify,
+                          .hooks = {.before_pass = kHandleSignals,
+                                    .progress = std::bind_front(&Optimizer::show, this),
+                                    .before_passes = kHandleSignals,
+                                    .after_passes = kHandleSignals},
+                          .poll = kHandleSignals});
+    return {std::move(result), report.to_json()};
   } catch (const Interruption& interruption) {
     throw interruption.raised;
   }
 
- private:
   void show(std::string_view task, size_t done, size_t total) const try {
     const py::gil_scoped_acquire locked;
     show_progress_(task, done, total);
@@ -82,11 +131,11 @@ class Optimizer {
 };
 
 // The graph of `forward` as a rule first sees it, and the tensors to which that text refers.
-std::pair<std::string, std::vector<at::Tensor>> graph_text(const Module& module, const py::tuple& call) {
+std::pair<std::string, std::vector<at::Tensor>> graph_text(const Model& model, const py::tuple& call) {
   GraphText printed;
   const auto keep = [&](const std::string& /*method*/, const Graph& graph) { printed = print(graph); };
   PassManager(Config::from_json(R"({"target": "portable", "passes": ["AttrToConstant", "EliminateDeadCode"]})"))
-      .run(module, {.examples = to_examples(module, {call}), .verify = false, .hooks = {.after_passes = keep}});
+      .run(model, {.examples = to_examples(model, {call}), .verify = false, .hooks = {.after_passes = keep}});
   return {printed.text, printed.tensors};
 }
 
@@ -155,7 +204,10 @@ void define(py::module_& native) {
 
   py::class_<Optimizer>(native, "PassManager")
       .def(py::init<const std::string&, py::function>())
-      .def("run", &Optimizer::run);
+      .def("run", &Optimizer::run)
+      .def("compile", &Optimizer::compile);
+  py::class_<Compiled>(native, "Compiled").def("__call__", &Compiled::call);
+  define_builder(native);
   py::class_<SavedAttributes>(native, "SavedAttributes")
       .def(py::init<const Module&>())
       .def("restore", &SavedAttributes::restore);
@@ -173,8 +225,21 @@ void define(py::module_& native) {
       },
       Unlocked());
   native.def("tensor_attributes", tensor_attributes);
-  native.def("wrap_forward", wrap_forward);
-  native.def("bind_arguments", bind_arguments);
+  native.def("read_exported", [](const py::buffer& archive) {
+    const py::buffer_info bytes = archive.request();
+    return read_exported({static_cast<const char*>(bytes.ptr), static_cast<size_t>(bytes.size)});
+  });
+  native.def("to_module", to_module);
+  native.def("difference", [](py::handle expected, py::handle actual) {
+    return compare_results(to_value(expected), to_value(actual)).failure({});
+  });
+  native.def("copy_tensors", [](const std::vector<at::Tensor>& tensors) {
+    std::vector<at::Tensor> copies;
+    for (const c10::IValue& copy : copy_arguments({tensors.begin(), tensors.end()}))
+      copies.push_back(copy.toTensor());
+    return copies;
+  });
+  native.def("borrow", borrow);
   native.def("quick_call", quick_call);
   native.def("graph_text", graph_text);
   py::class_<Fingerprints>(native, "Fingerprints")

@@ -1,6 +1,6 @@
 #include <tracefold/bindings/torchscript/callees.h>
 
-#include <tracefold/bindings/torchscript/export.h>
+#include <tracefold/core/model/model.h>
 #include <tracefold/core/support/strings.h>
 
 #include <torch/csrc/jit/runtime/jit_exception.h>

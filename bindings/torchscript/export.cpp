@@ -1,12 +1,12 @@
 #include <tracefold/bindings/torchscript/export.h>
 
 #include <tracefold/bindings/torchscript/callees.h>
-#include <tracefold/bindings/torchscript/deep_copy.h>
 #include <tracefold/bindings/torchscript/executor.h>
 #include <tracefold/bindings/torchscript/origins.h>
 #include <tracefold/bindings/torchscript/shared_state.h>
 #include <tracefold/core/aten/spell_out.h>
 #include <tracefold/core/import/guards.h>
+#include <tracefold/core/model/deep_copy.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 
@@ -195,19 +195,14 @@ class MethodExporter {
   std::unordered_map<const Value*, jit::Value*> values_;
 };
 
-void guard_inputs(Graph& graph) {
-  const std::vector<Expr*> exprs = graph.body().exprs();
-  Expr* first = exprs.empty() ? graph.body().terminator() : exprs.front();
-  for (Value* input : graph.inputs()) insert_guards(graph, first, input, input->facts(), input->name());
-}
-
 }  // namespace
 
 jit::Module export_module(Model model) {
   // The result joins the compilation unit that owns its classes, and so may the result of another thread.
   static std::mutex shared_units;
   const auto lock = model.classes != nullptr ? std::unique_lock(shared_units) : std::unique_lock<std::mutex>();
-  const auto unit = model.classes != nullptr ? model.classes : std::make_shared<jit::CompilationUnit>();
+  const auto unit = model.classes != nullptr ? std::static_pointer_cast<jit::CompilationUnit>(model.classes)
+                                             : std::make_shared<jit::CompilationUnit>();
   jit::Module module(c10::QualifiedName("__torch__.optimized." + identifier(model.class_name, "Module")), unit,
                      /*shouldMangle=*/true);
   share_state_through_views(model);
@@ -222,17 +217,9 @@ jit::Module export_module(Model model) {
     function->setSchema(method.schema.cloneWithArguments(std::move(arguments)));
     module.type()->addMethod(function);
   }
+  for (const auto& [method, sample] : model.samples) module.store_traced_inputs(method, sample);
   prepare_executor(module);
   return module;
-}
-
-jit::Module export_forward(Graph graph) {
-  std::vector<c10::Argument> arguments{c10::Argument("self")};
-  for (const Value* input : graph.inputs()) arguments.emplace_back(input->name(), input->facts().type);
-  const c10::Argument result("", graph.outputs().front()->facts().type);
-  Model model;
-  model.methods.emplace_back(c10::FunctionSchema("forward", "", arguments, {result}), std::move(graph));
-  return export_module(std::move(model));
 }
 
 }  // namespace tracefold

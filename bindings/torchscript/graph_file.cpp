@@ -56,7 +56,7 @@ torch::jit::Module module_from(const Graph& graph) {
           : method.append(method.body(), {Op::Tuple, outputs, {}, {c10::TupleType::create(types)}})->result();
   Graph::add_operand(method.body().terminator(), result);
 
-  return export_forward(std::move(method));
+  return export_module(Model::of(Method::forward(std::move(method))));
 }
 
 }  // namespace tracefold

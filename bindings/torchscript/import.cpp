@@ -1,34 +1,12 @@
 #include <tracefold/bindings/torchscript/import.h>
 
 #include <tracefold/bindings/torchscript/inliner.h>
-#include <tracefold/core/import/canonicalize.h>
 #include <tracefold/core/support/error.h>
 
 #include <algorithm>
 
 namespace tracefold {
 namespace {
-
-// What all examples agree on about one argument.
-void learn_from_examples(Graph& graph, size_t index, const std::vector<Example>& examples) {
-  Value* input = graph.inputs()[index];
-  const auto has_tensor = [&](const Example& example) {
-    return index < example.size() && example[index].isTensor();
-  };
-  if (examples.empty() || !input->facts().is_tensor() || !std::ranges::all_of(examples, has_tensor)) return;
-  Facts agreed = Facts::of(examples.front()[index]);
-  for (const Example& example : examples) {
-    const Facts seen = Facts::of(example[index]);
-    if (seen.dtype != agreed.dtype) agreed.dtype.reset();
-    if (seen.shape.rank() != agreed.shape.rank()) agreed.shape = {};
-    for (int64_t axis = 0; axis < agreed.shape.min_rank(); ++axis) {
-      if (seen.shape.at(axis) != agreed.shape.at(axis)) agreed.shape.dims[axis] = kUnknownDim;
-    }
-  }
-  if (!agreed.shape.open) graph.example_shapes()[input] = agreed.shape;
-  std::ranges::fill(agreed.shape.dims, kUnknownDim);
-  Graph::set_facts(input, std::move(agreed));
-}
 
 bool is_training(const torch::jit::Module& module) {
   return module.hasattr("training") && module.attr("training").isBool() && module.attr("training").toBool();
@@ -54,18 +32,16 @@ std::vector<Method> import_methods(const torch::jit::Module& module, const std::
     // These two describe the original's attributes, which the result does not have.
     if (original.name() == "__getstate__" || original.name() == "__setstate__") continue;
     Method& method = methods.emplace_back(original.function().getSchema());
-    for (const c10::Argument& argument : std::span(method.schema.arguments()).subspan(1)) {
+    for (const c10::Argument& argument : std::span(method.schema.arguments()).subspan(1))
       method.graph.add_input(method.graph.body(), {.type = c10::unshapedType(argument.type())}, argument.name());
-      if (original.name() == "forward")
-        learn_from_examples(method.graph, method.graph.inputs().size() - 1, examples);
-    }
+    if (original.name() == "forward") learn_from_examples(method.graph, examples);
     inline_method(module, original.function(), method.graph, state);
   }
   return methods;
 }
 
-bool has_state(const Graph* graph) {
-  return std::ranges::any_of(graph->exprs(), [](const Expr* expr) {
+bool has_state(const Method& method) {
+  return std::ranges::any_of(method.graph.exprs(), [](const Expr* expr) {
     return expr->op() == Op::Attribute && expr->attrs<AttributeAttrs>().is_state;
   });
 }
@@ -85,10 +61,10 @@ Model import_module(const torch::jit::Module& module, const std::vector<Example>
   }
   if (state.uses_classes) model.classes = module._ivalue()->compilation_unit();
 
-  std::vector<Graph*> graphs;
-  for (Method& method : model.methods) graphs.push_back(&method.graph);
-  canonicalize(graphs);
-  if (state.passes_modules && std::ranges::any_of(graphs, has_state)) {
+  for (const auto& call : module.retrieve_traced_inputs()) model.samples[call.key()] = call.value().vec();
+
+  prepare_for_passes(model, examples);
+  if (state.passes_modules && std::ranges::any_of(model.methods, has_state)) {
     fail(
         "the module has state, and also passes submodules around as values; tracefold cannot keep both consistent");
   }

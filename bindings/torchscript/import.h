@@ -1,7 +1,9 @@
 #pragma once
 
 #include <tracefold/accuracy.h>
-#include <tracefold/bindings/torchscript/model.h>
+#include <tracefold/core/model/model.h>
+
+#include <torch/csrc/jit/api/module.h>
 
 namespace tracefold {
 

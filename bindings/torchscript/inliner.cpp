@@ -5,6 +5,7 @@
 #include <tracefold/bindings/torchscript/traced_sizes.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/models.h>
 
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
@@ -227,6 +228,30 @@ void inline_method(const jit::Module& module, jit::Function& method, Graph& grap
     Graph::add_operand(graph.body().terminator(), frame.value_of(output, graph.body()));
   }
   untangle_traced_sizes(graph);
+}
+
+Value* emit_script_call(const Emitter& emitter, Model& model, jit::Function& function, const jit::Module* owner,
+                        const std::string& path, const Values& operands) {
+  const ObjectPtr scope = (owner != nullptr ? *owner : jit::Module("function"))._ivalue();
+  ModuleState state{.module_paths = {{scope.get(), path}}};
+  const auto emit = [&](Graph& graph, Block& block, const Values& values) {
+    std::vector<Binding> arguments(owner != nullptr ? 1 : 0, {.module = scope});
+    for (Value* value : values) arguments.push_back({value});
+    Frame frame(graph, state, scope);
+    return frame.value_of(frame.call(function, arguments, block).at(0), block);
+  };
+  // An attribute counts as fixed until an assignment to it is seen, and that may uncover more code.
+  for (size_t known = -1; known != state.assigned.size();) {
+    known = state.assigned.size();
+    Graph trial;
+    for (const Value* operand : operands) trial.add_input(trial.body(), {.type = operand->facts().type});
+    emit(trial, trial.body(), trial.inputs());
+  }
+  if (state.passes_modules || (state.uses_classes && owner == nullptr))
+    fail("the scripted {} uses classes or passes modules around; script the whole model, or none of it",
+         function.name());
+  if (state.uses_classes) model.classes = scope->compilation_unit();
+  return emit(*emitter.graph, *emitter.block, operands);
 }
 
 }  // namespace tracefold

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/bindings/torchscript/model.h>
+#include <tracefold/core/model/model.h>
 
 namespace tracefold {
 

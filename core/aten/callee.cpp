@@ -31,8 +31,9 @@ Callee::Callee(c10::FunctionSchema schema, Function function)
       has_effect_(schema_->is_mutable() || schema_->returns().empty() || has(Property::Impure) ||
                   !(name_.starts_with("aten::") || name_.starts_with("prim::"))) {}
 
-Callee::Callee(std::string name, std::any prototype, bool has_effect)
+Callee::Callee(std::string name, std::any prototype, bool has_effect, Function function)
     : name_(std::move(name)),
+      function_(std::move(function)),
       prototype_(std::move(prototype)),
       info_(&opaque_info({}, {}, false)),
       properties_(properties_of(name_, {})),

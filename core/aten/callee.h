@@ -29,7 +29,8 @@ class Callee {
   /// An operation outside ATen's dispatcher that can be called.
   Callee(c10::FunctionSchema schema, Function function);
   /// An operation that only its front end can run. `prototype` is that front end's way to make it again.
-  Callee(std::string name, std::any prototype, bool has_effect);
+  /// With a `function`, the interpreter can run it too.
+  Callee(std::string name, std::any prototype, bool has_effect, Function function = {});
 
   /// Looks up `aten::add.Tensor` in the dispatcher, then asks the resolver. Null if neither knows it.
   static std::shared_ptr<const Callee> find(const std::string& qualified_name);

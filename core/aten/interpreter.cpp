@@ -7,16 +7,28 @@
 
 #include <ATen/core/Dict.h>
 #include <ATen/core/List.h>
+#include <c10/util/ScopeExit.h>
 
 #include <array>
 #include <ranges>
 
 namespace tracefold {
+namespace {
+
+const Expr*& running_call() {
+  thread_local const Expr* call = nullptr;
+  return call;
+}
+
+}  // namespace
 
 class Interpreter::Frame {
  public:
-  Frame(const Interpreter& interpreter, const Observer& observer)
-      : observer_(&observer), last_reads_(&interpreter.last_reads_), values_(interpreter.graph_.value_count()) {}
+  Frame(const Interpreter& interpreter, const Observer& observer, State& state)
+      : observer_(&observer),
+        state_(&state),
+        last_reads_(&interpreter.last_reads_),
+        values_(interpreter.graph_.value_count()) {}
 
   Stack run(const Block& block, Stack inputs) {
     store(block.inputs(), std::move(inputs));
@@ -44,16 +56,19 @@ class Interpreter::Frame {
 
   Stack execute(const Expr& expr, Stack stack) {
     switch (expr.op()) {
-      case Op::Opaque:
+      case Op::Opaque: {
+        const auto outer =
+            c10::make_scope_exit([before = std::exchange(running_call(), &expr)] { running_call() = before; });
         expr.callee()->call(stack);
         if (*observer_) (*observer_)(expr, stack);
         return stack;
+      }
       case Op::Size:
         return {stack[0].toTensor().size(expr.attrs<AxisAttrs>().axis)};
       case Op::Attribute:
-        return {state_.try_emplace(expr.attrs<AttributeAttrs>().path, stack[0]).first->second};
+        return {state_->try_emplace(expr.attrs<AttributeAttrs>().path, stack[0]).first->second};
       case Op::SetAttribute:
-        state_[expr.attrs<AttributeAttrs>().path] = stack[0];
+        (*state_)[expr.attrs<AttributeAttrs>().path] = stack[0];
         return {};
       case Op::If:
         return run(*expr.blocks()[stack[0].toBool() ? 0 : 1], {});
@@ -92,9 +107,9 @@ class Interpreter::Frame {
   }
 
   const Observer* observer_;
+  State* state_;
   const std::unordered_map<const Expr*, Values>* last_reads_;
   Stack values_;
-  std::unordered_map<std::string, c10::IValue> state_;
 };
 
 Interpreter::Interpreter(const Graph& graph) : graph_(clone(graph)) {
@@ -113,9 +128,12 @@ Interpreter::Interpreter(const Graph& graph) : graph_(clone(graph)) {
   }
 }
 
-Stack Interpreter::run(Stack inputs, const Observer& observer) const {
-  return Frame(*this, observer).run(graph_.body(), std::move(inputs));
+Stack Interpreter::run(Stack inputs, const Observer& observer, State* state) const {
+  State fresh;
+  return Frame(*this, observer, state != nullptr ? *state : fresh).run(graph_.body(), std::move(inputs));
 }
+
+const Expr* Interpreter::running() { return running_call(); }
 
 Stack evaluate(Expr& expr, Stack inputs) {
   return Interpreter(extract(std::array{&expr}, expr.results()).graph).run(std::move(inputs));

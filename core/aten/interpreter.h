@@ -14,9 +14,16 @@ class Interpreter {
   /// Sees the results of each ATen call, which has the origin of the expression that it spells.
   using Observer = std::function<void(const Expr& call, const Stack& results)>;
 
+  /// By its path, what each attribute holds that a run has read or assigned.
+  using State = std::unordered_map<std::string, c10::IValue>;
+
   explicit Interpreter(const Graph& graph);
 
-  Stack run(Stack inputs, const Observer& observer = {}) const;
+  /// Without a `state` to go on from, the attributes have their first values.
+  Stack run(Stack inputs, const Observer& observer = {}, State* state = nullptr) const;
+
+  /// The ATen call that an interpreter is making on this thread, or null.
+  static const Expr* running();
 
  private:
   class Frame;

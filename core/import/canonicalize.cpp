@@ -1,5 +1,6 @@
 #include <tracefold/core/import/canonicalize.h>
 
+#include <tracefold/core/import/assumptions.h>
 #include <tracefold/core/import/branches.h>
 #include <tracefold/core/import/functionalize.h>
 #include <tracefold/core/import/guards.h>
@@ -33,6 +34,7 @@ void canonicalize(std::span<Graph* const> methods) {
       infer_loop_facts(graph->body());
       make_core_ops(*graph);
     }
+    simplify_assumptions(*graph);
     pin_read_layouts(*graph);
     functionalize(*graph);
   }

@@ -17,15 +17,6 @@ const Expr* call_to(const Expr* expr, std::string_view name) {
 
 bool is_integer(const Value& value) { return value.is_constant() && value.constant().isInt(); }
 
-// Null unless it is a branch that does nothing but raise an error if its condition is true.
-const Expr* raise_in(const Expr& branch) {
-  if (branch.op() != Op::If || !branch.results().empty() || branch.blocks().size() != 2 ||
-      !branch.blocks()[1]->exprs().empty())
-    return nullptr;
-  const std::vector<Expr*> taken = branch.blocks()[0]->exprs();
-  return taken.size() == 1 ? call_to(taken.front(), "prim::RaiseException") : nullptr;
-}
-
 bool is_read_by(const Value& value, const auto& test) {
   return std::ranges::any_of(value.uses(), [&](const Use& use) { return use.slot == 0 && test(*use.reader); });
 }
@@ -100,6 +91,20 @@ void insert_guards(Graph& graph, Expr* before, Value* tensor, const Facts& facts
     if (is_number(facts.shape.at(axis)))
       require(call("aten::size.int", {tensor, graph.constant(axis)}), facts.shape.at(axis), "shape");
   }
+}
+
+void guard_inputs(Graph& graph) {
+  const std::vector<Expr*> exprs = graph.body().exprs();
+  Expr* first = exprs.empty() ? graph.body().terminator() : exprs.front();
+  for (Value* input : graph.inputs()) insert_guards(graph, first, input, input->facts(), input->name());
+}
+
+const Expr* raise_in(const Expr& branch) {
+  if (branch.op() != Op::If || !branch.results().empty() || branch.blocks().size() != 2 ||
+      !branch.blocks()[1]->exprs().empty())
+    return nullptr;
+  const std::vector<Expr*> taken = branch.blocks()[0]->exprs();
+  return taken.size() == 1 ? call_to(taken.front(), "prim::RaiseException") : nullptr;
 }
 
 bool is_guarded_up_to(const Value& size, int64_t limit) {

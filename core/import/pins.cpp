@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <unordered_set>
 
@@ -137,7 +138,9 @@ void find_state(std::span<Graph* const> methods) {
         if (expr->op() == Op::Attribute) {
           Graph::set_attrs(expr, AttributeAttrs{expr->attrs<AttributeAttrs>().path, true});
         } else {
-          const std::string name = fmt::format("literal.{}", literals.size());
+          const bool is_named =
+              !operand->name().empty() && std::ranges::count(std::views::values(literals), operand->name()) == 0;
+          const std::string name = is_named ? operand->name() : fmt::format("literal.{}", literals.size());
           const AttributeAttrs attrs{
               literals.try_emplace(operand->tensor().unsafeGetTensorImpl(), name).first->second, true};
           Graph::set_operand(expr, slot, graph->insert(expr, {Op::Attribute, {operand}, attrs})->result());

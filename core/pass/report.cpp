@@ -33,15 +33,11 @@ const PassReport* Report::find(std::string_view pass) const {
 }
 
 std::string Report::to_json() const {
-  Json json = {{"passes", Json::array()},
-               {"ops_before", ops_before},
-               {"ops_after", ops_after},
-               {"removed_tensors", removed_tensors},
-               {"float_layers", float_layers},
-               {"error", error ? Json(*error) : Json()},
-               {"warnings", warnings},
-               {"slow_paths", to_list(slow_paths)},
-               {"coverage", coverage ? to_object(*coverage) : Json()}};
+  Json json = {{"passes", Json::array()},      {"ops_before", ops_before},
+               {"ops_after", ops_after},       {"removed_tensors", removed_tensors},
+               {"float_layers", float_layers}, {"error", error ? Json(*error) : Json()},
+               {"warnings", warnings},         {"slow_paths", to_list(slow_paths)},
+               {"guards", to_list(guards)},    {"coverage", coverage ? to_object(*coverage) : Json()}};
   for (const PassReport& pass : passes) {
     json["passes"].push_back({{"name", pass.name},
                               {"rewrites", pass.rewritten.size()},

@@ -54,6 +54,7 @@ struct Report {
   std::optional<double> error;        ///< Against the original, if examples were checked.
   std::vector<std::string> warnings;  ///< Sentences, each with a cause and a remedy. An ordinary model gets none.
   std::vector<Remark> slow_paths;  ///< Where the cpu target passes over a faster kernel to keep the answers right.
+  std::vector<Remark> guards;      ///< What the recording of a Python model assumed. A call that breaks one raises.
   std::optional<Coverage> coverage;  ///< Nothing for the portable target.
 
   /// Null if it did not run.

@@ -1,6 +1,5 @@
 #include <tracefold/driver/targets/backend.h>
 
-#include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/support/error.h>
 
@@ -19,7 +18,7 @@ class PortableBackend final : public Backend {
     }
   }
 
-  void report_coverage(const torch::jit::Module& /*module*/, const std::vector<Example>& /*examples*/,
+  void report_coverage(const Subject& /*module*/, const std::vector<Example>& /*examples*/,
                        Report& report) const override {
     report.coverage.reset();
   }

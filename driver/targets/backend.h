@@ -1,9 +1,7 @@
 // What the driver asks of a target.
 #pragma once
 
-#include <tracefold/accuracy.h>
-#include <tracefold/bindings/torchscript/model.h>
-#include <tracefold/core/pass/report.h>
+#include <tracefold/driver/subject.h>
 
 #include <functional>
 
@@ -26,7 +24,7 @@ class Backend {
   /// `keep`.
   virtual void compile(Model& model, const Keep& keep, Report& report) = 0;
   /// Tells the report how much of the finished module is compiled.
-  virtual void report_coverage(const torch::jit::Module& module, const std::vector<Example>& examples,
+  virtual void report_coverage(const Subject& module, const std::vector<Example>& examples,
                                Report& report) const = 0;
 };
 

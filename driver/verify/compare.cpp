@@ -1,6 +1,6 @@
-// Runs two modules side by side, and measures each output.
-#include <tracefold/accuracy.h>
-#include <tracefold/bindings/torchscript/executor.h>
+// Runs two models side by side, and measures each output.
+#include <tracefold/driver/verify/compare.h>
+
 #include <tracefold/core/support/error.h>
 #include <tracefold/driver/verify/float32_twin.h>
 #include <tracefold/driver/verify/measure.h>
@@ -9,8 +9,6 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/scalar_tensor.h>
-#include <torch/csrc/jit/python/update_graph_executor_opt.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
 
 namespace tracefold {
 namespace {
@@ -30,6 +28,9 @@ std::vector<Part> parts_of(const std::string& name, const c10::IValue& value) {
   return parts;
 }
 
+// A list of mixed types comes back as a tuple.
+bool is_sequence(const c10::IValue& value) { return value.isList() || value.isTuple(); }
+
 // The worst of each output over all calls.
 class Comparison {
  public:
@@ -44,7 +45,6 @@ class Comparison {
     example_ = number;
     c10::IValue expected;
     try {
-      const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
       expected = reference.call(theirs);
     } catch (const std::exception& error) {
       fail("the original module fails on example {}: {}; check the shapes and dtypes of the inputs", number,
@@ -72,7 +72,7 @@ class Comparison {
  private:
   void add(const std::string& name, const c10::IValue& expected, const c10::IValue& actual,
            bool only_if_different = false) {
-    if (expected.tagKind() != actual.tagKind())
+    if (expected.tagKind() != actual.tagKind() && !(is_sequence(expected) && is_sequence(actual)))
       return merge({{.name = name, .mismatch = "is of another kind than the original's"}});
     if (expected.isTensor() || expected.isScalar()) {
       const auto tensor = [](const c10::IValue& x) {
@@ -127,13 +127,12 @@ Comparison run_both(Sandbox reference, Sandbox candidate, const std::vector<Exam
   return comparison;
 }
 
-// Once it is saved and read by `torch::jit::load`, TorchScript's executor rewrites a module at its first call, and
-// again at its second. So the first example also goes through those two, each from the module's first state.
-Comparison run_as_users_will(const torch::jit::Module& original, const torch::jit::Module& optimized,
+// The first example also goes each other way in which a user's call may be run.
+Comparison run_as_users_will(const Subject& original, const Subject& optimized,
                              const std::vector<Example>& examples, const std::function<void()>& poll) {
-  const torch::jit::Module loaded = with_new_executor(optimized);
-  Sandbox reference(original);
-  std::vector candidates{Sandbox(optimized), Sandbox(loaded), Sandbox(loaded)};
+  Sandbox reference(original.instance());
+  std::vector candidates{Sandbox(optimized.instance())};
+  for (Callable& other : optimized.other_instances()) candidates.emplace_back(std::move(other));
   Comparison comparison;
   for (size_t i = 0; i < examples.size(); ++i) {
     if (poll) poll();
@@ -164,16 +163,16 @@ TensorChange jitter(double share = 0, uint64_t seed = 0) {
 }
 
 // The original beside itself, with its inputs and weights changed so.
-Comparison run_changed(const torch::jit::Module& original, const std::vector<Example>& examples,
-                       const TensorChange& change, const std::function<void()>& poll = {}) {
-  const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
+Comparison run_changed(const Subject& original, const std::vector<Example>& examples, const TensorChange& change,
+                       const std::function<void()>& poll = {}) {
   const std::vector<Example> others = changed(examples, change);
-  return run_both(Sandbox(original), Sandbox(original, change), examples, others, poll);
+  Sandbox moved(original.changed_instance(change));
+  return run_both(Sandbox(original.instance()), std::move(moved), examples, others, poll);
 }
 
 // An integer is at a near tie if it changes in the original too, when all moves by a fraction of the tolerance.
-void excuse_near_ties(Comparison& comparison, const torch::jit::Module& original,
-                      const std::vector<Example>& examples, double tolerance, const std::function<void()>& poll) {
+void excuse_near_ties(Comparison& comparison, const Subject& original, const std::vector<Example>& examples,
+                      double tolerance, const std::function<void()>& poll) {
   constexpr uint64_t kMostTrials = 8;
   const auto is_in_doubt = [](const Measurement& output) {
     return output.accuracy.is_unquantized && output.finish().wrong_integers > 0;
@@ -193,8 +192,8 @@ void excuse_near_ties(Comparison& comparison, const torch::jit::Module& original
 
 // A NaN in an input may reach more of an output than it did, as when two kernels are merged into a wider one. It
 // could then hide any error, so the output must agree without it too.
-void judge_spread_nans(Comparison& comparison, const torch::jit::Module& original,
-                       const torch::jit::Module& optimized, const std::vector<Example>& examples) {
+void judge_spread_nans(Comparison& comparison, const Subject& original, const Subject& optimized,
+                       const std::vector<Example>& examples) {
   if (std::ranges::none_of(comparison.outputs, &Measurement::spread_nans)) return;
   const std::vector<Example> finite = changed(examples, [](const at::Tensor& x) { x.nan_to_num_(0, 0, 0); });
   comparison = run_as_users_will(original, optimized, finite, {});
@@ -205,8 +204,8 @@ void judge_spread_nans(Comparison& comparison, const torch::jit::Module& origina
 
 // Small elements that come from cancelling large ones are not exact in the original either. Where it moves as much
 // when its inputs and weights move by a few bits, the large elements do set the scale.
-void excuse_cancellation(Comparison& comparison, const torch::jit::Module& original,
-                         const std::vector<Example>& examples, double tolerance) {
+void excuse_cancellation(Comparison& comparison, const Subject& original, const std::vector<Example>& examples,
+                         double tolerance) {
   constexpr double kMargin = 16;
   const auto is_in_doubt = [&](const Measurement& output) {
     return output.accuracy.error > tolerance && output.lenient_error <= tolerance;
@@ -222,7 +221,7 @@ void excuse_cancellation(Comparison& comparison, const torch::jit::Module& origi
 
 // One step of a 16-bit float is about the default tolerance, or more, so the original is no measure. Both modules
 // are held against a float32 run.
-void excuse_halves(Accuracy& accuracy, const torch::jit::Module& original, const torch::jit::Module& optimized,
+void excuse_halves(Accuracy& accuracy, const Subject& original, const Subject& optimized,
                    const std::vector<Example>& examples, double tolerance) {
   const auto is_in_doubt = [&](const OutputAccuracy& output) {
     return output.is_unquantized && (output.is_integer ? output.wrong_integers > 0 : output.error > tolerance);
@@ -233,9 +232,9 @@ void excuse_halves(Accuracy& accuracy, const torch::jit::Module& original, const
   try {
     const std::optional<Float32Twin> twin = float32_twin(original, examples);
     if (!twin) return;
-    theirs = run_both(Sandbox(twin->module), Sandbox(original), twin->examples, examples, {},
-                      Comparison(/*widens=*/true));
-    ours = run_both(Sandbox(twin->module), Sandbox(optimized), twin->examples, examples, {},
+    theirs = run_both(Sandbox(twin->subject->instance()), Sandbox(original.instance()), twin->examples, examples,
+                      {}, Comparison(/*widens=*/true));
+    ours = run_both(Sandbox(twin->subject->instance()), Sandbox(optimized.instance()), twin->examples, examples, {},
                     Comparison(/*widens=*/true));
   } catch (const Error&) {
     return;  // It works only in 16 bits, as a cast of their bits does, so the tolerance is all that there is.
@@ -262,8 +261,8 @@ void find_scores(std::vector<Measurement>& outputs) {
 
 }  // namespace
 
-Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& optimized,
-                 const std::vector<Example>& examples, double tolerance, const std::function<void()>& poll) {
+Accuracy compare(const Subject& original, const Subject& optimized, const std::vector<Example>& examples,
+                 double tolerance, const std::function<void()>& poll) {
   Comparison comparison = run_as_users_will(original, optimized, examples, poll);
   judge_spread_nans(comparison, original, optimized, examples);
   for (Measurement& output : comparison.outputs) {
@@ -277,6 +276,16 @@ Accuracy compare(const torch::jit::Module& original, const torch::jit::Module& o
   Accuracy accuracy{.is_quantized = is_quantized(original) || is_quantized(optimized)};
   for (const Measurement& output : comparison.outputs) accuracy.outputs.push_back(output.finish());
   excuse_halves(accuracy, original, optimized, examples, tolerance);
+  return accuracy;
+}
+
+Accuracy compare_values(const c10::IValue& expected, const c10::IValue& actual) {
+  const auto giving = [](const c10::IValue& value) {
+    return Sandbox([=](const Example& /*arguments*/) { return value; });
+  };
+  Accuracy accuracy;
+  for (const Measurement& output : run_both(giving(expected), giving(actual), {{}}, {{}}).outputs)
+    accuracy.outputs.push_back(output.finish());
   return accuracy;
 }
 

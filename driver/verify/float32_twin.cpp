@@ -1,10 +1,9 @@
 #include <tracefold/driver/verify/float32_twin.h>
 
-#include <tracefold/bindings/torchscript/export.h>
-#include <tracefold/bindings/torchscript/import.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/pins.h>
 #include <tracefold/core/ops/op_info.h>
+#include <tracefold/driver/model_subject.h>
 
 namespace tracefold {
 namespace {
@@ -75,9 +74,9 @@ class Widener {
 
 }  // namespace
 
-std::optional<Float32Twin> float32_twin(const torch::jit::Module& module, const std::vector<Example>& examples) {
-  if (!is_importable(module)) return std::nullopt;
-  Model model = import_module(module, examples);
+std::optional<Float32Twin> float32_twin(const Subject& original, const std::vector<Example>& examples) {
+  if (!original.can_import()) return std::nullopt;
+  Model model = original.import(examples);
   Widener widen;
   std::vector<Example> wide = examples;
   for (Example& example : wide) {
@@ -88,7 +87,7 @@ std::optional<Float32Twin> float32_twin(const torch::jit::Module& module, const 
     widen(method.graph);
   }
   if (!widen.has_met_halves()) return std::nullopt;
-  return Float32Twin{export_module(std::move(model)), std::move(wide)};
+  return Float32Twin{std::make_shared<ModelSubject>(std::move(model), ModelSubject::Options()), std::move(wide)};
 }
 
 }  // namespace tracefold

@@ -71,7 +71,7 @@ std::string name_of_part(const std::string& whole, const c10::IValue& key) {
   return fmt::format("{}[{}]", whole, key.isString() ? quote(key.toStringRef()) : c10::str(key));
 }
 
-void mark_quantized_outputs(Model& model, const torch::jit::Module& original) {
+void mark_quantized_outputs(Model& model, const Subject& original) {
   const auto has_steps = [](const Method& method) { return !quantization_steps(method.graph).empty(); };
   if (std::ranges::none_of(model.methods, has_steps)) return;
   std::vector<std::string> names;
@@ -88,12 +88,12 @@ void mark_quantized_outputs(Model& model, const torch::jit::Module& original) {
   if (!names.empty()) model.metadata.emplace_back(kUnquantizedOutputs, names);
 }
 
-bool is_quantized(const torch::jit::Module& module) { return module.hasattr(kQuantizedMark); }
+bool is_quantized(const Subject& subject) { return !subject.attribute(kQuantizedMark).isNone(); }
 
-bool is_quantized(const torch::jit::Module& module, const std::string& output) {
-  if (!module.hasattr(kUnquantizedOutputs)) return is_quantized(module);
+bool is_quantized(const Subject& subject, const std::string& output) {
+  const c10::IValue names = subject.attribute(kUnquantizedOutputs);
+  if (names.isNone()) return is_quantized(subject);
   // A name ends where its brackets close, so one that begins another is that of a container around it.
-  const c10::IValue names = module.attr(kUnquantizedOutputs);
   return std::ranges::none_of(names.toListRef(),
                               [&](const c10::IValue& name) { return output.starts_with(name.toStringRef()); });
 }

@@ -1,9 +1,7 @@
 // Which outputs of a module a quantization step reaches. The module carries that in two attributes.
 #pragma once
 
-#include <tracefold/bindings/torchscript/model.h>
-
-#include <torch/csrc/jit/api/module.h>
+#include <tracefold/driver/subject.h>
 
 namespace tracefold {
 
@@ -11,9 +9,9 @@ namespace tracefold {
 std::string name_of_part(const std::string& whole, const c10::IValue& key);
 
 /// Adds the attributes to the model that was made from `original`, if it has quantization steps.
-void mark_quantized_outputs(Model& model, const torch::jit::Module& original);
+void mark_quantized_outputs(Model& model, const Subject& original);
 
-bool is_quantized(const torch::jit::Module& module);
-bool is_quantized(const torch::jit::Module& module, const std::string& output);
+bool is_quantized(const Subject& subject);
+bool is_quantized(const Subject& subject, const std::string& output);
 
 }  // namespace tracefold

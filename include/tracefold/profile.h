@@ -2,6 +2,8 @@
 
 #include <tracefold/accuracy.h>
 
+#include <torch/csrc/jit/api/module.h>
+
 #include <string>
 #include <vector>
 

@@ -8,3 +8,4 @@
 #include <tracefold/core/text/input_shape.h>
 #include <tracefold/core/text/names.h>
 #include <tracefold/device.h>
+#include <tracefold/models.h>

@@ -1,7 +1,7 @@
 // All that a program needs to optimize, check, save and profile a module. To write a pass, see plugin.h.
 #pragma once
 
-#include <tracefold/accuracy.h>
+#include <tracefold/compare.h>
 #include <tracefold/core/support/version.h>
 #include <tracefold/files.h>
 #include <tracefold/pass_manager.h>

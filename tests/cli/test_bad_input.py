@@ -3,6 +3,7 @@ import signal
 
 import pytest
 import torch
+import torchscript
 
 
 @pytest.fixture
@@ -17,7 +18,7 @@ def _bad_files(model, network, tmp_path):
     torch.save(torch.nn.Linear(2, 2), tmp_path / "pickled.pt")
     with (tmp_path / "huge").open("wb") as sparse:
         sparse.truncate(17 << 30)
-    torch.jit.script(network.train()).save(tmp_path / "training.pt")
+    torchscript.script(network.train()).save(tmp_path / "training.pt")
 
 
 @pytest.mark.usefixtures("_bad_files")
@@ -28,8 +29,8 @@ def _bad_files(model, network, tmp_path):
         ("truncated.pt", "truncated.pt: the file is truncated"),
         ("empty.pt", "empty.pt: not a TorchScript file"),
         ("text.pt", "text.pt: not a TorchScript file"),
-        ("weights.pt", "torch.jit.trace"),
-        ("pickled.pt", "torch.jit.trace"),
+        ("weights.pt", "torch.export.save"),
+        ("pickled.pt", "torch.export.save"),
         ("model.pt --config huge", "huge: such a file may have at most 1048576 bytes"),
         ("model.pt --examples huge", "huge: such a file may have at most"),
         ("model.pt --input 1000x4x1000x1000", "at most 1e+09 elements"),
@@ -92,7 +93,7 @@ class Twice(torch.nn.Module):
 
 @pytest.mark.parametrize("name", ["model.pt", "model.pt2"])
 def test_a_missing_custom_op_is_named(tracefold, tmp_path, name):
-    torch.jit.script(Twice().eval()).save(tmp_path / "model.pt")
+    torchscript.script(Twice().eval()).save(tmp_path / "model.pt")
     torch.export.save(torch.export.export(Twice(), (torch.ones(2),)), tmp_path / "model.pt2")
     errors = tracefold("optimize", name, "-o", "out.pt", status=2).stderr
     assert "elsewhere::twice" in errors

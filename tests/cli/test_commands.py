@@ -7,13 +7,14 @@ import warnings
 import numpy as np
 import pytest
 import torch
+import torchscript
 
 
 @pytest.mark.parametrize("target", ["cpu", "portable"])
 def test_optimize_writes_a_module_that_agrees_at_another_size(tracefold, model, network, tmp_path, target):
     done = tracefold("optimize", model, "-o", "out.pt", "--target", target, "--report", "report.json")
     x = torch.randn(2, 4, 11, 7)
-    torch.testing.assert_close(torch.jit.load(tmp_path / "out.pt")(x), network(x), atol=1e-4, rtol=0)
+    torch.testing.assert_close(torchscript.load(tmp_path / "out.pt")(x), network(x), atol=1e-4, rtol=0)
     assert "cosine" in done.stdout
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["error"] < 1e-5
@@ -28,7 +29,7 @@ def test_a_portable_module_needs_no_library(tracefold, model, tmp_path):
 
 
 def test_optimize_without_shapes_says_that_it_could_not_verify(tracefold, network, tmp_path):
-    torch.jit.script(network).save(tmp_path / "scripted.pt")
+    torchscript.script(network).save(tmp_path / "scripted.pt")
     assert "could not verify" in tracefold("optimize", "scripted.pt", "-o", "out.pt").stderr
     tracefold("check", "scripted.pt", "out.pt", "--input", "2x4x5x5")
 
@@ -40,7 +41,7 @@ class Wary(torch.nn.Module):
 
 
 def test_a_scripted_module_may_warn(tracefold, tmp_path):
-    torch.jit.script(Wary().eval()).save(tmp_path / "wary.pt")
+    torchscript.script(Wary().eval()).save(tmp_path / "wary.pt")
     assert "mind the gap" in tracefold("optimize", "wary.pt", "-o", "out.pt", "--input", 3).stderr
 
 
@@ -70,7 +71,7 @@ class Optionals(torch.nn.Module):
 
 
 def test_named_arrays_may_skip_arguments_that_have_defaults(tracefold, tmp_path):
-    torch.jit.script(Optionals().eval()).save(tmp_path / "model.pt")
+    torchscript.script(Optionals().eval()).save(tmp_path / "model.pt")
     np.savez(tmp_path / "both.npz", gain=np.ones(1), x=np.ones(3))
     np.savez(tmp_path / "gain.npz", gain=np.ones(3))
     tracefold("check", "model.pt", "model.pt", "--examples", "both.npz")
@@ -79,7 +80,7 @@ def test_named_arrays_may_skip_arguments_that_have_defaults(tracefold, tmp_path)
 
 
 def test_check_fails_on_another_module(tracefold, model, network, tmp_path):
-    torch.jit.trace(network[0], torch.randn(1, 4, 8, 8)).save(tmp_path / "other.pt")
+    torchscript.trace(network[0], torch.randn(1, 4, 8, 8)).save(tmp_path / "other.pt")
     assert "over the tolerance" in tracefold("check", model, "other.pt", status=1).stderr
     assert json.loads(tracefold("check", model, "other.pt", "--tolerance", 100, "--json").stdout)["passed"]
 
@@ -117,7 +118,7 @@ def test_a_grouped_profile_adds_up_to_the_call(tracefold, model, group):
 
 def test_the_first_lines_say_what_was_left_out_and_what_to_do(tracefold, tmp_path):
     layers = torch.nn.Sequential(torch.nn.Linear(8, 8)).double().eval()
-    torch.jit.trace(layers, torch.ones(2, 8).double()).save(tmp_path / "wide.pt")
+    torchscript.trace(layers, torch.ones(2, 8).double()).save(tmp_path / "wide.pt")
     first, second = tracefold("explain", "wide.pt", "--input", "2x8:float64").stdout.splitlines()[:2]
     assert first.startswith("Compiled: 0.0%")
     assert re.search(r"\(linear\): .*float64.*\.float\(\)", second), second

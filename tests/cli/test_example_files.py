@@ -52,7 +52,11 @@ def test_a_file_that_pytorch_wrote_without_checksums(tracefold, model, tmp_path)
     assert "output" in tracefold("check", model, model, "--examples", "calls.pt").stdout
 
 
-PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); print(resource.getrusage(-1).ru_maxrss)"
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitizer holds freed memory back")

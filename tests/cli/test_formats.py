@@ -2,6 +2,7 @@ import zipfile
 
 import pytest
 import torch
+import torchscript
 
 
 def test_a_cpu_module_of_version_1_still_opens(tracefold, root):
@@ -35,10 +36,10 @@ def test_ranges_of_each_version_still_apply(tracefold, root, version, least_sqnr
 
 
 def test_extra_files_are_carried_over(tracefold, network, tmp_path):
-    torch.jit.save(torch.jit.script(network), tmp_path / "model.pt", _extra_files={"labels.txt": "cat, dog"})
+    torchscript.save(torchscript.script(network), tmp_path / "model.pt", _extra_files={"labels.txt": "cat, dog"})
     tracefold("optimize", "model.pt", "-o", "out.pt")
     extra = {"labels.txt": ""}
-    torch.jit.load(tmp_path / "out.pt", _extra_files=extra)
+    torchscript.load(tmp_path / "out.pt", _extra_files=extra)
     assert extra == {"labels.txt": b"cat, dog"}
 
 
@@ -53,11 +54,11 @@ class Remembers(torch.nn.Module):
 
 def test_an_empty_cache_takes_little_room(tracefold, tmp_path):
     model, x = Remembers().eval(), torch.randn(64)
-    torch.jit.save(torch.jit.script(model), tmp_path / "model.pt", _extra_files={"labels.txt": "cat"})
+    torchscript.save(torchscript.script(model), tmp_path / "model.pt", _extra_files={"labels.txt": "cat"})
     tracefold("optimize", "model.pt", "-o", "out.pt", "--input", "64")
     assert (tmp_path / "out.pt").stat().st_size < model.cache.nbytes / 20
     extra = {"labels.txt": ""}
-    optimized = torch.jit.load(tmp_path / "out.pt", _extra_files=extra)
+    optimized = torchscript.load(tmp_path / "out.pt", _extra_files=extra)
     assert extra == {"labels.txt": b"cat"}
     for _ in range(2):
         torch.testing.assert_close(optimized(x), model(x), rtol=1e-4, atol=1e-4)

@@ -3,6 +3,7 @@ import re
 import shlex
 
 import torch
+import torchscript
 
 
 class SoftPlusOne(torch.nn.Module):
@@ -11,7 +12,7 @@ class SoftPlusOne(torch.nn.Module):
 
 
 def test_the_example_pass_joins_the_default_pipeline(tracefold, plugin, tmp_path):
-    torch.jit.script(SoftPlusOne().eval()).save(tmp_path / "model.pt")
+    torchscript.script(SoftPlusOne().eval()).save(tmp_path / "model.pt")
     options = ["--input", 5, "--input", "5:int64", "--plugin", plugin("use_log1p")]
     tracefold("optimize", "model.pt", "-o", "out.pt", *options, "--report", "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
@@ -44,7 +45,7 @@ def write_rule(folder, replacement):
         "replacement": f"graph(%x) {{ return {replacement}(%x) }}",
     }
     (folder / "rule.json").write_text(json.dumps({"passes": ["default", rule]}))
-    torch.jit.trace(SoftPlusOne().eval(), (torch.randn(5), torch.arange(5))).save(folder / "model.pt")
+    torchscript.trace(SoftPlusOne().eval(), (torch.randn(5), torch.arange(5))).save(folder / "model.pt")
 
 
 def test_a_rule_in_the_config_runs_and_reports_like_a_pass(tracefold, tmp_path):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 from torch.ao import quantization
 
@@ -26,7 +27,7 @@ def test_int8_is_close_to_float_at_another_size(tracefold, model, network, examp
     done = tracefold("optimize", model, "-o", "out.pt", "--target", target, *INT8, *examples)
     assert "calibrating: 9 of 9" in done.stderr
     x = torch.randn(3, 4, 11, 7)
-    assert 25 < sqnr(torch.jit.load(tmp_path / "out.pt")(x), network(x)) < 60
+    assert 25 < sqnr(torchscript.load(tmp_path / "out.pt")(x), network(x)) < 60
     tracefold("check", model, "out.pt", *examples)
     assert "signal-to-noise" in tracefold("check", model, "out.pt", *examples, "--min-sqnr", 70, status=1).stderr
 
@@ -35,7 +36,7 @@ def test_sums_do_not_saturate_when_onednn_is_kept_from_vnni(tracefold, tmp_path)
     layer = nn.Conv2d(32, 32, 1, groups=2, bias=False).eval()
     nn.init.uniform_(layer.weight, 0.9, 1)
     x = torch.empty(1, 32, 4, 4).uniform_(0.9, 1)
-    torch.jit.trace(layer, x).save(tmp_path / "layer.pt")
+    torchscript.trace(layer, x).save(tmp_path / "layer.pt")
     torch.save([(x,)], tmp_path / "large.pt")
     tracefold("optimize", "layer.pt", "-o", "out.pt", *INT8, "--examples", "large.pt")
     limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -46,7 +47,7 @@ def test_saved_ranges_give_the_same_module_without_examples(tracefold, model, ex
     tracefold("optimize", model, "-o", "first.pt", *INT8, *examples, "--save-ranges", "ranges.json")
     tracefold("optimize", model, "-o", "second.pt", *INT8, "--ranges", "ranges.json")
     x = torch.randn(1, 4, 8, 8)
-    assert torch.equal(torch.jit.load(tmp_path / "first.pt")(x), torch.jit.load(tmp_path / "second.pt")(x))
+    assert torch.equal(torchscript.load(tmp_path / "first.pt")(x), torchscript.load(tmp_path / "second.pt")(x))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_a_budget_returns_the_harmful_layer_to_float(tracefold, examples, tmp_pa
     (tmp_path / "uneven.json").write_text('{"disable": ["EqualizeChannels"]}')
     examples = (*examples, "--config", "uneven.json")
     net[2].weight[:, 0] = 0
-    torch.jit.trace(net, torch.randn(1, 4, 8, 8)).save(tmp_path / "model.pt")
+    torchscript.trace(net, torch.randn(1, 4, 8, 8)).save(tmp_path / "model.pt")
     assert "warning" in tracefold("optimize", "model.pt", "-o", "out.pt", *INT8, *examples).stderr
     done = tracefold(
         "optimize", "model.pt", "-o", "out.pt", *INT8, *examples, "--min-sqnr", 30, "--report", "report.json"
@@ -89,13 +90,13 @@ def test_a_budget_returns_the_harmful_layer_to_float(tracefold, examples, tmp_pa
     assert "Left in float to meet the budget: 2." in done.stdout
     assert json.loads((tmp_path / "report.json").read_text())["float_layers"] == ["2"]
     x = torch.randn(2, 4, 8, 8)
-    assert sqnr(torch.jit.load(tmp_path / "out.pt")(x), net(x)) > 25
+    assert sqnr(torchscript.load(tmp_path / "out.pt")(x), net(x)) > 25
 
 
 def test_bias_correction_removes_the_shift_that_rounded_weights_cause(tracefold, tmp_path):
     torch.manual_seed(0)
     net, x = nn.Linear(512, 64).eval(), torch.rand(256, 512) + 2
-    torch.jit.trace(net, x).save(tmp_path / "model.pt")
+    torchscript.trace(net, x).save(tmp_path / "model.pt")
     torch.save(x[:128], tmp_path / "examples.pt")
     ratios = []
     for corrects in (False, True):
@@ -113,7 +114,7 @@ def test_bias_correction_removes_the_shift_that_rounded_weights_cause(tracefold,
             "--target",
             "portable",
         )
-        ratios.append(sqnr(torch.jit.load(tmp_path / "out.pt")(x[128:]), net(x[128:])))
+        ratios.append(sqnr(torchscript.load(tmp_path / "out.pt")(x[128:]), net(x[128:])))
     assert ratios[1] > ratios[0] + 6
 
 
@@ -127,10 +128,10 @@ class Pyramid(nn.Module):
 
 
 def test_a_head_shared_by_five_levels_has_five_biases_and_one_weight(tracefold, examples, tmp_path):
-    torch.jit.trace(Pyramid().eval(), torch.randn(1, 4, 8, 8), strict=False).save(tmp_path / "model.pt")
+    torchscript.trace(Pyramid().eval(), torch.randn(1, 4, 8, 8), strict=False).save(tmp_path / "model.pt")
     options = [*INT8, *examples, "--disable", "ForwardFoldScale"]
     tracefold("optimize", "model.pt", "-o", "out.pt", "--target", "portable", *options)
-    stored = torch.jit.load(tmp_path / "out.pt").state_dict()
+    stored = torchscript.load(tmp_path / "out.pt").state_dict()
     assert [name for name, x in stored.items() if x.dtype == torch.int8] == ["head_weight"]
     assert [name for name, x in stored.items() if x.dtype == torch.int32] == [
         f"head_bias_v{i}" for i in range(1, 6)
@@ -171,10 +172,10 @@ def test_every_fake_quantize_imports_and_gives_the_same_bits(tracefold, tmp_path
     module = nn.Sequential(kind(**settings))
     module(x)
     module.eval().apply(quantization.disable_observer)
-    torch.jit.trace(module, x, check_trace=False).save(tmp_path / "model.pt")
+    torchscript.trace(module, x, check_trace=False).save(tmp_path / "model.pt")
     assert "= fake_quantize(" in tracefold("show", "model.pt").stdout
     tracefold("optimize", "model.pt", "-o", "out.pt")
-    assert torch.equal(torch.jit.load(tmp_path / "out.pt")(x * 2), module(x * 2))
+    assert torch.equal(torchscript.load(tmp_path / "out.pt")(x * 2), module(x * 2))
 
 
 def test_a_quantization_aware_model_needs_no_examples(tracefold, tmp_path):
@@ -184,8 +185,8 @@ def test_a_quantization_aware_model_needs_no_examples(tracefold, tmp_path):
     net.qconfig = quantization.get_default_qat_qconfig("x86")
     net, x = quantization.prepare_qat(net), torch.randn(16, 4, 8, 8)
     net(x)
-    torch.jit.trace(net.eval().apply(quantization.disable_observer), x).save(tmp_path / "model.pt")
+    torchscript.trace(net.eval().apply(quantization.disable_observer), x).save(tmp_path / "model.pt")
     tracefold("optimize", "model.pt", "-o", "out.pt", *INT8, "--report", "report.json")
     passes = {entry["name"]: entry for entry in json.loads((tmp_path / "report.json").read_text())["passes"]}
     assert passes["QuantizeInt8"]["rewrites"] == 2
-    assert sqnr(torch.jit.load(tmp_path / "out.pt")(x), net(x)) > 30
+    assert sqnr(torchscript.load(tmp_path / "out.pt")(x), net(x)) > 30

@@ -91,7 +91,7 @@ void pt2(std::string_view bytes) {
     std::ranges::copy(contents, static_cast<char*>(record.data_ptr()));
     return record.storage();
   };
-  export_forward(pt2::read_program(archive).graph);
+  export_module(pt2::read_program(archive));
 }
 
 }  // namespace

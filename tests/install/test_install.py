@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 import torch
+import torchscript
 from manual import PAGES, ROOT, blocks
 
 
@@ -51,7 +52,7 @@ class LogOfOnePlus(torch.nn.Module):
 
 def test_a_plugin_builds_against_the_installed_headers(build_project, prefix, tmp_path):
     plugin = build_project("examples/custom_pass") / "libuse_log1p.so"
-    torch.jit.trace(LogOfOnePlus().eval(), torch.ones(3)).save(tmp_path / "model.pt")
+    torchscript.trace(LogOfOnePlus().eval(), torch.ones(3)).save(tmp_path / "model.pt")
     report = run(prefix / "bin/tracefold", "explain", "model.pt", "--plugin", plugin, "--json", cwd=tmp_path)
     assert json.loads(report)["ops_after"]["aten::log1p"] == 1
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torchscript
 import torchvision
 import transformers
 
@@ -23,7 +24,7 @@ class Outputs(torch.nn.Module):
 def check(model, example, other, target):
     model = Outputs(model).eval()
     with torch.no_grad():
-        traced = torch.jit.trace(model, example, check_trace=False)
+        traced = torchscript.trace(model, example, check_trace=False)
         fast = tracefold.optimize(traced, example, target=target)
         outputs = traced(other)
         assert all(output.numel() > 0 for output in outputs)

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import torchscript
 import torchvision
 from selenium import webdriver
 from selenium.webdriver.common.by import By
@@ -114,7 +115,9 @@ def test_hostile_names_stay_text(browser, open_report, tmp_path):
 
 
 def test_densenet121_starts_small_and_unfolds_without_collisions(browser, open_report, tmp_path):
-    torch.jit.trace(torchvision.models.densenet121().eval(), torch.randn(1, 3, 64, 64)).save(tmp_path / "dense.pt")
+    torchscript.trace(torchvision.models.densenet121().eval(), torch.randn(1, 3, 64, 64)).save(
+        tmp_path / "dense.pt"
+    )
     find = open_report("dense.pt")
     assert 10 < len(find("#before rect")) < 30
     find("#unfold")[0].click()
@@ -124,7 +127,7 @@ def test_densenet121_starts_small_and_unfolds_without_collisions(browser, open_r
 
 
 def test_without_graphviz_or_examples_the_page_says_what_is_missing(browser, open_report, network, tmp_path):
-    torch.jit.script(network).save(tmp_path / "scripted.pt")
+    torchscript.script(network).save(tmp_path / "scripted.pt")
     find = open_report("scripted.pt", env={"PATH": str(tmp_path)})
     assert "install Graphviz" in find("#graphs")[0].text
     assert "give --input or --examples" in find("#layers")[0].text

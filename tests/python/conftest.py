@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torchscript
 
 import tracefold
 
@@ -10,7 +11,7 @@ def optimize(request, tmp_path):
 
     def run(model, examples=None, **settings):
         tracefold.save(tracefold.optimize(model, examples, target=request.param, **settings), tmp_path / "fast.pt")
-        return torch.jit.load(tmp_path / "fast.pt")
+        return torchscript.load(tmp_path / "fast.pt")
 
     return run
 

@@ -18,3 +18,13 @@ class Formula(nn.Module):
 
     def forward(self, *inputs):
         return self.function(self, *inputs)
+
+
+class Model(Formula):
+    """One that has two small layers, and plain attributes."""
+
+    def __init__(self, function, buffers=None, **attributes):
+        super().__init__(function, conv=nn.Conv2d(2, 2, 1), linear=nn.Linear(4, 4), **(buffers or {}))
+        for name, value in attributes.items():
+            setattr(self, name, value)
+        self.eval()

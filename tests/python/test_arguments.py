@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 
 import tracefold
@@ -115,8 +116,8 @@ def test_mixed_results_keep_their_nesting(optimize):
 
 
 def test_a_number_that_is_read_from_a_tensor_is_not_fixed():
-    model = Function(lambda m, x: (m.head(x), (x > 9).sum().item() > 0, x.min().clamp(max=-9).item()))
-    assert tracefold.optimize(model, X)(torch.tensor([[-20.0, 20, 0, 0]]))[1:] == (True, -20)
+    model = Function(lambda m, x: (m.head(x), (x > 9).sum().item() * 2, x.min().clamp(max=-9).item()))
+    assert tracefold.optimize(model, X)(torch.tensor([[-20.0, 20, 0, 0]]))[1:] == (2, -20)
 
 
 def test_strings_stay_text(optimize, agree):
@@ -142,7 +143,7 @@ class Scriptable(Model):
 
 
 KINDS = {
-    "scripted": torch.jit.script,
+    "scripted": torchscript.script,
     "exported": lambda model: torch.export.export(model, (X,), {"gain": 2.0}),
     "the module of an export": lambda model: torch.export.export(model, (X,), {"gain": 2.0}).module(),
 }

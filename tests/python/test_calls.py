@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -39,7 +40,7 @@ def test_plain_tensors_take_the_quick_way(model, fast, agree):
 
 def test_other_arguments_are_left_to_pytorch(agree):
     model = Scaled().eval()
-    fast = tracefold.optimize(torch.jit.script(model), X)
+    fast = tracefold.optimize(torchscript.script(model), X)
     for args in [(X,), (X, 3.0), (X, torch.tensor(3.0))]:
         assert _native.quick_call(fast.forward, args) is NotImplemented
         agree(fast(*args), model(*args))
@@ -88,7 +89,7 @@ def test_a_mode_sees_the_call(fast):
 
 
 def test_a_trace_records_the_call(model, fast, agree):
-    traced = torch.jit.trace(nn.Sequential(fast, nn.ReLU()), X)
+    traced = torchscript.trace(nn.Sequential(fast, nn.ReLU()), X)
     agree(traced(-X), model(-X).relu())
 
 

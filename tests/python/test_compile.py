@@ -3,6 +3,8 @@
 import copy
 import ctypes
 import gc
+import inspect
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +16,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._higher_order_ops.scan import scan
 from torch.autograd import forward_ad
 
 import tracefold
@@ -29,16 +32,16 @@ X = torch.randn(3, 32)
 
 @pytest.fixture(autouse=True)
 def builds(monkeypatch):
-    """The modules that were optimized."""
+    """The report of each graph that was optimized."""
     torch.compiler.reset()
-    made, run = [], _native.PassManager.run
+    made, run = [], _native.PassManager.compile
 
     def recording(*arguments):
         module, report = run(*arguments)
-        made.append(module)
+        made.append(json.loads(report))
         return module, report
 
-    monkeypatch.setattr(_native.PassManager, "run", recording)
+    monkeypatch.setattr(_native.PassManager, "compile", recording)
     return made
 
 
@@ -72,7 +75,7 @@ def test_weights_are_packed_and_sizes_stay_free(agree, builds, dynamic, count):
     for rows in (3, 5, 8, 2, 3):
         agree(fast(x := torch.randn(rows, 32)), model(x))
     assert len(builds) == count
-    assert all(_native.counters(module)["weight_bytes"] >= model.linear.weight.nbytes for module in builds)
+    assert all(report["coverage"]["compiled"] == 1 for report in builds)
 
 
 def test_each_instance_has_its_own_weights_until_it_dies(agree):
@@ -391,9 +394,36 @@ def test_autocast_runs_in_pytorch():
 
 
 def test_a_graph_that_cannot_be_read_runs_in_pytorch():
-    model = Model(within(torch.autocast, "cpu"))
-    with pytest.warns(tracefold.OptimizationWarning, match="cannot read its graph: it turns on autocast"):
+    @torch.compiler.allow_in_graph
+    def through_memory(x):
+        return x + 1 if torch.compiler.is_compiling() else torch.from_numpy(x.numpy() + 1)
+
+    model = Model(lambda m, x: through_memory(m.linear(x)))
+    with pytest.warns(tracefold.OptimizationWarning, match="cannot read its graph: .* leave PyTorch through numpy"):
         assert torch.equal(compiled(model)(X), model(X))
+
+
+@pytest.mark.filterwarnings("ignore:only .* multiply-adds")
+def test_autocast_inside_a_graph_is_kept():
+    model = Model(within(torch.autocast, "cpu"))
+    torch.testing.assert_close(compiled(model)(X), model(X), atol=0.05, rtol=0)
+
+
+def test_an_unknown_higher_order_op_is_one_step_on_pytorch(agree, builds):
+    def running_sums(m, x):
+        _, sums = scan(lambda total, row: (total + row, (total + row).sin()), torch.zeros(32), m.linear(x))
+        return m.linear(sums)
+
+    model = Model(running_sums)
+    fast = compiled(model, dynamic=True, fullgraph=True)
+    for x in (X, torch.randn(5, 32)):
+        agree(fast(x), model(x))
+    assert [report["coverage"]["compiled"] for report in builds] == [1]
+
+
+def test_keywords_for_pytorchs_own_backend_are_ignored(agree):
+    named = {"name": "model"} if "name" in inspect.signature(torch.compile).parameters else {"mode": "default"}
+    agree(compiled(model := Model(), **named)(X), model(X))
 
 
 def test_options_are_config_keys_and_results_are_verified():

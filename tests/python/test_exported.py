@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 from torch.export import Dim
 
@@ -96,7 +97,7 @@ def test_a_program_agrees_with_eager_execution_at_another_size(agree, tmp_path, 
     for target in ("cpu", "portable"):
         tracefold.save(tracefold.optimize(program, X, target=target), tmp_path / "fast.pt")
         with torch.no_grad():
-            agree(torch.jit.load(tmp_path / "fast.pt")(x), model(x))
+            agree(torchscript.load(tmp_path / "fast.pt")(x), model(x))
 
 
 @pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])

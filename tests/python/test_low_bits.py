@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
+import torchscript
 from formulas import Formula
 from torch import nn
 
@@ -125,7 +126,7 @@ def test_keep_and_a_budget_leave_layers_in_float():
     ]
     assert tracefold.explain(model, x, weights="int4", min_sqnr=27)["float_layers"] == ["13"]
     with pytest.raises(tracefold.Error, match="needs real examples"):
-        tracefold.optimize(torch.jit.script(model), weights="int4", min_sqnr=27)
+        tracefold.optimize(torchscript.script(model), weights="int4", min_sqnr=27)
 
 
 def test_tokens_that_change_are_a_warning_and_a_budget():

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 
 import tracefold
@@ -17,7 +18,7 @@ def test_inputs_of_any_layout(optimize, agree, network):
 
 
 def test_a_frozen_module(optimize, agree, network):
-    agree(optimize(torch.jit.freeze(torch.jit.trace(network, X)), X)(X[:1]), network(X[:1]))
+    agree(optimize(torchscript.freeze(torchscript.trace(network, X)), X)(X[:1]), network(X[:1]))
 
 
 class Scripted(nn.Module):
@@ -33,21 +34,21 @@ class Scripted(nn.Module):
             x = self.head(x * mask)
         return x
 
-    @torch.jit.export
+    @torchscript.export
     def embed(self, x):
         return self.stem(x).mean((2, 3))
 
 
 def test_branches_loops_keywords_defaults_and_methods(optimize, agree, network):
     model = Scripted(network).eval()
-    fast = optimize(torch.jit.script(model), X)
+    fast = optimize(torchscript.script(model), X)
     for keywords in ({}, {"repeats": 0}, {"mask": X > 0, "repeats": 3}):
         agree(fast(x=X, **keywords), model(X, **keywords))
     agree(fast.embed(X), model.embed(X))
 
 
 def test_the_straight_parts_of_a_scripted_module_are_optimized(network):
-    report = tracefold.explain(torch.jit.script(Scripted(network).eval()), X)
+    report = tracefold.explain(torchscript.script(Scripted(network).eval()), X)
     (fold,) = (entry for entry in report["passes"] if entry["name"] == "FuseConvBn")
     assert {place["origin"] for place in fold["rewritten"]} == {"stem.bn1", "step.bn1", "head.bn1"}
 
@@ -70,7 +71,7 @@ class Shifted(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "capture", [torch.jit.script, lambda model: torch.export.export(model, (X,))], ids=["scripted", "exported"]
+    "capture", [torchscript.script, lambda model: torch.export.export(model, (X,))], ids=["scripted", "exported"]
 )
 def test_a_custom_op_that_writes(optimize, agree, capture):
     model = Shifted().eval()
@@ -151,7 +152,7 @@ class Tagger(nn.Module):
         return self.head(states), hidden
 
 
-@pytest.mark.parametrize("capture", [lambda model: model, torch.jit.script], ids=["traced", "scripted"])
+@pytest.mark.parametrize("capture", [lambda model: model, torchscript.script], ids=["traced", "scripted"])
 def test_an_lstm(optimize, agree, capture):
     model, tokens = Tagger().eval(), torch.randint(20, (3, 11))
     agree(optimize(capture(model), tokens[:2, :5])(tokens), model(tokens))
@@ -162,7 +163,7 @@ def test_an_lstm(optimize, agree, capture):
     ["meta", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
 )
 def test_a_module_on_another_device_stays_there_as_a_portable_one(network, device):
-    traced = torch.jit.trace(network, X).to(device)
+    traced = torchscript.trace(network, X).to(device)
     has_values = device != "meta"
     fast = tracefold.optimize(traced, X.to(device), verify=has_values, passes=["default"] if has_values else [])
     assert "tracefold::run" not in str(fast.graph)

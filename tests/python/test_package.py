@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchscript
 
 import tracefold
 
 X = torch.randn(2, 4, 8, 8)
 CAPTURES = {
     "module": lambda network: network,
-    "traced": lambda network: torch.jit.trace(network, X),
-    "scripted": torch.jit.script,
+    "traced": lambda network: torchscript.trace(network, X),
+    "scripted": torchscript.script,
     "exported": lambda network: torch.export.export(network, (X,)),
 }
 
@@ -36,24 +37,24 @@ def test_a_module_can_be_pickled_copied_saved_and_loaded(network, tmp_path):
 
 
 def test_copies_can_be_pickled_and_keep_the_extra_files(network, tmp_path):
-    torch.jit.save(torch.jit.trace(network, X), tmp_path / "model.pt", {"labels.bin": b"cat\xff"})
+    torchscript.save(torchscript.trace(network, X), tmp_path / "model.pt", {"labels.bin": b"cat\xff"})
     fast = tracefold.optimize(tracefold.load(tmp_path / "model.pt"))
     for twin in (fast, copy.copy(fast), copy.deepcopy(fast)):
         tracefold.save(pickle.loads(pickle.dumps(twin)), tmp_path / "fast.pt")
         files = {"labels.bin": ""}
-        assert torch.equal(torch.jit.load(tmp_path / "fast.pt", _extra_files=files)(X), fast(X))
+        assert torch.equal(torchscript.load(tmp_path / "fast.pt", _extra_files=files)(X), fast(X))
         assert files == {"labels.bin": b"cat\xff"}
 
 
 def test_the_reports_warnings_are_issued_at_the_callers_line(network):
     class Doubtful:
-        def run(self, module, calls, verify):
+        def run(self, module, calls, verify, reference):
             return module, '{"warnings": ["one", "two"]}'
 
     manager = tracefold.PassManager()
     manager._native = Doubtful()
     with pytest.warns(tracefold.OptimizationWarning) as seen:
-        manager.run(torch.jit.script(network))
+        manager.run(torchscript.script(network))
     ours = [(str(w.message), w.filename) for w in seen if w.category is tracefold.OptimizationWarning]
     assert ours == [("one", __file__), ("two", __file__)]
 
@@ -65,7 +66,7 @@ def test_ctrl_c_interrupts_the_passes():
     library.impl("count", lambda x: calls.append(x) or x.clone(), "CPU")
     layers = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(300))).eval()
     layers.register_forward_hook(lambda module, inputs, y: torch.ops.interrupted.count(y))
-    model = torch.jit.trace(torch.nn.Sequential(layers).eval(), X, check_trace=False)
+    model = torchscript.trace(torch.nn.Sequential(layers).eval(), X, check_trace=False)
     native, press = tracefold.PassManager()._native, threading.Event()
     thread = threading.Thread(target=lambda: (press.wait(), signal.raise_signal(signal.SIGINT)))
     thread.start()
@@ -76,7 +77,7 @@ def test_ctrl_c_interrupts_the_passes():
     try:
         with pytest.raises(KeyboardInterrupt):
             press.set()
-            native.run(model._c, [(X,)], True)
+            native.run(model._c, [(X,)], True, None)
     finally:
         sys.setswitchinterval(interval)
         thread.join()
@@ -108,7 +109,7 @@ def test_mistakes_are_named(network):
     mistakes = {
         'did you mean "target"': lambda: tracefold.PassManager(targt="cpu"),
         "needs example_inputs": lambda: tracefold.optimize(network),
-        "example 1 does not fit forward": lambda: tracefold.optimize(torch.jit.script(network), (X, X)),
+        "example 1 does not fit forward": lambda: tracefold.optimize(torchscript.script(network), (X, X)),
         "training mode": lambda: tracefold.optimize(torch.nn.ReLU(), X),
         "no such file": lambda: tracefold.load("missing.pt"),
         "cannot load the plug-in": lambda: tracefold.load_plugin("missing.so"),
@@ -134,21 +135,23 @@ class Moody(torch.nn.Module):
         return x.mul_(2) + self.calls if x.sum() > 0 else -x
 
 
-def test_tracing_changes_neither_the_model_nor_the_examples():
+def test_capture_changes_neither_the_model_nor_the_examples():
     model, x = Moody().eval(), torch.ones(3)
     fast = tracefold.optimize(model, [x, x + 1])
     assert (model.calls.item(), x.tolist()) == (0, [1, 1, 1])
     assert fast(x).tolist() == [3, 3, 3]
 
 
-def test_a_trace_that_misses_a_branch_is_refused():
-    with pytest.raises(tracefold.VerificationError, match="on example 2"):
-        tracefold.optimize(Moody().eval(), [torch.ones(3), -torch.ones(3)])
+def test_a_model_with_state_keeps_the_branch_of_each_example():
+    model = Moody().eval()
+    fast = tracefold.optimize(model, [torch.ones(3), -torch.ones(3)])
+    for sign in (-2, 3, -1):
+        assert torch.equal(fast(sign * torch.ones(3)), model(sign * torch.ones(3)))
 
 
 @pytest.mark.parametrize("action", ["optimize", "call"])
 def test_other_threads_run_meanwhile(action):
-    model = torch.jit.script(torch.nn.Conv2d(64, 64, 5).eval())
+    model = torchscript.script(torch.nn.Conv2d(64, 64, 5).eval())
     x = torch.randn(4, 64, 96, 96)
     fast, manager = tracefold.optimize(model), tracefold.PassManager()
     work = {"optimize": lambda: manager.run(model, x), "call": lambda: fast(x)}[action]

@@ -12,6 +12,7 @@ import time
 
 import pytest
 import torch
+import torchscript
 from formulas import Formula
 from torch import nn
 
@@ -79,7 +80,7 @@ def test_every_reader_sees_a_damaged_weight(tmp_path):
     row = layer.weight[9].numpy().tobytes()
     path.write_bytes(path.read_bytes().replace(row, row[::-1]))
     with pytest.raises(RuntimeError, match="checksum"):
-        torch.jit.load(path)
+        torchscript.load(path)
     with pytest.raises(tracefold.Error, match="checksum"):
         pickle.loads(pickle.dumps(fast).replace(row, row[::-1]))
 

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+import torchscript
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
@@ -42,8 +43,8 @@ class Scale(nn.Module):
 
 CAPTURES = {
     "module": lambda model: model,
-    "traced": lambda model: torch.jit.trace(model, X, check_trace=False),
-    "scripted": torch.jit.script,
+    "traced": lambda model: torchscript.trace(model, X, check_trace=False),
+    "scripted": torchscript.script,
     "exported": lambda model: torch.export.export(model, (X,)),
 }
 HOLDERS = {
@@ -66,7 +67,7 @@ def test_a_subclass_in_the_model_is_named(kind, holder):
 
 def test_a_subclass_in_an_example_is_named():
     with pytest.raises(tracefold.Error, match="in example 2 is of the subclass Halved"):
-        tracefold.optimize(torch.jit.script(nn.Linear(4, 4).eval()), [X, Halved(X)])
+        tracefold.optimize(torchscript.script(nn.Linear(4, 4).eval()), [X, Halved(X)])
 
 
 def test_a_subclass_with_ordinary_ops_works(agree):

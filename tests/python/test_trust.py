@@ -5,6 +5,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+import torchscript
 from formulas import Formula
 from torch import nn
 
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("no_grad")
 )
 def test_a_trace_over_pieces_still_refuses_another_length(optimize, agree, pieces):
     model, x = Formula(lambda m, x: m.head(pieces(x)), head=nn.Linear(5, 2)), torch.randn(2, 6, 5)
-    fast = optimize(torch.jit.trace(model, x), x)
+    fast = optimize(torchscript.trace(model, x), x)
     agree(fast(x[:1]), model(x[:1]))
     with pytest.raises(RuntimeError):
         fast(torch.randn(2, 9, 5))
@@ -39,7 +40,7 @@ def test_a_place_that_is_data_is_read_at_each_call(optimize, agree, window):
         Formula(lambda m, x, at: m.b(window(m.a(x), at)), a=nn.Linear(3, 3), b=nn.Linear(3, 2)),
         torch.randn(9, 3),
     )
-    fast = optimize(torch.jit.trace(model, (x, torch.tensor(1))), (x, torch.tensor(1)))
+    fast = optimize(torchscript.trace(model, (x, torch.tensor(1))), (x, torch.tensor(1)))
     for at in (1, 4, 4, 2):
         agree(fast(x, torch.tensor(at)), model(x, torch.tensor(at)))
 
@@ -50,7 +51,7 @@ def test_attention_with_dropout_draws_as_the_original_does(optimize, agree):
         return torch.stack([F.scaled_dot_product_attention(y, y, y, dropout_p=0.4) for _ in range(2)])
 
     model, x = Formula(twice, project=nn.Linear(8, 8)), torch.randn(1, 2, 5, 8)
-    fast = optimize(torch.jit.trace(model, x, check_trace=False), x)
+    fast = optimize(torchscript.trace(model, x, check_trace=False), x)
     results = []
     for module in (fast, model):
         torch.manual_seed(2)

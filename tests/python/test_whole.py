@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+import torchscript
 from formulas import Formula
 from torch import nn
 
@@ -109,13 +110,13 @@ class Branches(nn.Module):
         y = self.shared(x)
         return self.shared(y) if y.sum() > 0 else self.shared(y.tanh()).relu()
 
-    @torch.jit.export
+    @torchscript.export
     def once(self, x):
         return self.shared(x)
 
 
 def test_all_programs_of_a_module_share_its_weights(tmp_path, agree):
-    model, x = torch.jit.script(Branches().eval()), torch.randn(2, 256)
+    model, x = torchscript.script(Branches().eval()), torch.randn(2, 256)
     tracefold.save(tracefold.optimize(model, x), tmp_path / "fast.pt")
     fast = tracefold.load(tmp_path / "fast.pt")
     agree((fast(x), fast(-x), fast.once(x)), (model(x), model(-x), model.once(x)))
@@ -141,7 +142,7 @@ def test_an_export_keeps_its_guards_inside_the_program():
     [
         (lambda m, y: m.part(y.double()), nn.Linear(16, 48).double(), 0.75, "float64"),
         (lambda m, y: m.part(y)[0], nn.LSTM(16, 8, proj_size=4), 0.72, "aten::lstm"),
-        (lambda m, y: F.linear(y, m.part.add_(1)), torch.zeros(16, 16), 0.5, "computed at each call"),
+        (lambda m, y: F.linear(y, m.part + y[0]), torch.zeros(16, 16), 0.5, "computed at each call"),
         (
             lambda m, y: (F.linear(y, m.part), m.part.add_(1))[0],
             torch.zeros(16, 16),
@@ -163,7 +164,7 @@ def test_coverage_names_what_is_left_and_why(tail, part, share, cause):
 
 def test_coverage_goes_by_weights_without_an_example_and_is_null_for_the_portable_target():
     model = Formula(lambda m, x: m.wide(m.first(x).double()), first=nn.Linear(8, 8), wide=nn.Linear(8, 24).double())
-    traced = torch.jit.trace(model, torch.randn(2, 8))
+    traced = torchscript.trace(model, torch.randn(2, 8))
     coverage = tracefold.explain(traced)["coverage"]
     assert (coverage["compiled"], coverage["left"][0]["origin"]) == (0.25, "wide")
     assert tracefold.explain(traced, target="portable")["coverage"] is None
@@ -217,7 +218,7 @@ def test_traced_sizes_are_computed_as_integers(agree, target):
         return rows[: count + y.size(0)] * (y.size(0) * 2)
 
     model = Formula(body, layer=nn.Linear(8, 8))
-    traced = torch.jit.trace(model, torch.randn(2, 4, 8))
+    traced = torchscript.trace(model, torch.randn(2, 4, 8))
     fast = tracefold.optimize(traced, torch.randn(2, 4, 8), target=target)
     for x in (torch.randn(2, 4, 8), torch.randn(3, 10, 8)):
         agree(fast(x), traced(x))

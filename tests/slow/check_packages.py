@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchscript
 import torchvision
 
 TORCH, TORCHVISION = (package.__version__.partition("+")[0] for package in (torch, torchvision))
@@ -32,7 +33,7 @@ assert len({path for path in maps if "/libgomp" in path or "/libomp" in path}) =
 @pytest.fixture
 def run(tmp_path):
     """As a user has it, nothing points to the checkout, or to the libraries."""
-    torch.jit.trace(torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224)).save(
+    torchscript.trace(torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224)).save(
         tmp_path / "resnet18.pt"
     )
 

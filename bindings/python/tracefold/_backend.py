@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import inspect
 import json
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 
 from tracefold import _native
-from tracefold._agreement import difference, failure, leaves_of
+from tracefold._building import Scope
 from tracefold._builds import Builds, Run
-from tracefold._calls import Call, copy_of
+from tracefold._calls import Call
 from tracefold._capture import require_plain_tensors
-from tracefold._dynamo_graph import Function, to_function
-from tracefold._fx import lift_tensors
-from tracefold._native import Error, VerificationError
+from tracefold._dynamo_graph import Function, fix_settings, to_function
+from tracefold._fx import example_of, lift_tensors, placeholders_of
+from tracefold._layouts import Layouts, Restore
 from tracefold._passes import config_text
+from tracefold._private import may_have_tangents, set_grad_enabled, tree_leaves
 from tracefold._progress import show_progress
+from tracefold._signature import type_of
 from tracefold._warnings import cause_of, warn
 
 Warn = Callable[[Iterable[str]], None]
@@ -32,38 +33,23 @@ CHANGING = (
 )
 UNWATCHED = (
     "some weights are read whole at every call, to see whether they changed, since they could be written unseen: "
-    "through shared memory, a NumPy array, or a state_dict that is still alive; drop those, or use tracefold.optimize"
+    "through shared memory, a NumPy array, or a state_dict that is alive; drop those, or use tracefold.optimize"
 )
 MOST_BYTES_READ_IN_SILENCE = 1 << 20
 
 
 def compile_graph(
-    graph: GraphModule, examples: list[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+    graph: GraphModule, examples: list[Any], *, options: Mapping[str, Any] | None = None, **_: Any
 ) -> Callable[..., Any]:
-    """The package's entry point. `options` are config keys, and `mode` tunes only PyTorch's own backend."""
+    """The package's entry point. `options` are config keys. The other keywords are for PyTorch's own backend."""
     manager = _native.PassManager(config_text(options, {}), show_progress)
     has_results = bool(tree_leaves(graph.graph.output_node().args))
     if not has_results and not any(isinstance(x, torch.nn.Parameter) for x in examples):
         return graph  # type: ignore[no-any-return]  # What lies between two graph breaks may have no work in it.
     warn_once = warner_for(inspect.stack(0)[1].frame.f_locals.get("self", graph))
     held = lift_tensors(graph)
-    obstacle = obstacle_in(graph, (*examples, *held))
-    if not obstacle:
-        try:
-            require_plain_tensors((f"in slot {slot}", x) for slot, x in enumerate(examples))
-            function = to_function(graph, (*examples, *held))
-        except Exception as error:
-            obstacle = (
-                f"tracefold cannot read its graph: {cause_of(error)}; wrap that code in torch.compiler.disable"
-            )
-        else:
-            return CompiledGraph(graph, held, function, (*examples, *held), manager, warn_once)
-
-    def run_in_pytorch(*arguments: Any) -> Any:
-        warn_once([f"{IN_PYTORCH}{obstacle}"])
-        return graph(*arguments, *held)
-
-    return run_in_pytorch
+    fix_settings(graph)
+    return CompiledGraph(graph, held, obstacle_in(graph, (*examples, *held)), manager, warn_once)
 
 
 def warner_for(caller: object) -> Warn:
@@ -80,11 +66,11 @@ def warner_for(caller: object) -> Warn:
 
 def obstacle_in(graph: GraphModule, examples: Call) -> str | None:
     """torch.compile guards on all of these, and asks for another graph when one changes."""
-    made = [node.meta.get("example_value") for node in graph.graph.nodes if node.op != "placeholder"]
+    made = [example_of(node) for node in graph.graph.nodes if node.op != "placeholder"]
     tensors = [x for x in tree_leaves([made, examples]) if isinstance(x, torch.Tensor)]
     if devices := {x.device.type for x in tensors} - {"cpu"}:
         return f"it has tensors on the device {min(devices)}; move it to the CPU, or use another backend"
-    switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    switches = graph.graph.find_nodes(op="call_function", target=set_grad_enabled)
     may_record = torch.is_grad_enabled() or any(switch.args[0] for switch in switches)
     if may_record and any(x.requires_grad for x in tree_leaves(made) if isinstance(x, torch.Tensor)):
         return "the call needs gradients; make it under torch.no_grad() or torch.inference_mode()"
@@ -96,77 +82,90 @@ def obstacle_in(graph: GraphModule, examples: Call) -> str | None:
 
 
 class CompiledGraph:
+    """It is recorded at its first call, which has real tensors and numbers."""
+
+    _function: Function
+    _restore: Restore
+
     def __init__(
-        self,
-        graph: GraphModule,
-        held: Call,
-        function: Function,
-        examples: Call,
-        manager: _native.PassManager,
-        warn_once: Warn,
+        self, graph: GraphModule, held: Call, obstacle: str | None, manager: _native.PassManager, warn_once: Warn
     ) -> None:
-        self._graph, self._held, self._function = graph, held, function
+        self._graph, self._held, self._obstacle = graph, held, obstacle
         self._manager, self._warn_once = manager, warn_once
-        self._last_arguments = (*held, *function.constants)
-        is_parameter = [isinstance(x, torch.nn.Parameter) for x in (*examples, *function.constants)]
-        self._builds = Builds(
-            function.weights, [slot for slot in function.weights if is_parameter[slot]], self._build
-        )
+        self._builds: Builds | None = None
+        self._lock = threading.Lock()
 
     def __call__(self, *given: Any) -> Any:
-        if forward_ad._current_level >= 0:
-            return self._in_pytorch(given, "the call may carry forward-mode tangents")
-        arguments = given + self._last_arguments
-        found = self._builds.find(arguments)
-        if found is None:
-            return self._in_pytorch(given, CHANGING)
+        arguments = given + self._held
+        if may_have_tangents():
+            return self._in_pytorch(arguments, "the call may carry forward-mode tangents")
+        builds = self._builds or self._record(arguments)
+        found = builds and builds.find(arguments)
+        if not found:
+            return self._in_pytorch(arguments, self._obstacle or CHANGING)
         if found.weights.unwatched_bytes > MOST_BYTES_READ_IN_SILENCE:
             self._warn_once([UNWATCHED])
-        if not torch.is_grad_enabled():
-            return found.run(arguments)
-        with torch.no_grad():
-            return found.run(arguments)
+        return found.run(arguments)
 
-    def _in_pytorch(self, given: Call, cause: str) -> Any:
+    def _in_pytorch(self, arguments: Call, cause: str) -> Any:
         self._warn_once([IN_PYTORCH + cause])
-        return self._graph(*given, *self._held)
+        return self._graph(*arguments)
+
+    def _record(self, arguments: Call) -> Builds | None:
+        with self._lock:
+            if self._builds or self._obstacle:
+                return self._builds
+            try:
+                require_plain_tensors((f"in slot {slot}", x) for slot, x in enumerate(arguments))
+                function = to_function(self._graph, arguments)
+                results = self._graph.graph.output_node().args[0]
+                layouts = Layouts(
+                    list(map(example_of, placeholders_of(self._graph))), list(map(example_of, results))
+                )
+                self._restore = layouts.restorer(arguments, function.results)
+                self._function = function._replace(results=None)
+                self._model_for(arguments, [])
+            except Exception as error:
+                self._obstacle = (
+                    f"tracefold cannot read its graph: {cause_of(error)}; wrap that code in torch.compiler.disable"
+                )
+                return None
+            parameters = [slot for slot in function.weights if isinstance(arguments[slot], torch.nn.Parameter)]
+            self._builds = Builds(function.weights, parameters, self._build)
+            return self._builds
+
+    def _model_for(self, arguments: Call, weights: list[int]) -> _native.Model:
+        """The weights are constants that it only borrows, and that the passes copy only if they must."""
+        builder = _native.Builder("Graph")
+        body, values = builder.body(), {}
+        for slot in self._function.slots:
+            if slot in weights:
+                values[slot] = body.constant(_native.borrow(arguments[slot]))
+                continue
+            values[slot] = builder.add_argument(f"input{slot}", type_of(arguments[slot]), [])
+            if slot in self._function.sizes:
+                body.insist(values[slot], f"input{slot}", arguments[slot].dtype, self._function.sizes[slot])
+        inputs = [(f"input{slot}", values.get(slot)) for slot in range(len(arguments))]
+        return builder.finish(Scope.of_inputs(body, inputs).emit(self._function.steps), [], ())
 
     def _build(self, arguments: Call, weights: list[int]) -> Run:
         inputs = [slot for slot in self._function.slots if slot not in weights]
-        bound = {self._function.slots.index(slot): arguments[slot] for slot in weights}
-        module = _native.bind_arguments(self._function.module._c, bound)
-        expected = self._check(module, arguments, inputs)
-        try:
-            restore = self._function.layouts.restorer(arguments, expected)
-        except Error as error:
-            cause, count = str(error), len(arguments) - len(self._last_arguments)
-            return lambda arguments: self._in_pytorch(arguments[:count], cause)
-        optimized, report = self._manager.run(module, [tuple(arguments[slot] for slot in inputs)], True)
-        self._warn_once(json.loads(report)["warnings"])
-        forward = optimized._get_method("forward")
 
-        def run(arguments: Call) -> list[Any]:
-            return restore(arguments, forward(*[arguments[slot] for slot in inputs]))
+        def reference(*values: Any) -> Any:
+            given = dict(zip(inputs, values, strict=True))
+            return tuple(self._graph(*(given.get(slot, x) for slot, x in enumerate(arguments))))
+
+        example = tuple(arguments[slot] for slot in inputs)
+        compiled, report = self._manager.compile(self._model_for(arguments, weights), lambda: reference, example)
+        self._warn_once(json.loads(report)["warnings"])
+
+        def run(arguments: Call) -> Any:
+            try:
+                return self._restore(arguments, compiled([arguments[slot] for slot in inputs]))
+            except RuntimeError as error:
+                # Inside PyTorch's own functions, the recording may have assumed more than torch.compile did.
+                if not self._function.is_pure or _native.ASSUMPTION not in str(error):
+                    raise
+                return self._in_pytorch(arguments, cause_of(error))
 
         return run
-
-    def _check(self, module: Any, arguments: Call, inputs: list[int]) -> Any:
-        """Compares the module with PyTorch's run of the graph, and returns the latter's results."""
-
-        def outcome(call: Callable[[Call], Any]) -> tuple[Any, list[Any]]:
-            written = self._function.written
-            copies = dict(zip(written, copy_of(tuple(arguments[slot] for slot in written)), strict=True))
-            with torch.random.fork_rng([]), torch.jit.optimized_execution(False):
-                results = call(tuple(copies.get(slot, x) for slot, x in enumerate(arguments)))
-            return results, leaves_of([results, list(copies.values())])
-
-        count = len(arguments) - len(self._function.constants)
-        results, expected = outcome(lambda copied: self._graph(*copied[:count]))
-        fault = "the graph, as tracefold reads it, disagrees with PyTorch"
-        try:
-            _, actual = outcome(lambda copied: module._get_method("forward")(*(copied[slot] for slot in inputs)))
-        except (RuntimeError, torch.jit.Error) as error:
-            raise VerificationError(f"{fault}: {failure(error)}") from error
-        if how := difference(actual, expected):
-            raise VerificationError(f"{fault}: {how}")
-        return results

@@ -13,10 +13,11 @@ from typing import Any, NoReturn
 
 import torch
 
+from tracefold import _native
 from tracefold._calls import copy_of
-from tracefold._capture import Model, capture
+from tracefold._capture import Model, captured
 from tracefold._examples import Inputs, Kwargs
-from tracefold._modules import PathLike, save
+from tracefold._modules import PathLike
 from tracefold._native import Error, VerificationError, version
 from tracefold._passes import Config, config_text
 from tracefold._warnings import warn
@@ -53,13 +54,14 @@ def bench(
     **settings: Any,
 ) -> dict[str, Any]:
     """Returns what `tracefold bench --json` prints. It runs in a process of its own, with threads of its own."""
-    module, calls, warnings = capture(model, example_inputs, example_kwargs, verify=True)
+    with captured(model, example_inputs, example_kwargs) as (original, calls, _, warnings):
+        module = _native.to_module(original) if isinstance(original, _native.Model) else original
     warn(warnings)
     options = [f"--threads={threads or torch.get_num_threads()}", f"--clients={clients}", f"--seconds={seconds}"]
     options += [f"--plugin={plugin}" for plugin in plugins] + ["--profile"] * profile
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        save(module, folder / "model.pt")
+        _native.save(module, str(folder / "model.pt"), {})
         (folder / "config.json").write_text(config_text(config, settings))
         if calls:
             torch.save([copy_of(call) for call in calls], folder / "examples.pt")

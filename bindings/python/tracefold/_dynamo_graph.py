@@ -1,161 +1,194 @@
-"""A graph from torch.compile as a TorchScript function of its inputs and weights.
+"""A graph from torch.compile as recorded steps.
 
-The graph calls PyTorch's Python API. It is traced down to ATen ops on torch.compile's own symbolic tensors, so
-whatever that assumes about sizes joins the graph's guards. The result is then read as any exported program is.
+The graph calls PyTorch's Python API, so it is recorded as a model is, on the tensors of its first call. Sizes that
+torch.compile has fixed, and checks at each call, are plain numbers in it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Interpreter, Node
-from torch.fx.traceback import preserve_node_meta
-from torch.utils._pytree import tree_leaves
 
+from tracefold import _numbers
 from tracefold._calls import Call
-from tracefold._fx import as_program, graphs_in, lift_tensors, placeholders_of
-from tracefold._layouts import Layouts
-from tracefold._native import Error
-from tracefold._programs import read_program
-from tracefold._snapshot import is_dense_with_values, memory_of, written_arguments
+from tracefold._fx import example_of, number_of, placeholders_of
+from tracefold._interception import recording
+from tracefold._numbers import Truth, is_symbolic, value_of
+from tracefold._ops import mapped, tensors_in
+from tracefold._private import (
+    HigherOrderOperator,
+    functions_off,
+    is_dense_with_values,
+    is_marked_as_models,
+    is_setting_of_module,
+    memory_of,
+    tree_flatten,
+)
+from tracefold._recorder import Known, Level, Recorder, Setting
+from tracefold._snapshot import SavedTensor
+from tracefold._terms import Input, Place, Return, Steps
+
+SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
 class Function(NamedTuple):
-    """A slot is a place among the graph's arguments, which are followed by the `constants`."""
+    """A slot is a place among the graph's arguments."""
 
-    module: torch.jit.ScriptModule
-    slots: list[int]  # Those of the module's arguments.
+    steps: Steps
+    sizes: dict[int, tuple[int | None, ...]]  # By the slot of each tensor, those that are fixed.
+    slots: list[int]  # Those that the steps read: the others are sizes of these.
     weights: list[int]  # The model's tensors that can become constants.
-    written: list[int]
-    constants: Call
-    layouts: Layouts
+    is_pure: bool
+    results: Any  # Of the call that it was recorded on.
 
 
-def to_function(graph: GraphModule, examples: Call) -> Function:
-    """It must be called while torch.compile waits for the backend."""
-    from torch.fx.experimental.proxy_tensor import make_fx
+def to_function(graph: GraphModule, arguments: Call) -> Function:
+    """What the call writes is put back."""
+    symbolic = [example_of(node) for node in placeholders_of(graph)]
+    sizes = {
+        slot: fixed_sizes(x, arguments[slot])
+        for slot, x in enumerate(symbolic)
+        if isinstance(arguments[slot], torch.Tensor)
+    }
+    saved: dict[int, list[SavedTensor]] = {}
+    for slot in sizes:
+        saved.setdefault(memory_of(arguments[slot]), []).append(SavedTensor("", arguments[slot]))
 
-    mode = torch._guards.TracingContext.get().fake_mode
-    fakes = [mode.from_tensor(x) if isinstance(x, torch.Tensor) else x for x in examples]
-    shapes = {slot: x.shape for slot, x in enumerate(fakes) if isinstance(x, torch.Tensor)}
-    owned = {slot for slot in shapes if is_models(examples[slot]) and all(type(n) is int for n in shapes[slot])}
-    # A size that is read from its tensor tells the passes more than one that is passed beside it.
-    axes = {str(size): (slot, axis) for slot in reversed(shapes) for axis, size in enumerate(shapes[slot])}
-    sizes = {slot: axes[str(x)] for slot, x in enumerate(fakes) if slot not in shapes and str(x) in axes}
-    slots = sorted((slot for slot in range(len(fakes)) if slot not in sizes), key=owned.__contains__)
+    def before_write(tensor: torch.Tensor) -> None:
+        for one in saved.get(memory_of(tensor), []):
+            one.before_write()
 
-    def run(*values: Any) -> Call:
-        arguments = dict(zip(slots, values, strict=True))
-        arguments |= {slot: arguments[tensor].size(axis) for slot, (tensor, axis) in sizes.items()}
-        return tuple(Replay(graph).run(*(arguments[slot] for slot in range(len(fakes)))))
+    with contextlib.ExitStack() as stack, torch.no_grad(), torch.random.fork_rng([]):
+        for group in saved.values():
+            for one in group:
+                stack.callback(one.restore)
+        recorder = stack.enter_context(
+            contextlib.closing(Recorder(Setting(before_write=before_write, may_stay_in_python=True)))
+        )
+        values, slots = bind_arguments(recorder, arguments, symbolic, sizes)
+        stack.callback((replay := Replay(graph, recorder)).forget)
+        with recording(recorder):
+            results = replay.run(*values)
+        leaves, structure = tree_flatten(tuple(results))
+        recorder.add(Return(tuple(map(recorder.term, leaves)), structure, None))
 
-    fix_settings(graph)
-    with mode, mode.shape_env.ignore_fresh_unbacked_symbols(), torch.no_grad(), preserve_node_meta():
-        aten = make_fx(run, pre_dispatch=True)(*(fakes[slot] for slot in slots))
-    for part in graphs_in(aten):
-        remove_modes(part)
-        spell_out_sums(part)
-        shorten_paths(part)
-    constants = lift_tensors(aten)
-    made = list(range(len(fakes), len(fakes) + len(constants)))
-    arguments = dict(zip(slots + made, placeholders_of(aten), strict=True))
-    written = slots_among(written_nodes(aten), arguments)
-    live = written + slots_among(aten.graph.output_node().all_input_nodes, arguments)
-    weights = [slot for slot in sorted(owned) + made if slot not in live]
-    results = [x.meta["val"] if isinstance(x, Node) else x for x in aten.graph.output_node().args[0]]
-    symbolic = [
-        arguments[slot].meta["val"] if slot in arguments else fakes[slot] for slot in range(len(fakes) + len(made))
+    written = {memory for memory, group in saved.items() if any(one.is_written for one in group)}
+    saved.clear()  # A weight that has another holder cannot be watched, so no view of one may stay alive.
+    live = written | set(map(memory_of, tensors_in(results)))
+    weights = [
+        slot
+        for slot, fixed in sizes.items()
+        if is_marked_as_models(x := arguments[slot])
+        and is_dense_with_values(x)
+        and None not in fixed
+        and memory_of(x) not in live
     ]
-    return Function(
-        read_program(as_program(aten)), slots + made, weights, written, constants, Layouts(symbolic, results)
-    )
+    return Function(tuple(recorder.steps), sizes, slots, weights, not written, mapped(value_of, results))
+
+
+def fixed_sizes(symbolic: Any, tensor: torch.Tensor) -> tuple[int | None, ...]:
+    return tuple(map(number_of, symbolic.shape)) if isinstance(symbolic, torch.Tensor) else tuple(tensor.shape)
+
+
+def bind_arguments(
+    recorder: Recorder, arguments: Call, symbolic: list[Any], sizes: dict[int, tuple[int | None, ...]]
+) -> tuple[list[Any], list[int]]:
+    """A size that is read from its tensor tells the passes more than one that is passed beside it."""
+    values = list(arguments)
+    axes: dict[str, tuple[int, int]] = {}
+    for slot in reversed(sizes):
+        values[slot] = arguments[slot].detach()
+        recorder.bind(values[slot], Known(Input(slot), Level.VALUES, sizes[slot]))
+        axes |= {
+            str(symbolic[slot].size(axis)): (slot, axis) for axis, size in enumerate(sizes[slot]) if size is None
+        }
+    slots = list(sizes)
+    for slot, number in enumerate(symbolic):
+        if not isinstance(number, SYMBOLIC) or number_of(number) is not None:
+            continue
+        if str(number) in axes:
+            values[slot] = recorder.size(values[axes[str(number)][0]], axes[str(number)][1])
+        else:
+            values[slot] = _numbers.make(recorder, Input(slot), arguments[slot], Level.SIZES)
+            slots.append(slot)
+    return values, slots
 
 
 class Replay(Interpreter):
-    """Unlike a call of the graph, it hands each node's module path and source line to the ops that it leads to."""
-
-    def __init__(self, graph: GraphModule) -> None:
+    def __init__(self, graph: GraphModule, recorder: Recorder) -> None:
         super().__init__(graph)
         self.extra_traceback = False
+        self._recorder = recorder
+        self._parents = {
+            path.rsplit(".", count)[0]
+            for path in set(map(path_of, graph.graph.nodes))
+            for count in range(1, path.count(".") + 1)
+        }
+
+    def run_node(self, node: Node) -> Any:
+        recorder, example, path = self._recorder, example_of(node), path_of(node)
+        recorder.modules[-1] = Place(path, path not in self._parents, line_of(node))
+        if node.op == "call_function" and isinstance(example, SYMBOLIC):
+            args, kwargs = self.fetch_args_kwargs_from_env(node)
+            if not tensors_in(args) and not kwargs:
+                return compute(node.target, args)
+        result = super().run_node(node)
+        if node.op != "placeholder":
+            with functions_off():
+                for tensor, symbolic in zip(tensors_in(result), tensors_in(example), strict=False):
+                    recorder.bind(
+                        tensor,
+                        replace(recorder.known(tensor), sizes=fixed_sizes(symbolic, tensor), ranks=frozenset()),
+                    )
+        return result
+
+    def forget(self) -> None:
+        self.env.clear()
+        self.args_iter = iter(())
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if not isinstance(target, HigherOrderOperator):
+            args, kwargs = mapped(lambda x: bool(x) if type(x) is Truth else x, (args, kwargs))
+        return target(*args, **kwargs)
 
 
-def is_models(tensor: torch.Tensor) -> bool:
-    """torch.compile marks the tensors that it finds in a module."""
-    is_marked = isinstance(tensor, torch.nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
-    return is_marked and is_dense_with_values(tensor)
+def compute(function: Any, numbers: Any) -> Any:
+    """A comparison stays symbolic here, since torch.compile has guarded those that Python looked at."""
+    if function is torch.sym_sum:
+        return sum(numbers[0] if len(numbers) == 1 else numbers)
+    name = function.__name__.removeprefix("_").removeprefix("sym_")
+    return _numbers.compute(name, function, *numbers) if any(map(is_symbolic, numbers)) else function(*numbers)
+
+
+def path_of(node: Node) -> str:
+    """`L['self']._modules['blocks'][0].conv` becomes `blocks.0.conv`."""
+    path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
+    return ".".join(word for word in re.findall(r"\w+", re.sub(r"^[LG]\['\w+'\]", "", path)) if word != "_modules")
+
+
+def line_of(node: Node) -> str:
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    return next((f"{Path(file).name}:{line}" for file, line in reversed(frames) if "/torch/" not in file), "?")
 
 
 def fix_settings(graph: GraphModule) -> None:
-    """With dynamic=True, each float comes in a tensor. A module's, such as an eps, becomes a guarded constant."""
+    """With dynamic=True, each float comes in a tensor. A module's, such as an eps, becomes a guarded constant.
+
+    It must be called while torch.compile waits for the backend.
+    """
     for node in placeholders_of(graph):
         argument = node.meta.get("grapharg")
         for reader in list(node.users) if argument and argument.pass_arg_as_tensor else []:
-            number = reader.meta.get("example_value")
-            if not isinstance(number, torch.SymFloat):
-                continue
-            if number.node.expr.is_number or "NN_MODULE" in guard_source_of(argument.source):
-                reader.target, reader.op, reader.args = float, "call_function", (float(number),)
+            number = example_of(reader)
+            if isinstance(number, torch.SymFloat) and (
+                number_of(number) is not None or is_setting_of_module(argument)
+            ):
+                reader.target, reader.op, reader.args = operator.pos, "call_function", (float(number),)
     graph.recompile()
-
-
-def guard_source_of(source: Any) -> str:
-    kind = source.guard_source
-    return str(kind() if callable(kind) else kind)  # It was a method before PyTorch 2.10.
-
-
-def remove_modes(graph: GraphModule) -> None:
-    """No gradients are needed, and autocast is off. So the ops that say so do nothing."""
-    enter, leave = torch.amp.autocast_mode._enter_autocast, torch.amp.autocast_mode._exit_autocast
-    for node in reversed(graph.graph.nodes):
-        if node.target is enter and node.args[2:3] != (False,):
-            raise Error("it turns on autocast")
-        if node.target in (enter, leave, torch._C._set_grad_enabled):
-            graph.graph.erase_node(node)
-
-
-def spell_out_sums(graph: GraphModule) -> None:
-    """PyTorch cannot save its own sum of several sizes."""
-    for node in graph.graph.find_nodes(op="call_function", target=torch.sym_sum):
-        total, *terms = tree_leaves(node.args)
-        for term in terms:
-            values = [x.meta["val"] if isinstance(x, Node) else x for x in (total, term)]
-            with graph.graph.inserting_before(node):
-                total = graph.graph.call_function(operator.add, (total, term))
-            total.meta["val"] = values[0] + values[1]
-        node.replace_all_uses_with(total)
-        graph.graph.erase_node(node)
-
-
-def shorten_paths(graph: GraphModule) -> None:
-    """`L['self']._modules['blocks'][0].conv` becomes `blocks.0.conv`, as in a trace."""
-    for node in graph.graph.nodes:
-        stack = node.meta.pop("nn_module_stack", None)
-        node.meta.pop("source_fn_stack", None)
-        if stack:
-            path, _ = list(stack.values())[-1]
-            words = [word for word in re.findall(r"\w+", re.sub(r"^[LG]\['\w+'\]", "", path)) if word != "_modules"]
-            node.meta["nn_module_stack"] = {"": (".".join(words), "")}
-
-
-def written_nodes(graph: GraphModule) -> Iterator[Node]:
-    """What a branch or a loop writes is taken to be any of its operands."""
-    has_writing_part = any(any(written_nodes(part)) for part in graph.children())
-    for node in graph.graph.nodes:
-        if isinstance(node.target, torch._ops.HigherOrderOperator) and has_writing_part:
-            yield from node.all_input_nodes
-        elif isinstance(node.target, torch._ops.OpOverload):
-            yield from (x for x in written_arguments(node.target, node.args, node.kwargs) if isinstance(x, Node))
-
-
-def slots_among(nodes: Iterable[Node], arguments: dict[int, Node]) -> list[int]:
-    """Those of the arguments that share memory with any of the nodes."""
-
-    def memories(node: Node) -> set[int]:
-        return {memory_of(x) for x in tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)}
-
-    among = set().union(*map(memories, nodes))
-    return [slot for slot, argument in arguments.items() if memories(argument) & among]

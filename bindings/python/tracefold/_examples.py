@@ -34,15 +34,21 @@ class Parameters(NamedTuple):
     @staticmethod
     def of(model: torch.nn.Module) -> Parameters:
         if isinstance(model, torch.jit.ScriptModule):
-            listed = model.forward.schema.arguments[1:] if model._c._has_method("forward") else []
-            return Parameters(
-                {a.name: a.default_value if a.has_default_value() else REQUIRED for a in listed}, len(listed)
+            return (
+                Parameters.of_schema(model.forward.schema) if model._c._has_method("forward") else Parameters({}, 0)
             )
         found = inspect.signature(model.forward).parameters.values()
         named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         positional = sum(p.kind != p.KEYWORD_ONLY for p in named)
         defaults = {p.name: p.default for p in named}
         return Parameters(defaults, positional, any(p.kind == p.VAR_KEYWORD for p in found))
+
+    @staticmethod
+    def of_schema(schema: Any) -> Parameters:
+        listed = schema.arguments[1:]
+        return Parameters(
+            {a.name: a.default_value if a.has_default_value() else REQUIRED for a in listed}, len(listed)
+        )
 
     def names_for(self, count: int) -> list[str]:
         """Those of this many positional arguments."""

@@ -16,16 +16,18 @@ from tracefold import _native
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
-def holdings(model: torch.nn.Module) -> Iterator[tuple[str, Any]]:
-    """Yields each object once, with its path."""
+def holdings(model: object) -> Iterator[tuple[str, Any]]:
+    """Yields each object with its path: once, unless it is a plain value."""
     pending: collections.deque[tuple[str, Any]] = collections.deque([("", model)])
     seen: dict[int, Any] = {}  # It keeps them alive, so that no address is used twice.
     while pending:
         path, value = pending.popleft()
-        if isinstance(value, str | int | float | None) or id(value) in seen:
+        if id(value) in seen:
+            continue
+        yield path, value
+        if isinstance(value, str | int | float | None):
             continue
         seen[id(value)] = value
-        yield path, value
         pending += ((path_of(path, key), member) for key, member in members_of(value).items())
         if isinstance(value, torch.jit.ScriptModule):
             pending += ((path_of(path, name), tensor) for name, tensor in _native.tensor_attributes(value._c))

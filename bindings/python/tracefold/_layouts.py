@@ -15,7 +15,7 @@ import torch
 
 from tracefold._calls import Call
 from tracefold._native import Error
-from tracefold._snapshot import is_dense_with_values, memory_of
+from tracefold._private import is_dense_with_values, memory_of, python_code_of
 
 Restore: TypeAlias = Callable[[Call, Sequence[Any]], list[Any]]
 
@@ -29,7 +29,7 @@ class Placement(NamedTuple):
 
 
 class Layouts:
-    """From the symbolic arguments and results of a graph. Results that are views of its arguments are right as they come."""
+    """From the symbolic arguments and results of a graph. Views of its arguments are right as they come."""
 
     def __init__(self, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         given = {memory_of(x) for x in arguments if isinstance(x, torch.Tensor)}
@@ -85,10 +85,12 @@ def is_whole(result: torch.Tensor) -> bool:
 def is_extent(stride: Any, extent: Any) -> bool:
     """A size that may be zero stands in a stride as `max(size, 1)`."""
     import sympy
-    from torch.utils._sympy.functions import Max
+
+    def is_at_least_one(size: Any) -> bool:
+        return type(size).__name__ == "Max" and size.args[:-1] == (1,)
 
     difference = expression_of(stride) - expression_of(extent)
-    return bool(sympy.expand(difference.replace(Max, lambda *terms: Max(*(t for t in terms if t != 1)))) == 0)
+    return bool(sympy.expand(difference.replace(is_at_least_one, lambda size: size.args[1])) == 0)
 
 
 def expression_of(size: Any) -> Any:
@@ -98,8 +100,6 @@ def expression_of(size: Any) -> Any:
 
 
 def formula_for(arguments: Sequence[Any], results: Sequence[Any], places: list[int]) -> Any:
-    from torch.utils._sympy.printers import PythonPrinter
-
     sources = {}
     for name, values in (("results", results), ("arguments", arguments)):
         for place, value in enumerate(values):
@@ -112,9 +112,7 @@ def formula_for(arguments: Sequence[Any], results: Sequence[Any], places: list[i
         expression = expression_of(size)
         if not expression.free_symbols <= sources.keys():
             raise Error(f"the layout of result {places[0] + 1} depends on a size that the graph does not return")
-        return str(
-            PythonPrinter().doprint(expression.xreplace({s: type(s)(sources[s]) for s in expression.free_symbols}))
-        )
+        return python_code_of(expression.xreplace({s: type(s)(sources[s]) for s in expression.free_symbols}))
 
     views = [results[place] for place in places]
     if any(view.is_conj() or view.is_neg() for view in views):

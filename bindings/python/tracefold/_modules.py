@@ -9,9 +9,9 @@ from typing import Any, cast
 
 import torch
 from torch.compiler import is_dynamo_compiling
-from torch.nn.modules.module import _has_any_global_hook
 
 from tracefold import _native
+from tracefold._private import has_any_global_hook, wrap_script_module
 
 PathLike = str | os.PathLike[str]
 ExtraFiles = dict[str, bytes]
@@ -21,7 +21,7 @@ class OptimizedModule(torch.jit.RecursiveScriptModule):
     """A ScriptModule that can be pickled. Calls release the GIL."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or is_dynamo_compiling() or _has_any_global_hook():
+        if kwargs or is_dynamo_compiling() or has_any_global_hook():
             return super().__call__(*args, **kwargs)
         own = self.__dict__  # A module's `__getattr__` slows every attribute.
         has_hooks = own["_forward_hooks"] or own["_forward_pre_hooks"]
@@ -39,13 +39,13 @@ class OptimizedModule(torch.jit.RecursiveScriptModule):
 
 
 def wrap(native_module: Any, extra_files: ExtraFiles) -> OptimizedModule:
-    module = torch.jit._recursive.wrap_cpp_module(native_module)
+    module = wrap_script_module(native_module)
     object.__setattr__(module, "__class__", OptimizedModule)
     object.__setattr__(module, "_extra_files", extra_files)
     return cast(OptimizedModule, module)
 
 
-def extra_files_of(module: torch.jit.ScriptModule) -> ExtraFiles:
+def extra_files_of(module: object) -> ExtraFiles:
     """Those of the archive that the module came from, such as its labels."""
     return dict(vars(module).get("_extra_files", {}))
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracefold import _native
-from tracefold._capture import Model, capture
+from tracefold._capture import Model, captured
 from tracefold._examples import Inputs, Kwargs
 from tracefold._modules import OptimizedModule, PathLike, extra_files_of, wrap
 from tracefold._progress import show_progress
@@ -38,20 +38,22 @@ class PassManager:
         `example_inputs` is a tensor, a tuple of arguments, a tokenizer's output, or a list of such calls.
         `example_kwargs` is a mapping of keyword arguments, or a list of them. The model is left as it is.
         """
-        module, calls, warnings = capture(model, example_inputs, example_kwargs, verify=verify)
-        warn(warnings)
-        optimized, report = self._native.run(module._c, calls, verify)
-        warn(json.loads(report)["warnings"])
-        return wrap(optimized, extra_files_of(module))
+        optimized, report = self._run(model, example_inputs, example_kwargs, verify=verify)
+        warn(report["warnings"])
+        return wrap(optimized, extra_files_of(model))
 
     def explain(
         self, model: Model, example_inputs: Inputs = None, *, example_kwargs: Kwargs = None
     ) -> dict[str, Any]:
         """Returns the report: what each pass rewrote, what it declined, and why."""
-        module, calls, warnings = capture(model, example_inputs, example_kwargs, verify=False)
-        report: dict[str, Any] = json.loads(self._native.run(module._c, calls, False)[1])
-        report["warnings"][:0] = warnings
-        return report
+        return self._run(model, example_inputs, example_kwargs, verify=False)[1]
+
+    def _run(self, model: Model, inputs: Inputs, kwargs: Kwargs, *, verify: bool) -> tuple[Any, dict[str, Any]]:
+        with captured(model, inputs, kwargs) as found:
+            optimized, text = self._native.run(found.model, found.calls, verify, found.reference)
+        report = json.loads(text)
+        report["warnings"][:0] = found.warnings
+        return optimized, report
 
 
 def optimize(

@@ -10,10 +10,8 @@ import torch
 
 from tracefold import _native
 from tracefold._calls import Call
-from tracefold._examples import Arguments
+from tracefold._capture import captured
 from tracefold._native import Error
-from tracefold._recording import traced
-from tracefold._tracing import Twins
 
 STRING = r'"(?:\\.|[^"\\])*"'
 TOKEN = re.compile(rf"{STRING}|(?P<value>%\w+)|#(?P<stored>\d+)(?: {STRING})?|(?P<origin> @ .*)")
@@ -36,12 +34,16 @@ class Text(NamedTuple):
     body: str
 
 
-def trace_of(function: Callable[..., torch.Tensor], call: Call) -> torch.jit.ScriptModule:
-    return traced(Twins(Function(function), Arguments([], [call], len(call), set())))
+def model_of(function: Callable[..., torch.Tensor], call: Call) -> _native.Model:
+    with captured(Function(function), call) as found:
+        model: _native.Model = found.model
+        return model
 
 
 def text_of(function: Callable[..., torch.Tensor], call: Call) -> Text:
-    printed, tensors = _native.graph_text(trace_of(function, call)._c, call)
+    printed, tensors = _native.graph_text(model_of(function, call), call)
+    if _native.ASSUMPTION in printed:
+        raise Error("its functions must not branch on a tensor, or turn a size into a plain number")
     _, header, *lines, _ = printed.splitlines()
     inputs = re.findall(r"(%\w+): (\w+)", header)
     names = {name: f"%x{number}" for number, (name, _) in enumerate(inputs)}

@@ -6,19 +6,20 @@ import contextlib
 import json
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 
 from tracefold import _native
-from tracefold._agreement import difference, leaves_of
-from tracefold._calls import Axis, Call, copy_of, resized
-from tracefold._native import Error, VerificationError
+from tracefold._calls import Call, copy_of
+from tracefold._native import Error, VerificationError, difference
 from tracefold._progress import show_progress
-from tracefold._rule_text import text_of, trace_of
+from tracefold._rule_text import model_of, text_of
 from tracefold._warnings import cause_of
 
 Side = Callable[..., torch.Tensor]
+# An axis and its size in the example. Tensors that have both in common are resized together.
+Axis = tuple[int, int]
 
 
 def rule(name: str, pattern: Side, replacement: Side, *example_inputs: torch.Tensor) -> dict[str, str]:
@@ -35,16 +36,16 @@ def rule(name: str, pattern: Side, replacement: Side, *example_inputs: torch.Ten
             sides = Sides(pattern, replacement, example_inputs)
             # Nothing proves the sizes of a function's own arguments, so it is tried without them.
             any_shapes = [["..."] for _ in example_inputs]
-            require_match(sides.entry(name, any_shapes), trace_of(pattern, example_inputs), example_inputs)
+            require_match(sides.entry(name, any_shapes), model_of(pattern, example_inputs), example_inputs)
             return sides.entry(name, sides.shapes())
     except Error as error:
         raise type(error)(f"the rule {name}: {str(error).removeprefix(f'{name}: ')}") from error.__cause__
 
 
-def require_match(entry: dict[str, str], pattern: torch.jit.ScriptModule, call: Call) -> None:
+def require_match(entry: dict[str, str], pattern: _native.Model, call: Call) -> None:
     """Runs the rule on its own pattern, so that what is wrong with its text shows now."""
     manager = _native.PassManager(json.dumps({"target": "portable", "passes": [entry]}), show_progress)
-    report = json.loads(manager.run(pattern._c, [call], True)[1])["passes"][-1]
+    report = json.loads(manager.run(pattern, [call], True, None)[1])["passes"][-1]
     if not report["rewrites"]:
         reason = report["declined"][0]["reason"] if report["declined"] else "it is not found there"
         raise Error(f"it does not apply to its own pattern: {reason}")
@@ -54,7 +55,7 @@ class Sides:
     def __init__(self, pattern: Side, replacement: Side, call: Call) -> None:
         self._functions, self._call = (pattern, replacement), call
         expected, actual = self._run(pattern, "pattern"), self._run(replacement, "replacement")
-        if how := difference(leaves_of(actual), leaves_of(expected)):
+        if how := difference(expected, actual):
             raise VerificationError(f"the replacement disagrees with the pattern on the examples: {how}")
         self._texts = [text_of(function, call) for function in self._functions]
 
@@ -87,7 +88,7 @@ class Sides:
         outcome = None
         with contextlib.suppress(Exception):
             expected, outcome = pattern(*copy_of(call)), False
-            agrees = not difference(leaves_of(replacement(*copy_of(call))), leaves_of(expected))
+            agrees = not difference(expected, replacement(*copy_of(call)))
             outcome = agrees and [text_of(function, call) for function in self._functions] == self._texts
         return outcome
 
@@ -126,3 +127,16 @@ class Sides:
                 if outcomes != {None}:
                     break
         return fixed
+
+
+def resized(call: Call, sizes: Mapping[Axis, int]) -> Call:
+    """Elements are repeated or cut off, and keep their order, so that indices and masks stay valid."""
+
+    def resize(tensor: torch.Tensor) -> torch.Tensor:
+        for axis, old in enumerate(tensor.shape if tensor.numel() else ()):
+            if (axis, old) in sizes:
+                places = torch.arange(new := sizes[axis, old], device=tensor.device)
+                tensor = tensor.index_select(axis, places * min(old, new) // new)
+        return tensor
+
+    return tuple(map(resize, call))

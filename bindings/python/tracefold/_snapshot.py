@@ -5,19 +5,34 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from tracefold import _native
 from tracefold._holdings import holdings, members_of, path_of, set_members
+from tracefold._private import (
+    DispatchMode,
+    bits_of,
+    is_dense_with_values,
+    memory_of,
+    run_eagerly,
+    written_arguments,
+)
 
 # Some writes are not declared, such as a batch norm's to its statistics. Small buffers are copied ahead for those.
 MOST_ELEMENTS_COPIED_AHEAD = 1 << 16
+
+
+class Change(NamedTuple):
+    """An attribute or an entry that holds another object than it did. `old` is None for one that is new."""
+
+    path: str
+    holder: Any
+    key: Any
+    old: Any
+    new: Any
 
 
 class SavedTensor:
@@ -32,6 +47,10 @@ class SavedTensor:
     def copy(self) -> None:
         if self._contents is None:
             self._contents = self._data.clone()
+
+    def before_write(self) -> None:
+        self.copy()
+        self.is_written = True
 
     def restore(self) -> None:
         is_dense = is_dense_with_values(self._data)
@@ -52,6 +71,7 @@ class Snapshot:
     def __init__(self, model: torch.nn.Module) -> None:
         self._holders: list[tuple[str, Any, dict[Any, Any]]] = []
         self._tensors: dict[int, list[SavedTensor]] = collections.defaultdict(list)  # By their memory.
+        self._paths: dict[int, str] = {}
         self._resets: list[Callable[[], object]] = []
         for path, value in holdings(model):
             self._save(path, value)
@@ -60,32 +80,40 @@ class Snapshot:
         """The tensors that were written to in any `undone` block so far, by their paths."""
         return {saved.path: saved.tensor for group in self._tensors.values() for saved in group if saved.is_written}
 
-    def assigned(self) -> dict[str, Any]:
-        """The attributes and entries that now hold another object, by their paths."""
-        return {
-            path_of(path, key): member
+    def path_of(self, tensor: torch.Tensor) -> str | None:
+        return self._paths.get(id(tensor))
+
+    def changes(self) -> list[Change]:
+        return [
+            Change(path_of(path, key), holder, key, members.get(key), member)
             for path, holder, members in self._holders
-            for key, member in members_of(holder).items()
-            if key not in members or members[key] is not member
-        }
+            for key, member in (dict.fromkeys(members) | members_of(holder)).items()
+            if members.get(key) is not member or key not in members
+        ]
 
     @contextlib.contextmanager
-    def undone(self, *, watch: bool = True) -> Iterator[None]:
+    def undone(self, *, watch: bool = False) -> Iterator[None]:
         """Puts back the model and the random state when the block ends.
 
-        Turn off `watch` only for code that writes where earlier blocks did, such as a trace of theirs.
+        Without `watch`, the block must call `before_write`, or write only where earlier blocks did.
         """
         with torch.no_grad(), torch.random.fork_rng([]), torch.jit.optimized_execution(False):
             try:
-                with watching(self._before_write) if watch else contextlib.nullcontext():
+                with self.watching() if watch else contextlib.nullcontext():
                     yield
             finally:
-                self._restore()
+                self.restore()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with run_eagerly(), WriteWatcher(self.before_write):
+            yield
 
     def _save(self, path: str, value: Any) -> None:
         if isinstance(value, torch.Tensor):
             saved = SavedTensor(path, value)
             self._tensors[memory_of(value)].append(saved)
+            self._paths[id(value)] = path
             if not isinstance(value, torch.nn.Parameter) and value.numel() <= MOST_ELEMENTS_COPIED_AHEAD:
                 saved.copy()
         elif isinstance(value, torch.jit.ScriptModule):
@@ -95,19 +123,21 @@ class Snapshot:
         elif hasattr(type(value), "__array_interface__"):  # NumPy need not be installed.
             if hasattr(value, "flags") and value.flags.writeable and value.size <= MOST_ELEMENTS_COPIED_AHEAD:
                 self._resets.append(functools.partial(value.__setitem__, ..., value.copy()))
-        elif not isinstance(value, tuple):
+        elif not isinstance(value, tuple | str | int | float | None):
             self._holders.append((path, value, members_of(value)))
 
-    def _before_write(self, target: torch.Tensor) -> None:
+    def before_write(self, target: torch.Tensor) -> None:
         for saved in self._tensors.get(memory_of(target), []):
-            saved.copy()
-            saved.is_written = True
+            saved.before_write()
 
-    def _restore(self) -> None:
+    def restore_attributes(self) -> None:
         for _, holder, members in self._holders:
             now = members_of(holder)
             if list(now) != list(members) or any(now[key] is not member for key, member in members.items()):
                 set_members(holder, members)
+
+    def restore(self) -> None:
+        self.restore_attributes()
         for reset in self._resets:
             reset()
         for group in self._tensors.values():
@@ -115,22 +145,7 @@ class Snapshot:
                 saved.restore()
 
 
-@contextlib.contextmanager
-def watching(notify: Callable[[torch.Tensor], None]) -> Iterator[None]:
-    """torch.compile would never again compile a function that it meets under a watcher, as torch.cond's is."""
-    had_compiler = "torch._dynamo" in sys.modules
-    try:
-        with (
-            torch.compiler.set_stance("force_eager") if had_compiler else contextlib.nullcontext(),
-            WriteWatcher(notify),
-        ):
-            yield
-    finally:
-        if not had_compiler and "torch._dynamo" in sys.modules:
-            torch.compiler.reset()
-
-
-class WriteWatcher(TorchDispatchMode):
+class WriteWatcher(DispatchMode):
     """Shows `notify` each tensor that an op is about to write to."""
 
     supports_higher_order_operators = True
@@ -139,40 +154,9 @@ class WriteWatcher(TorchDispatchMode):
         super().__init__()
         self._notify = notify
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Skipping it means importing it, which takes seconds.
-
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        for target in written_arguments(op, args, kwargs) if isinstance(op, torch._ops.OpOverload) else ():
+        for target in written_arguments(op, args, kwargs):
             if isinstance(target, torch.Tensor):
                 self._notify(target)
         return op(*args, **kwargs)
-
-
-def written_arguments(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> list[Any]:
-    """Those that it declares, and the statistics of a norm in training mode."""
-    is_norm = "norm" in op._schema.name
-    if not op._schema.is_mutable and not is_norm:
-        return []
-    parameters = op._schema.arguments
-    given = {parameter.name: value for parameter, value in zip(parameters, args, strict=False)} | dict(kwargs)
-    names = [p.name for p in parameters if p.alias_info is not None and p.alias_info.is_write]
-    if is_norm and (given.get("training") or given.get("use_input_stats")):
-        names += ["running_mean", "running_var"]
-    return list(tree_leaves([given.get(name) for name in names]))
-
-
-def is_dense_with_values(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
-
-
-def memory_of(tensor: torch.Tensor) -> int:
-    """The same number for all views of one storage."""
-    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
-
-
-def bits_of(tensor: torch.Tensor) -> torch.Tensor:
-    """Unlike numbers, bits are equal to themselves even in a NaN."""
-    return tensor.resolve_conj().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)

@@ -14,8 +14,8 @@ from tracefold._holdings import holdings
 def with_plain_weights(model: torch.nn.Module) -> torch.nn.Module:
     """A copy that shares the model's tensors, or the model itself if it has no such weight.
 
-    torchao's dynamic rounding of activations is left out: the kernels round them more finely. A static grid also clips
-    them, so it stays.
+    torchao's dynamic rounding of activations is left out: the kernels round them more finely. A static grid
+    also clips them, so it stays.
     """
     if isinstance(model, torch.jit.ScriptModule) or not any(map(has_int8_weight, model.modules())):
         return model

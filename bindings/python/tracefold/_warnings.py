@@ -21,7 +21,14 @@ class OptimizationWarning(UserWarning):
 def is_users(frame: FrameType) -> bool:
     """Whether it runs code other than this package's, PyTorch's and the standard library's."""
     package = frame.f_globals.get("__name__", "torch").partition(".")[0]  # PyTorch generates code that has no name.
-    return package not in (__package__, "torch", *sys.stdlib_module_names)
+    return package not in (__package__, "torch") and package not in sys.stdlib_module_names
+
+
+def users_line(frame: FrameType | None) -> str:
+    """The innermost of the user's that led to this frame."""
+    while frame is not None and not is_users(frame):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename.rpartition('/')[2]}:{frame.f_lineno}" if frame else ""
 
 
 def warn(sentences: Iterable[str]) -> None:

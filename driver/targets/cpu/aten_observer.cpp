@@ -1,8 +1,7 @@
 #include <tracefold/driver/targets/cpu/aten_observer.h>
 
-#include <tracefold/bindings/torchscript/origins.h>
-
-#include <torch/csrc/jit/runtime/interpreter.h>
+#include <ATen/core/class_type.h>
+#include <ATen/core/function.h>
 
 namespace tracefold {
 namespace {
@@ -26,8 +25,7 @@ double terms_of_convolution(c10::ArrayRef<const c10::IValue> inputs) {
 
 // PyTorch's quantized layers hold their weights in an object.
 double terms_of_quantized(const c10::IValue& packed) {
-  torch::jit::Function* unpack =
-      packed.isCustomClass() ? packed.toObjectRef().type()->findMethod("unpack") : nullptr;
+  auto* unpack = packed.isCustomClass() ? packed.toObjectRef().type()->findMethod("unpack") : nullptr;
   const at::RecordFunctionGuard unobserved(false);
   return unpack != nullptr ? per_output((*unpack)({packed}).toTupleRef().elements()[0].toTensor()) : 0;
 }
@@ -65,8 +63,9 @@ c10::ArrayRef<Item> top_of(c10::ArrayRef<Item> stack, size_t count) {
 
 }  // namespace
 
-AtenObserver::AtenObserver(bool counts, std::function<void(const AtenOp&)> see)
-    : counts_(counts),
+AtenObserver::AtenObserver(const Subject& subject, bool counts, std::function<void(const AtenOp&)> see)
+    : subject_(&subject),
+      counts_(counts),
       see_(std::move(see)),
       handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(begin, end)
                                              .needsInputs(counts)
@@ -85,8 +84,7 @@ std::unique_ptr<at::ObserverContext> AtenObserver::begin(const at::RecordFunctio
   AtenObserver* self = active();
   if (self == nullptr) return nullptr;
   if (++self->depth_ == 1) {
-    const std::vector<torch::jit::StackEntry> stack = torch::jit::currentCallstack();
-    self->op_ = {call.name(), stack.empty() ? "" : origin_in(stack.back().range).path()};
+    self->op_ = {call.name(), self->subject_->running_origin()};
     self->start_ = std::chrono::steady_clock::now();
   }
   if (self->counts_ && self->product_depth_ == 0) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tracefold/driver/subject.h>
+
 #include <ATen/record_function.h>
 
 #include <chrono>
@@ -10,7 +12,7 @@ namespace tracefold {
 /// An op that ATen ran, with all that it called in turn.
 struct AtenOp {
   std::string name;
-  std::string origin;  ///< The module path, if TorchScript called it itself. Otherwise empty.
+  std::string origin;  ///< The module path, if the subject called it itself. Otherwise empty.
   double milliseconds = 0;
   double multiply_adds = 0;
   c10::ScalarType dtype = c10::ScalarType::Float;  ///< Of those.
@@ -20,7 +22,7 @@ struct AtenOp {
 class AtenObserver {
  public:
   /// Counting multiply-adds slows the ops down.
-  AtenObserver(bool counts, std::function<void(const AtenOp&)> see);
+  AtenObserver(const Subject& subject, bool counts, std::function<void(const AtenOp&)> see);
   AtenObserver(const AtenObserver&) = delete;
   AtenObserver(AtenObserver&&) = delete;
   AtenObserver& operator=(const AtenObserver&) = delete;
@@ -31,6 +33,7 @@ class AtenObserver {
   static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& call);
   static void end(const at::RecordFunction& call, at::ObserverContext* context);
 
+  const Subject* subject_;
   bool counts_;
   std::function<void(const AtenOp&)> see_;
   at::CallbackHandle handle_;

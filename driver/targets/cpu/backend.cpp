@@ -1,7 +1,6 @@
 // The cpu target: each part of a method that the runtime can take becomes a call of a compiled program.
 #include <tracefold/driver/targets/backend.h>
 
-#include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/core/analysis/exact_sums.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/ops/op_info.h>
@@ -38,10 +37,11 @@ Graph cut_out(Graph& graph, const std::vector<Expr*>& part, const c10::IValue& h
   operands.insert(operands.begin(), graph.constant(holder));
   if (number) operands.push_back(graph.constant(*number));
 
-  ExprSpec call{Op::Opaque,
-                operands,
-                OpaqueAttrs{std::make_shared<const Callee>(std::string(kRunProgram), std::any(), true)},
-                {}};
+  ExprSpec call{
+      Op::Opaque,
+      operands,
+      OpaqueAttrs{std::make_shared<const Callee>(std::string(kRunProgram), std::any(), true, ContextHolder::run)},
+      {}};
   for (const Value* output : outputs) call.result_types.push_back(output->facts().type);
   const Expr* compiled = graph.insert(part.back()->next(), std::move(call));
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -77,8 +77,7 @@ class CpuBackend final : public Backend {
     holder->context = std::make_unique<const runtime::Context>(std::move(programs), config_, runtime::Loan{keep});
   }
 
-  void report_coverage(const torch::jit::Module& module, const std::vector<Example>& examples,
-                       Report& report) const override {
+  void report_coverage(const Subject& module, const std::vector<Example>& examples, Report& report) const override {
     tracefold::report_coverage(products_, module, examples, report);
   }
 

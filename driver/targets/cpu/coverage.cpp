@@ -5,9 +5,6 @@
 #include <tracefold/driver/verify/sandbox.h>
 #include <tracefold/runtime/plan/recorder.h>
 
-#include <torch/csrc/jit/python/update_graph_executor_opt.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
-
 namespace tracefold {
 namespace {
 
@@ -62,14 +59,12 @@ void add_left(Tally& tally, const std::vector<ProductSite>& sites, const std::st
   tally.add_left(origin, site != sites.end() ? site->op : ran.name, why, ran.multiply_adds);
 }
 
-Coverage by_multiply_adds(const std::vector<ProductSite>& sites, const torch::jit::Module& module,
-                          Example example) {
-  const torch::jit::GraphOptimizerEnabledGuard op_by_op(false);
-  Sandbox sandbox(module);
+Coverage by_multiply_adds(const std::vector<ProductSite>& sites, const Subject& module, Example example) {
+  Sandbox sandbox(module.instance());
   Tally tally;
   const runtime::Recorder recorder;
   // What has no origin, and is in no step, was computed from constants while a plan was made.
-  const AtenObserver observer(/*counts=*/true, [&](const AtenOp& ran) {
+  const AtenObserver observer(module, /*counts=*/true, [&](const AtenOp& ran) {
     const std::string& origin = recorder.is_in_step ? recorder.steps.back().origin : ran.origin;
     if (ran.multiply_adds > 0 && !origin.empty()) add_left(tally, sites, origin, ran);
   });
@@ -91,7 +86,7 @@ std::string warning_for(const Coverage& coverage, std::string_view measure) {
 
 }  // namespace
 
-void report_coverage(const std::vector<ProductSite>& sites, const torch::jit::Module& module,
+void report_coverage(const std::vector<ProductSite>& sites, const Subject& module,
                      const std::vector<Example>& examples, Report& report) {
   std::optional<Coverage> measured;
   try {

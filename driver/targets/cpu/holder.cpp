@@ -1,45 +1,21 @@
 #include <tracefold/driver/targets/cpu/holder.h>
 
-#include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/pages.h>
-#include <tracefold/runtime/saved_context.h>
-#include <tracefold/serving.h>
-
-#include <torch/csrc/jit/runtime/custom_operator.h>
-#include <torch/custom_class.h>
 
 namespace tracefold {
-namespace {
 
-void run_program(Stack& stack) {
-  constexpr size_t kRoom = 4;  // The call holds its results after its inputs.
-  const c10::IValue list = torch::jit::pop(stack);
-  Stack inputs;
-  inputs.reserve(list.toListRef().size() + kRoom);
-  std::ranges::copy(list.toListRef(), std::back_inserter(inputs));
-  const auto holder = torch::jit::pop(stack).toCustomClass<ContextHolder>();
-  const bool is_numbered = holder->context->program_count() > 1;
-  if (is_numbered && inputs.empty()) fail("the call of a compiled program lacks its number");
-  const int64_t number = is_numbered ? torch::jit::pop(inputs).toInt() : 0;
-  c10::impl::GenericList outputs(c10::AnyType::get());
-  for (c10::IValue& output : holder->context->run(std::move(inputs), number)) outputs.push_back(std::move(output));
-  stack.emplace_back(std::move(outputs));
+void ContextHolder::run(Stack& stack) {
+  const auto holder = stack.front().toCustomClass<ContextHolder>();
+  stack.erase(stack.begin());
+  int64_t number = 0;
+  if (holder->context->program_count() > 1) {
+    if (stack.empty()) fail("the call of a compiled program lacks its number");
+    number = stack.back().toInt();
+    stack.pop_back();
+  }
+  stack = holder->context->run(std::move(stack), number);
 }
-
-const auto kProgramClass =
-    torch::class_<ContextHolder>("tracefold", "Program")
-        .def_pickle(
-            [](const c10::intrusive_ptr<ContextHolder>& holder) { return runtime::save_context(*holder->context); },
-            [](runtime::SavedContext saved) {
-              return c10::make_intrusive<ContextHolder>(runtime::load_context(std::move(saved)));
-            });
-
-const torch::jit::RegisterOperators kRunOperator({torch::jit::Operator(
-    fmt::format("{}(__torch__.torch.classes.tracefold.Program program, Any[] inputs) -> Any[]", kRunProgram),
-    run_program, c10::AliasAnalysisKind::CONSERVATIVE)});
-
-}  // namespace
 
 // The weights that it was made from have been freed, but the heap may still hold their memory. A server that
 // unloads a large model expects all of it back.
@@ -51,25 +27,5 @@ ContextHolder::~ContextHolder() {
 }
 
 c10::IValue as_attribute(c10::intrusive_ptr<ContextHolder> holder) { return {std::move(holder)}; }
-
-Counters counters(const torch::jit::Module& module) {
-  const c10::ClassTypePtr& holder_type = c10::getCustomClassType<c10::intrusive_ptr<ContextHolder>>();
-  Counters sums;
-  // Only the slots of programs are read, since a call may be assigning to any other.
-  for (const torch::jit::Module& part : module.modules()) {
-    for (size_t slot = 0; slot < part.type()->numAttributes(); ++slot) {
-      if (part.type()->getAttribute(slot) != holder_type) continue;
-      const runtime::Context& context = *part._ivalue()->getSlot(slot).toCustomClass<ContextHolder>()->context;
-      const auto [held, made, hits] = context.plan_counts();
-      sums.plans += held;
-      sums.plans_made += made;
-      sums.hits += hits;
-      sums.fallbacks += context.fallbacks();
-      sums.arena_bytes += context.kept_bytes();
-      sums.weight_bytes += context.weight_bytes();
-    }
-  }
-  return sums;
-}
 
 }  // namespace tracefold

@@ -6,8 +6,8 @@
 
 namespace tracefold {
 
-/// The attribute in which a cpu module has its compiled programs. TorchScript knows it as `tracefold.Program`, and
-/// calls one through the op `tracefold::run`. If there are several, the last of the inputs is the program's number.
+/// The constant in which a cpu model has its compiled programs, which it calls through the op `tracefold::run`. If
+/// there are several, the last of the inputs is the program's number.
 class ContextHolder : public torch::CustomClassHolder {
  public:
   explicit ContextHolder(std::unique_ptr<const runtime::Context> held = nullptr) : context(std::move(held)) {}
@@ -16,6 +16,9 @@ class ContextHolder : public torch::CustomClassHolder {
   ContextHolder& operator=(const ContextHolder&) = delete;
   ContextHolder& operator=(ContextHolder&&) = delete;
   ~ContextHolder() override;
+
+  /// Replaces a holder and the inputs of one of its programs by the results.
+  static void run(Stack& stack);
 
   std::unique_ptr<const runtime::Context> context;
 };
