@@ -10,13 +10,20 @@ from manual import ROOT, blocks
 
 import tracefold
 
-IMPORTS, EMBEDDINGS, CLASSIFIER, GENERATION, DETECTOR = blocks(ROOT / "docs/recipes.md", "python")
+IMPORTS, EMBEDDINGS, CLASSIFIER, GENERATION, SPEECH, DETECTOR = blocks(ROOT / "docs/recipes.md", "python")
 SIZES = {
     "vocab_size": 64,
     "hidden_size": 32,
     "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "intermediate_size": 64,
+}
+WHISPER = {
+    "d_model": 12,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_ffn_dim": 16,
+    "decoder_ffn_dim": 16,
 }
 
 pytestmark = pytest.mark.filterwarnings("error::tracefold.OptimizationWarning")
@@ -43,6 +50,9 @@ def cook(monkeypatch, tmp_path):
         ).eval(),
         "AutoModelForCausalLM": lambda _, dtype: transformers.LlamaForCausalLM(
             transformers.LlamaConfig(**SIZES)
+        ).eval(),
+        "AutoModelForSpeechSeq2Seq": lambda _, dtype: transformers.WhisperForConditionalGeneration(
+            transformers.WhisperConfig(**WHISPER)
         ).eval(),
     }
     for name, stand_in in {} if os.environ.get("TRACEFOLD_PRETRAINED") else stand_ins.items():
@@ -75,6 +85,15 @@ def test_generation(cook):
         assert torch.equal(
             names["tokens"], names["model"].generate(**names["prompt"], max_new_tokens=8, do_sample=False)
         )
+
+
+def test_an_encoder_and_a_decoder(cook):
+    names = cook(SPEECH)
+    with torch.profiler.profile() as profile:
+        names["model"].generate(names["features"], max_new_tokens=8)
+    assert not {"aten::conv1d", "aten::linear"} & {event.name for event in profile.events()}
+    with torch.compiler.set_stance("force_eager"):
+        assert torch.equal(names["tokens"], names["model"].generate(names["features"], max_new_tokens=8))
 
 
 def test_a_detector(cook):
