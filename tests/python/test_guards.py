@@ -2,6 +2,7 @@
 
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -41,6 +42,11 @@ def padded_if_needed(m, x):
     return m.conv(F.pad(x, (0, right, 0, bottom)) if right > 0 or bottom > 0 else x)
 
 
+def with_a_message(m, x):
+    torch._assert(x.dim() == 4, f"expected images, not {x.shape}")
+    return m.conv(x)
+
+
 FREE = {
     "len": lambda m, x: m.conv(x) / len(x),
     "arithmetic": lambda m, x: m.conv(x).view(x.size(0) * 2, -1) * x.size(2) ** -0.5 + math.ceil(x.size(3) / 3),
@@ -49,6 +55,9 @@ FREE = {
     "item": lambda m, x: m.conv(x) * (x.max().item() + 1),
     "a slice that takes all": lambda m, x: m.conv(x)[:, :, :16],
     "a squeeze": lambda m, x: m.conv(x).squeeze(),
+    "a scale factor": lambda m, x: F.interpolate(m.conv(x), scale_factor=1.5, recompute_scale_factor=True),
+    "a distribution": lambda m, x: torch.distributions.Normal(m.conv(x), 1).log_prob(x),
+    "a message": with_a_message,
     "a cached grid": with_cached_grid,
     "an idle comparison": lambda m, x: m.conv(x) * (1 if x.size(0) > 1 and m.training else 2),
     "a skipped expand": expanded_if_needed,
@@ -82,6 +91,8 @@ GUARDED = {
     "rows": (lambda m, x: torch.stack([m.conv(row) for row in x]), (1, 2, 3, 3), (2, 2, 16, 16)),
     "pieces": (lambda m, x: sum(m.conv(y).sum(2) for y in x.split(10, 2)), (2, 2, 11, 3), (1, 2, 21, 16)),
     "a table": (lambda m, x: m.conv(x) * {16: 2, 8: 3}[x.size(2)], (2, 2, 16, 1), (1, 2, 8, 16)),
+    "a key": (lambda m, x: m.conv(x) * {"8": 3}.get(f"{x.size(2)}", 1), (2, 2, 16, 1), (1, 2, 8, 16)),
+    "chunks": (lambda m, x: m.conv(x.chunk(3, 2)[-1]), (2, 2, 7, 1), (1, 2, 4, 16)),
     "a pad that is not zero": (
         lambda m, x: m.conv(F.pad(x, (0, x.size(3) - 20)) if x.size(3) - 20 > 0 else x),
         (2, 2, 3, 20),
@@ -109,12 +120,9 @@ def test_a_guard_admits_what_it_can_and_names_its_line(agree, name):
     agree((both(x), both(other)), (model(x), model(other)))
 
 
-def rescaling(m, x):
-    return m.linear(x / 255 if x.max() > 9 else x)
-
-
-def test_a_guard_on_values_is_a_warning_until_each_case_has_an_example(agree):
-    model, large = Model(rescaling), ROWS.abs() * 255
+@pytest.mark.parametrize("is_large", [lambda x: x.max() > 9, lambda x: not torch.equal(x, x.clamp(max=9))])
+def test_a_guard_on_values_is_a_warning_until_each_case_has_an_example(agree, is_large):
+    model, large = Model(lambda m, x: m.linear(x / 255 if is_large(x) else x)), ROWS.abs() * 255
     with pytest.warns(tracefold.OptimizationWarning, match=r"test_guards.py:\d+.*an example of each case") as seen:
         fast = tracefold.optimize(model, ROWS)
     assert [w.filename for w in seen] == [__file__]
@@ -168,6 +176,9 @@ def catching(m, x):
 REFUSED = {
     r"leave PyTorch through numpy \(at test_guards.py:": lambda m, x: torch.from_numpy(x.numpy() * 2),
     "random numbers in Python": lambda m, x: x + random.random(),
+    "another thread": lambda m, x: ThreadPoolExecutor().submit(m.linear, x).result(),
+    "made anew by something other than an op": lambda m, x: m.linear(nn.Parameter(x * 2)),
+    "vmap": lambda m, x: torch.vmap(m.linear)(x),
     "catches an op's error": catching,
     "more than 1024 elements": lambda m, x: x * sum(x.repeat(99, 1).flatten().tolist()),
 }

@@ -67,7 +67,14 @@ def collecting(m, x):
     return m.linear(x) * len(m.seen)
 
 
-@pytest.mark.parametrize("function", [remembering_the_input, collecting])
+def starting_from_the_first_input(m, x):
+    if m.last is None:
+        m.last = "set"
+        m.linear.bias.copy_(x[0])
+    return m.linear(x)
+
+
+@pytest.mark.parametrize("function", [remembering_the_input, collecting, starting_from_the_first_input])
 def test_state_that_a_graph_cannot_hold_is_refused(function):
     model = nn.Sequential(Model(function, last=None, seen=[])).eval()
     with pytest.raises(tracefold.Error, match=r"keeps state in 0\.(last|seen)"):
@@ -133,7 +140,7 @@ def test_whatever_forward_changes_is_put_back():
     model.norm.train()
     tensors, values = model.state_dict(keep_vars=True), copy.deepcopy(model.state_dict())
     names, generator = set(vars(model)), model.generator.get_state()
-    with pytest.raises(tracefold.Error, match="keeps state in seen"):
+    with pytest.raises(tracefold.Error, match="cannot capture"):
         tracefold.explain(model, ROWS)
     torch.testing.assert_close(model.state_dict(), values, rtol=0, atol=0)
     assert all(tensors[name] is tensor for name, tensor in model.state_dict(keep_vars=True).items())

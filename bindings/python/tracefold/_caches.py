@@ -18,6 +18,7 @@ from tracefold._private import memory_of
 from tracefold._recorder import USE_COMPILE, Known, Level, Recorder
 from tracefold._snapshot import Change
 from tracefold._state import State
+from tracefold._terms import Constant, Op
 
 
 def refuse(change: Change) -> NoReturn:
@@ -55,11 +56,22 @@ def require_caches_only(state: State, record: Callable[..., Recorder]) -> None:
                 refuse(read[-1])
 
     first.on_later_use = on_later_use
-    record(held=held, before_write=before_write)
+    second = record(held=held, before_write=before_write)
+    if caches and work_of(first) != work_of(second):
+        refuse(caches[0])
     for change in state.caches():
         is_updated = any(old.path == change.path and old.new is not change.new for old in read)
         if is_updated or outline_of(change.new) != outlines.get(change.path):
             refuse(change)
+
+
+def work_of(recorder: Recorder) -> list[Any]:
+    """The ops that read the inputs or the state, each with the plain values among its operands."""
+    return [
+        (step.name, [x for _, x in step.operands if isinstance(x, Constant) and not torch.is_tensor(x.value)])
+        for step in recorder.steps
+        if isinstance(step, Op) and step.is_on_values
+    ]
 
 
 def outline_of(value: Any) -> list[tuple[str, Any]]:

@@ -8,6 +8,7 @@ import functools
 import threading
 import types
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -85,11 +86,11 @@ def replacements(
     """What no mode can see."""
 
     # The mode is off while it handles a function, so those that are written in Python must not ask it to.
-    for module in (torch.nn.functional, torch.functional):
+    # Nor must attention see it, which would leave its fused path.
+    for module in (torch.nn.functional, torch.functional, torch.overrides):
         for name in ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"):
             yield module, name, lambda *_: False
 
-    yield torch.overrides, "has_torch_function", lambda *_: False  # Or attention leaves its fused path.
     yield torch.nn.functional, "_in_projection_packed", project_for_attention
 
     def higher_order(_: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -105,12 +106,21 @@ def replacements(
     for kind in (torch.jit.ScriptFunction, torch.ScriptMethod):
         yield kind, "__call__", script
 
+    for owner, name in ((threading.Thread, "start"), (ThreadPoolExecutor, "submit")):
+        yield owner, name, lambda *_, **__: ops.recorder.refuse("it hands work to another thread")
+
     # These would take a size itself, where the model needs no more than a comparison, or nothing.
     yield builtins, "len", lambda length, x: x.__len__() if isinstance(x, torch.Tensor) else length(x)
     for name in ("max", "min"):
         yield builtins, name, functools.partial(extreme, name)
+    yield torch, "broadcast_shapes", broadcast_shapes
+    yield torch.distributions.Distribution, "_validate_sample", lambda *_: None  # The ops check the same sizes.
     if claim is not None:
         yield *claim, lambda _: True
+
+
+def broadcast_shapes(_: Any, *shapes: Any) -> Any:
+    return torch.broadcast_tensors(*(torch.zeros(()).expand(shape) for shape in [(), *shapes]))[0].shape
 
 
 def extreme(name: str, function: Any, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,6 @@ the model asked. Whatever needs the number itself, such as `range` or `int`, lea
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -14,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from tracefold._messages import makes_message
 from tracefold._terms import Constant, Formula, Term
+from tracefold._warnings import calling_frame
 
 if TYPE_CHECKING:
     from tracefold._recorder import Level, Recorder
-
-TEXTS = itertools.count()
 
 
 class Number:
@@ -59,8 +58,7 @@ class Number:
         return operator.floordiv(self, other), operator.mod(self, other)
 
     def __format__(self, spec: str) -> str:
-        """Text is no guard, since messages are often made before they are needed. So no cache may find it."""
-        return format(self.value, spec) + (f"<{next(TEXTS)}>" if self.recorder.is_open else "")
+        return format(self.value if makes_message(calling_frame()) else self.pinned(), spec)
 
     def __repr__(self) -> str:
         return format(self)

@@ -15,7 +15,7 @@ import torch
 
 from tracefold import _numbers
 from tracefold._numbers import Number, is_symbolic, value_of
-from tracefold._private import DispatchMode, bits_of, schema_of, whole_ops, written_arguments
+from tracefold._private import DispatchMode, bits_of, is_transformed, schema_of, whole_ops, written_arguments
 from tracefold._recorder import Known, Level, Recorder
 from tracefold._terms import Constant, Formula, Op, Operand, Read
 
@@ -83,6 +83,8 @@ class Ops(DispatchMode):
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Calls a function of PyTorch's that looks at its tensors only through ops."""
+        for tensor in filter(is_transformed, tensors_in((args, kwargs))):
+            self.recorder.known(tensor)  # It refuses. The ops would come with this call's sizes in them.
         outer = self._markers, self._is_in_function
         self._markers, self._is_in_function = (markers := Markers()), True
         try:
@@ -128,7 +130,7 @@ class Ops(DispatchMode):
             kwargs
         )
         given = mapped(self._reveal, given)
-        if not self._is_in_function:  # Compiled code has called it, and may have read any size.
+        if not self._is_in_function and schema.name != "aten::detach":  # Compiled code may have read any size.
             for tensor in tensors_in(given):
                 recorder.pin_sizes(tensor)
         if markers:
@@ -194,11 +196,11 @@ class Ops(DispatchMode):
         parts = [returned] if len(schema.returns) == 1 else list(returned or ())
         name = f"{schema.name}.{schema.overload_name}".removesuffix(".")
         step = Op(name, operands, tuple(map(define, parts)), recorder.place(), first, writes=bool(written))
+        step = replace(step, is_on_values=level is Level.VALUES)
         self._guard_count(schema.name, given, returned)
         recorder.add(replace(step, result_dtype=returned.dtype) if isinstance(returned, torch.Tensor) else step)
-        for number in numbers:
-            number.pinned()
-        return returned
+        outcomes = [number.pinned() for number in numbers]
+        return outcomes[0] if isinstance(returned, bool) and outcomes else returned
 
     def _run(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         try:
@@ -226,8 +228,9 @@ class Ops(DispatchMode):
 
     def _guard_count(self, name: str, given: dict[str, Any], pieces: Any) -> None:
         """The graph checks the number of pieces in any case. A guard can name the line."""
-        length = 1 if name == "aten::unbind" else given.get("split_size") if name == "aten::split" else None
-        if type(length) is int and len(pieces) > 0 and length > 0:
-            size = self.recorder.size(given["self"], value_of(given.get("dim", 0)))
-            if value_of(size) > 0:
-                _numbers.plain(size if length == 1 else (size + length - 1) // length)
+        if name not in ("aten::unbind", "aten::split", "aten::chunk") or not pieces:
+            return
+        size = self.recorder.size(given["self"], value_of(given.get("dim", 0)))
+        length = -(-size // given["chunks"]) if name == "aten::chunk" else given.get("split_size", 1)
+        if value_of(size) > 0:
+            _numbers.plain(size if name == "aten::unbind" else -(-size // length))

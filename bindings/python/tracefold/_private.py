@@ -37,6 +37,7 @@ Key = torch._C.DispatchKey
 AUTOGRAD = torch._C.DispatchKeySet(Key.AutogradFunctionality).add(Key.AutogradOther).add(Key.AutogradNestedTensor)
 PYTHON = torch._C.DispatchKeySet(Key.Python).add(Key.PythonTLSSnapshot)
 
+is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 functions_off = torch._C.DisableTorchFunction
 set_grad_enabled = torch._C._set_grad_enabled
 

@@ -16,9 +16,9 @@ import torch
 from tracefold import _numbers
 from tracefold._native import Error
 from tracefold._numbers import Number, is_symbolic
-from tracefold._private import memory_of
+from tracefold._private import is_transformed, memory_of
 from tracefold._terms import Attribute, Constant, Formula, Guard, Operand, Place, Result, Step, Term
-from tracefold._warnings import users_line
+from tracefold._warnings import calling_frame, users_line
 
 USE_COMPILE = 'use torch.compile(model, backend="tracefold"), which leaves such code to Python'
 
@@ -62,6 +62,7 @@ class Recorder:
         self.modules: list[Place] = [Place()]
         self.refusal: Error | None = None  # The model may catch it.
         self.failed_op: Exception | None = None  # The same.
+        self.strangers: list[tuple[torch.Tensor, str]] = []  # Neither the model's nor an op's; each with its line.
         self.on_later_use: Callable[[Number], None] = lambda number: None
         self._tensors: dict[int, tuple[weakref.ref[torch.Tensor], Known]] = {}
         self._written: dict[int, Level] = {}  # By their memory.
@@ -80,9 +81,12 @@ class Recorder:
 
     def known(self, tensor: torch.Tensor) -> Known:
         if (known := self.find(tensor)) is None:
+            if is_transformed(tensor):
+                self.refuse("it uses vmap or another transform of torch.func")
             known = self.setting.held(tensor)
             if not isinstance(known.term, Attribute):
                 self._require_own_memory(tensor)
+                self.strangers.append((tensor, self.place().line))
             self.bind(tensor, known)
         return known
 
@@ -155,9 +159,7 @@ class Recorder:
         if not self.is_free(truth):
             return bool(truth.value)
         if truth.term not in self._outcomes:
-            frame = sys._getframe()
-            while frame.f_back and frame.f_globals.get("__package__") == __package__:
-                frame = frame.f_back
+            frame = calling_frame()
             site = frame.f_code, frame.f_lasti
             self._outcomes[truth.term] = outcome = truth.value != (site in self.setting.reversed_sites)
             self.add(Guard(truth.term, outcome, self.place(), site, truth.level is Level.VALUES))

@@ -115,6 +115,7 @@ class Session:
     def _record_in_a_row(self) -> dict[Steps, Call] | None:
         """Each distinct recording, with its call. None if an attribute has turned out to be state."""
         recordings: dict[Steps, Call] = {}
+        with_strangers: dict[Steps, Call] = {}
         calls = self.arguments.calls
         with self.snapshot.undone():
             for call in [*calls, calls[0]] if self.state.exists() else calls:
@@ -122,15 +123,32 @@ class Session:
                 if self.state.learn():
                     return None
                 recordings.setdefault(tuple(recorder.steps), call)
+                if recorder.strangers:
+                    with_strangers.setdefault(tuple(recorder.steps), call)
                 if self.state.caches():
                     self.has_caches = True
                     self.state.forget_caches()
+        for call in with_strangers.values():
+            self._require_lasting(call)
         for call in recordings.values() if self.has_caches else ():
             with self.snapshot.undone():
                 require_caches_only(
                     self.state, lambda call=call, **others: self._run(call, self._setting(**others))
                 )
         return recordings
+
+    def _require_lasting(self, call: Call) -> None:
+        """A tensor that no op made becomes a constant. One that is new at each call may not be one."""
+        runs = []
+        for _ in range(2):
+            with self.snapshot.undone():
+                runs.append(self._run(call, self._setting()).strangers)
+        for (first, line), (second, _) in zip(*runs, strict=False):
+            if first is not second:
+                raise Error(
+                    f"cannot capture the model: it reads a tensor that is made anew by something other than an op, "
+                    f"or kept in a global (at {line}); {USE_COMPILE}"
+                )
 
     def _rerun(self, call: Call, sites: frozenset[Any], on_step: Callable[[Step], None]) -> Steps:
         with self.snapshot.undone():

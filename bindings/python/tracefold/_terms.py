@@ -74,6 +74,7 @@ class Op:
     input_type: tuple[torch.dtype, int] | None = field(default=None, compare=False)
     result_dtype: torch.dtype | None = field(default=None, compare=False)
     writes: bool = field(default=False, compare=False)
+    is_on_values: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,14 @@ def is_users(frame: FrameType) -> bool:
     return package not in (__package__, "torch") and package not in sys.stdlib_module_names
 
 
+def calling_frame() -> FrameType:
+    """The innermost outside this package."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return frame
+
+
 def users_line(frame: FrameType | None) -> str:
     """The innermost of the user's that led to this frame."""
     while frame is not None and not is_users(frame):
