@@ -187,7 +187,7 @@ class Cursor {
     }
     if (THPMemoryFormat_Check(object.ptr())) return object.cast<at::MemoryFormat>();
     const bool is_object = py::isinstance<torch::jit::Object>(object);
-    return is_object ? torch::jit::toIValue(object, type) : torch::jit::toTypeInferredIValue(object);
+    return torch::jit::toIValue(object, is_object ? type : c10::AnyType::get());
   }
 
   // A value, a constant, or a sequence of those, for a parameter of this type.

@@ -35,7 +35,7 @@ c10::IValue to_value(py::handle object) {
     return dict;
   }
   if (!py::isinstance<py::tuple>(object) && !py::isinstance<py::list>(object))
-    return torch::jit::toTypeInferredIValue(object);
+    return torch::jit::toIValue(object, c10::AnyType::get());
   std::vector<c10::IValue> parts;
   for (const py::handle part : object) parts.push_back(to_value(part));
   return c10::ivalue::Tuple::create(std::move(parts));

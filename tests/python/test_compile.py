@@ -396,7 +396,7 @@ def test_autocast_runs_in_pytorch():
 def test_a_graph_that_cannot_be_read_runs_in_pytorch():
     @torch.compiler.allow_in_graph
     def through_memory(x):
-        return x + 1 if torch.compiler.is_compiling() else torch.from_numpy(x.numpy() + 1)
+        return torch.from_numpy(x.numpy() + 1) if type(x) is torch.Tensor else x + 1
 
     model = Model(lambda m, x: through_memory(m.linear(x)))
     with pytest.warns(tracefold.OptimizationWarning, match="cannot read its graph: .* leave PyTorch through numpy"):

@@ -68,6 +68,7 @@ def test_ctrl_c_interrupts_the_passes():
     layers.register_forward_hook(lambda module, inputs, y: torch.ops.interrupted.count(y))
     model = torchscript.trace(torch.nn.Sequential(layers).eval(), X, check_trace=False)
     native, press = tracefold.PassManager()._native, threading.Event()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts by ignoring it.
     thread = threading.Thread(target=lambda: (press.wait(), signal.raise_signal(signal.SIGINT)))
     thread.start()
     calls.clear()

@@ -87,7 +87,7 @@ MISTAKES = {
     "the pattern must return one tensor, not tuple": (lambda x: (x, x), torch.log),
     r"the replacement fails on the examples: .* \(at test_rules.py": (torch.log, lambda x: x @ x),
     "must return the result of an op": (lambda x: x, lambda x: x * 1),
-    "split is not a pure op that makes one tensor": (lambda x: x.chunk(2, 1)[0].exp(), lambda x: x[:, :3].exp()),
+    "sort is not a pure op that makes one tensor": (lambda x: x.sort(1)[0][:, 0], lambda x: x.amin(1)),
 }
 
 

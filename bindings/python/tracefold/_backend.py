@@ -33,7 +33,8 @@ CHANGING = (
 )
 UNWATCHED = (
     "some weights are read whole at every call, to see whether they changed, since they could be written unseen: "
-    "through shared memory, a NumPy array, or a state_dict that is alive; drop those, or use tracefold.optimize"
+    "through shared memory, a NumPy array, or a state_dict that is alive, or at all before PyTorch 2.13; "
+    "drop those, upgrade, or use tracefold.optimize"
 )
 MOST_BYTES_READ_IN_SILENCE = 1 << 20
 

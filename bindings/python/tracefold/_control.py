@@ -11,7 +11,7 @@ from torch import Tensor
 from tracefold import _numbers
 from tracefold._numbers import is_symbolic, value_of
 from tracefold._ops import Ops, mapped, tensors_in
-from tracefold._private import tree_flatten, tree_unflatten
+from tracefold._private import tree_flatten, tree_unflatten, without_dispatch_modes
 from tracefold._recorder import Level
 from tracefold._terms import Block, Cond, Operand, Place, Python, Script, Term, While
 from tracefold._warnings import cause_of
@@ -118,7 +118,7 @@ def call_in_python(ops: Ops, name: str, function: Any, args: Any, kwargs: Any) -
         args, kwargs = tree_unflatten([given.get(place, leaf) for place, leaf in enumerate(fixed)], structure)
         return function(*args, **kwargs)
 
-    with ops.unseen():
+    with ops.unseen(), without_dispatch_modes():
         outputs, result_structure = tree_flatten(call(*map(value_of, operands)))
     if not all(isinstance(output, Tensor | None) for output in outputs):
         recorder.refuse(f"{name} returns something other than tensors")

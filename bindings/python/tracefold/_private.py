@@ -12,6 +12,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.nn.modules.module import _has_any_global_hook as has_any_global_hook
 from torch.overrides import _pop_mode_temporarily as without_top_mode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 from torch.utils._pytree import (
     keystr,
     tree_flatten,
@@ -30,6 +31,7 @@ __all__ = [
     "tree_leaves_with_path",
     "tree_map_only",
     "tree_unflatten",
+    "without_dispatch_modes",
     "without_top_mode",
 ]
 
