@@ -5,6 +5,7 @@
 // Without VNNI, widening the 16-bit products takes a second multiplication. Two steps may share that one, and since
 // they hold twice the weights in registers, their tiles are half as high.
 #define TRACEFOLD_WITH_VNNI
+#include <tracefold/runtime/kernels/fast_paths.h>
 #include <tracefold/runtime/kernels/integer_kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
 
@@ -187,6 +188,7 @@ HWY_EXPORT(sums_exactly_for);
 
 void gemm(const PatchesOf<uint8_t>& a, Range rows, const int32_t* panels, int64_t columns,
           const Requantization& how, bool joins_pairs) {
+  if (joins_pairs) note_taken(FastPath::JoinsPairs);
   if (rows.size() > 0) HWY_DYNAMIC_DISPATCH(integer_gemm_for)(a, rows, panels, columns, how, joins_pairs);
 }
 

@@ -4,6 +4,7 @@
 // that remain are summed in the order of the whole product, which therefore gives the same numbers.
 #include <tracefold/runtime/kernels/sparse_gemm.h>
 
+#include <tracefold/runtime/kernels/fast_paths.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -246,6 +247,7 @@ int64_t multiply(const Left& a, const float* panels, int64_t columns, const floa
       relative_time_for(mark_all(a, marks), rows, a.length, columns) >= 1)
     return 0;
 
+  note_taken(FastPath::SkipsZeros);
   const QuickEpilogue quick(epilogue);
   for (int64_t index = 0; index < cuts.strips; ++index) {
     const auto [first, end] = cuts.strip(index);

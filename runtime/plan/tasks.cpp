@@ -1,5 +1,7 @@
 #include <tracefold/runtime/plan/tasks.h>
 
+#include <tracefold/runtime/kernels/fast_paths.h>
+
 #include <atomic>
 #include <vector>
 
@@ -86,6 +88,7 @@ void Tasks::run_in_pieces(Cut rows, Cut columns, c10::function_ref<void(const Ta
   struct alignas(64) Progress {
     std::atomic<int64_t> taken = 0;
   };
+  kernels::note_taken(kernels::FastPath::SharesPieces);
   std::vector<Progress> progress(count_);
 #pragma omp parallel for schedule(static, 1)
   for (int64_t index = 0; index < count_; ++index) {

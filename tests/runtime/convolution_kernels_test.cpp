@@ -47,7 +47,11 @@ TEST_P(ConvolutionKernels, InputsThatAreMostlyZero) {
         {"conv 3x2", "random[150, 70, 3, 2], random[150], pad_begin=[1, 1], exact=true"},
         {"transposed conv 4x4", "random[70, 150, 4, 4], transposed=true, stride=[2, 2]"},
         {"grouped conv 2x2", "random[256, 35, 2, 2], groups=2"}}) {
-    expect_runs_on(kernel, format("graph(%x: f32[2, 70, 9, 11]) {{ return conv(relu(sub(%x, 0.7)), {}) }}", layer));
+    const auto run = [&] {
+      expect_runs_on(kernel,
+                     format("graph(%x: f32[2, 70, 9, 11]) {{ return conv(relu(sub(%x, 2.5)), {}) }}", layer));
+    };
+    EXPECT_TRUE(takes(kernels::FastPath::SkipsZeros, run)) << layer;
   }
 }
 
@@ -200,10 +204,10 @@ TEST_P(ConvolutionKernels, Bands) {
 }
 
 TEST_P(ConvolutionKernels, Prologues) {
-  expect_runs_on("conv 1x1", R"(
+  expect_runs_only({"conv 1x1", "global pool"}, R"(
     graph(%x: f32[3, 21, 7, 9]) {
       %normal = relu(batch_norm(%x, random[21], random[21], random[21], random[21]{0.5, 2.0}))
-      return conv(%normal, random[40, 21, 1, 1]), conv(mul(sigmoid(global_pool(%x)), %x), random[8, 21, 1, 1])
+      return conv(%normal, random[40, 21, 1, 1]), conv(mul(global_pool(%x), %x), random[8, 21, 1, 1])
     })");
 }
 

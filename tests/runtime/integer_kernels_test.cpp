@@ -40,18 +40,24 @@ TEST_P(IntegerKernels, GemmWithScalesFoundAtRunTime) {
 TEST_P(IntegerKernels, ProductsDoNotSaturate) {
   expect_runs_in_int8("int8 gemm",
                       "graph(%x: f32[5, 64]) { return linear(sigmoid(add(%x, 9.0)), random[20, 64]{0.9, 1.0}) }");
-  expect_runs_in_int8("int8 oneDNN", R"(
+  expect_runs_in_int8("int8 oneDNN *", R"(
     graph(%x: f32[1, 32, 4, 4]) { return conv(sigmoid(add(%x, 9.0)), random[32, 16, 1, 1]{0.9, 1.0}, groups=2) })");
 }
 
 // A few large weights among small ones, as training leaves them, let the kernel join pairs.
 TEST_P(IntegerKernels, JoinedPairsDoNotSaturate) {
-  for (const char* peaked : {"pow(random[20, 68]{0.0, 1.0}, exponent=9.0)", "pow(random[20, 68], exponent=5.0)"}) {
-    expect_runs_in_int8("int8 gemm",
-                        format("graph(%x: f32[5, 68]) {{ return linear(sigmoid(add(%x, 9.0)), {}) }}", peaked));
+  for (const auto& [kernel, graph] :
+       {std::pair{"int8 gemm",
+                  "(%x: f32[5, 68]) { return linear(sigmoid(add(%x, 9.0)), pow(random[20, 68]{0.0, 1.0}, "
+                  "exponent=9.0)) }"},
+        {"int8 gemm",
+         "(%x: f32[5, 68]) { return linear(sigmoid(add(%x, 9.0)), pow(random[20, 68], exponent=5.0)) }"},
+        {"int8 conv 3x3",
+         "(%x: f32[1, 3, 9, 9]) { return conv(sigmoid(add(%x, 9.0)), pow(random[20, 3, 3, 3]{0.0, 1.0}, "
+         "exponent=9.0)) }"}}) {
+    const auto run = [&] { expect_runs_in_int8(kernel, std::string("graph") + graph); };
+    EXPECT_NE(takes(kernels::FastPath::JoinsPairs, run), kernels::sums_exactly()) << graph;
   }
-  expect_runs_in_int8("int8 conv 3x3", R"(
-    graph(%x: f32[1, 3, 9, 9]) { return conv(sigmoid(add(%x, 9.0)), pow(random[20, 3, 3, 3]{0.0, 1.0}, exponent=9.0)) })");
 }
 
 TEST_P(IntegerKernels, Convolutions) {
@@ -76,7 +82,7 @@ TEST_P(IntegerKernels, WinogradWithoutVnni) {
       kernel,
       "graph(%x: f32[1, 70, 20, 41]) { return conv(%x, random[125, 70, 3, 3], random[125], pad_end=[0, 1]) }");
   constexpr std::string_view kLargeSums =
-      "graph(%x: f32[1, {0}, 22, 22]) {{ return conv(sigmoid(add(%x, 9.0)), random[64, {0}, 3, 3]{{-1.0, -0.999}}) "
+      "graph(%x: f32[1, {0}, 22, 22]) {{ return conv(sigmoid(add(%x, 9.0)), random[64, {0}, 3, 3]{{-1.0, -0.99}}) "
       "}}";
   expect_runs_in_int8(kernel, format(kLargeSums, 114));  // The largest that it takes.
   expect_runs_in_int8("int8 conv 3x3", format(kLargeSums, 120));
@@ -90,7 +96,7 @@ TEST_P(IntegerKernels, Depthwise) {
             "conv(%x, random[{0}, 1, {1}, {1}], random[{0}], groups={0}, stride=[{2}, {2}], pad_begin=[1, 2], "
             "pad_end=[3, 1])",
             channels, taps, stride);
-        expect_runs_in_int8("int8 depthwise", between_layers(channels, conv, channels));
+        expect_runs_in_int8("int8 depthwise *", between_layers(channels, conv, channels));
       }
     }
   }
@@ -98,16 +104,16 @@ TEST_P(IntegerKernels, Depthwise) {
 
 TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
   expect_runs_in_int8(
-      "int8 oneDNN",
+      "int8 oneDNN *",
       between_layers(8, "relu(conv(%x, random[24, 4, 3, 3], random[24], groups=2, pad_begin=[1, 1]))", 24));
   // Without VNNI, oneDNN takes bytes only where a group's channels are a multiple of four.
-  expect_runs_in_int8(kernels::sums_exactly() ? "oneDNN" : "conv",
+  expect_runs_in_int8(kernels::sums_exactly() ? "int8 oneDNN *" : "grouped conv 3x3",
                       between_layers(8, "conv(%x, random[12, 4, 3, 3], groups=2, pad_begin=[1, 1])", 12),
                       /*may_use_floats=*/true);
-  expect_runs_in_int8("int8 oneDNN", between_layers(16,
-                                                    "conv(%x, random[16, 20, 4, 4], random[20], transposed=true, "
-                                                    "stride=[2, 2], pad_begin=[1, 1], pad_end=[1, 1])",
-                                                    20));
+  expect_runs_in_int8("int8 oneDNN *", between_layers(16,
+                                                      "conv(%x, random[16, 20, 4, 4], random[20], transposed=true, "
+                                                      "stride=[2, 2], pad_begin=[1, 1], pad_end=[1, 1])",
+                                                      20));
 }
 
 TEST_P(IntegerKernels, PaddingOnAVolumeThinnerThanTheKernel) {

@@ -32,18 +32,20 @@ TEST_P(Kernels, StepsThatAreLongEnoughToGoInPieces) {
         {"conv 1x1",
          "(%x: f32[2, 200, 31, 29]) { return conv(relu(mul(%x, random[200, 1, 1])), random[140, 200, 1, 1]) }"},
         {"conv 2x2", "(%x: f32[1, 70, 41, 39]) { return conv(%x, random[300, 70, 2, 2], pad_begin=[1, 1]) }"},
-        {"winograd", "(%x: f32[2, 64, 61, 59]) { return conv(%x, random[64, 64, 3, 3], pad_begin=[1, 1]) }"},
+        {"winograd", "(%x: f32[4, 64, 61, 59]) { return conv(%x, random[64, 64, 3, 3], pad_begin=[1, 1]) }"},
         {"attention", "(%x: f32[1, 5, 403, 19]) { return attention(%x, %x, %x, causal=true) }"}})
-    expect_runs_on(kernel, std::string("graph") + graph);
+    EXPECT_TRUE(takes(kernels::FastPath::SharesPieces, [&] {
+      expect_runs_on(kernel, std::string("graph") + graph);
+    })) << graph;
 }
 
 TEST_P(Kernels, Epilogues) {
   for (const char* activation : kActivations) {
-    expect_runs_on("conv 1x1", format(R"(
+    expect_runs_only({"conv 1x1"}, format(R"(
       graph(%x: f32[2, 19, 5, 7]) {{
         return {0}(conv(%x, random[21, 19, 1, 1])), {0}(add({0}(conv(%x, random[19, 19, 1, 1])), %x))
       }})",
-                                      activation));
+                                          activation));
   }
 }
 
@@ -94,11 +96,11 @@ TEST_P(Kernels, Reductions) {
 
 TEST_P(Kernels, InstanceNormTakesItsActivation) {
   for (const char* activation : {"leaky_relu", "silu"}) {
-    expect_runs_on("group norm", format(R"(
+    expect_runs_only({"group norm", "group moments"}, format(R"(
       graph(%x: f32[2, 21, 5, 23, 11]) {{
-        return {}(aten::instance_norm(add(%x, 3.0), random[21], none, none, none, true, 0.1, 0.001, false))
+        return {}(aten::instance_norm(%x, random[21], none, none, none, true, 0.1, 0.001, false))
       }})",
-                                        activation));
+                                                             activation));
   }
 }
 

@@ -12,6 +12,7 @@
 #include "support/tensors.h"
 
 #include <ATen/Parallel.h>
+#include <fnmatch.h>
 #include <hwy/targets.h>
 
 namespace tracefold {
@@ -20,12 +21,14 @@ namespace {
 
 using Names = std::vector<std::string>;
 
+bool has_kernel(const Names& names, std::string_view pattern) {
+  return std::ranges::any_of(
+      names, [&](const std::string& name) { return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0; });
+}
+
 // A name may go on with details, as "depthwise 3x3" does. What ATen runs begins with "aten".
-bool has_kernel(const Names& names, std::string_view kernel) {
-  return std::ranges::any_of(names, [&](const std::string& name) {
-    return (name + " ").starts_with(fmt::format("{} ", kernel)) ||
-           (name + " ").starts_with(fmt::format("int8 {} ", kernel));
-  });
+bool has_family(const Names& names, std::string_view kernel) {
+  return has_kernel(names, kernel) || has_kernel(names, fmt::format("{} *", kernel));
 }
 
 // Returns the names of the kernels that ran.
@@ -66,7 +69,7 @@ void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_vi
   const double tolerance = kernels::sums_exactly() ? 0.01 : 0.04;
   const Names kernels = run_and_compare(runtime::Context(std::move(graph), {}), inputs, simulated, tolerance);
   EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
-  EXPECT_TRUE(may_use_floats || !has_kernel(kernels, "dequantize")) << testing::PrintToString(kernels);
+  EXPECT_TRUE(may_use_floats || !has_family(kernels, "dequantize")) << testing::PrintToString(kernels);
 }
 
 void ProgramFixture::expect_runs_with_weights(std::optional<WeightFormat> weights, std::string_view kernel,
@@ -82,7 +85,7 @@ void ProgramFixture::expect_runs_with_weights(std::optional<WeightFormat> weight
 
   constexpr double kTolerance = 2e-4;  // Integer weights meet inputs of 16 bits.
   const Names kernels = run_and_compare(program, inputs, simulation.run(inputs), kTolerance);
-  EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
+  EXPECT_TRUE(has_family(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
   inputs.front().toTensor().view(-1)[0] = NAN;
   run_and_compare(program, inputs, simulation.run(inputs), kTolerance);
   EXPECT_EQ(program.fallbacks(), 0);
@@ -99,6 +102,14 @@ void ProgramFixture::SetUp() { hwy::SetSupportedTargetsForTest(hwy::SupportedTar
 
 void ProgramFixture::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
+void ProgramFixture::expect_runs_only(const Names& patterns, std::string_view text) {
+  for (const std::string& kernel : expect_runs_on(patterns.front(), text)) {
+    if (kernel == "allocate" || kernel == "copy") continue;
+    EXPECT_TRUE(std::ranges::any_of(patterns, [&](const std::string& one) { return has_kernel({kernel}, one); }))
+        << kernel << " runs in " << text;
+  }
+}
+
 Names ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view text) {
   SCOPED_TRACE(text);
   const Graph original = parse(text);
@@ -110,7 +121,7 @@ Names ProgramFixture::expect_runs_on(std::string_view kernel, std::string_view t
 
   const Stack inputs = inputs_for(original, 5);
   Names kernels = run_and_compare(program, inputs, Interpreter(original).run(inputs), 2e-5);
-  EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
+  EXPECT_TRUE(has_family(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
 
   inputs.front().toTensor().view(-1)[0] = NAN;
   expect_close(c10::ivalue::Tuple::create(program.run(inputs)),

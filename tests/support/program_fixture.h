@@ -2,6 +2,7 @@
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/pass/config.h>
+#include <tracefold/runtime/kernels/fast_paths.h>
 
 #include <gtest/gtest.h>
 
@@ -23,7 +24,10 @@ class ProgramFixture : public testing::TestWithParam<int64_t> {
   /// which must give the same bits, and with a NaN among the inputs. The name of some step's kernel must begin with
   /// the words `kernel`. Returns the names of all.
   static std::vector<std::string> expect_runs_on(std::string_view kernel, std::string_view text);
-  /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes.
+  /// The same for the first of these, and no step computes anything under a name that is not among them.
+  static void expect_runs_only(const std::vector<std::string>& patterns, std::string_view text);
+  /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes. `kernel` is a
+  /// whole name, in which `*` stands for any text.
   static void expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats = false);
   /// Stores the graph's weights so, compiles it, and compares it with its simulation, also with a NaN.
   static void expect_runs_with_weights(std::optional<WeightFormat> weights, std::string_view kernel,
