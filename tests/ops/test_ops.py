@@ -10,6 +10,7 @@ import pytest
 
 import tracefold
 from op_suite.__main__ import main
+from op_suite.trial import ROUTES
 
 
 def test_a_slice_has_no_wrong_answer_and_no_crash(capsys):
@@ -27,7 +28,7 @@ def test_a_wrong_rule_fails_each_route(capsys, tmp_path):
     }
     (tmp_path / "wrong.json").write_text(json.dumps({"passes": [rule]}))
     assert main(["--only", "^sin$", "--config", str(tmp_path / "wrong.json")]) == 1
-    assert set(re.findall(r"wrong +sin, (\w+)", capsys.readouterr().out)) == {"traced", "exported", "decomposed"}
+    assert set(re.findall(r"wrong +sin, (\w+)", capsys.readouterr().out)) == set(ROUTES)
 
 
 @pytest.mark.parametrize(

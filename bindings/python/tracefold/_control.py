@@ -18,6 +18,8 @@ from tracefold._warnings import cause_of
 
 Run = Callable[..., Any]  # Calls a function of the model's under the recorder.
 
+SCRIPT_ALL = "script the whole model, or none of it"
+
 
 def call_higher_order(ops: Ops, run: Run, op: Any, *args: Any, **kwargs: Any) -> Any:
     name = op.name()
@@ -147,30 +149,24 @@ def call_script(
     ]
     for parameter, value in zip(parameters, values, strict=True):
         if any(word in str(parameter.type) for word in ("Dict[", "__torch__.")):
-            recorder.refuse(
-                f"the scripted {function.name} takes a {parameter.type}", "script the whole model, or none of it"
-            )
+            recorder.refuse(f"the scripted {function.name} takes a {parameter.type}", SCRIPT_ALL)
         for tensor in tensors_in(value):
             recorder.note_write(tensor, Level.VALUES)
 
     def define(value: Any) -> tuple[Any, Operand]:
         if isinstance(value, list | tuple):
             parts = [define(part) for part in value]
-            return (list if isinstance(value, list) else tuple)(part for part, _ in parts), tuple(
-                term for _, term in parts
-            )
+            kind = list if isinstance(value, list) else tuple
+            return kind(part for part, _ in parts), tuple(term for _, term in parts)
         if isinstance(value, Tensor):
             return value, recorder.define(value)
         if type(value) not in (bool, int, float, type(None)):
-            recorder.refuse(
-                f"the scripted {function.name} returns a {type(value).__name__}",
-                "script the whole model, or none of it",
-            )
+            recorder.refuse(f"the scripted {function.name} returns a {type(value).__name__}", SCRIPT_ALL)
         result = recorder.new_result()
         return value if value is None else _numbers.make(recorder, result, value, Level.VALUES), result
 
     if "Optional[" in str(function.schema.returns[0].type):
-        recorder.refuse(f"the scripted {function.name} may return None", "script the whole model, or none of it")
+        recorder.refuse(f"the scripted {function.name} may return None", SCRIPT_ALL)
     operands = tuple(map(recorder.operand, values))
     returned, result = define(returned)
     place = recorder.place()

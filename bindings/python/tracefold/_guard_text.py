@@ -12,14 +12,13 @@ SYMBOLS |= {"truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 
 def text_of(term: Term, names: Sequence[str], depth: int = 4) -> str:
     """As a reader of the model would say it."""
-    if isinstance(term, Input | Attribute | Constant):
-        return (
-            names[term.index]
-            if isinstance(term, Input)
-            else term.path
-            if isinstance(term, Attribute)
-            else repr(term.value)
-        )
+    match term:
+        case Input():
+            return names[term.index]
+        case Attribute():
+            return term.path
+        case Constant():
+            return repr(term.value)
     if not isinstance(term, Formula) or not depth:
         return "..."
     parts = [text_of(operand, names, depth - 1) for operand in term.operands]

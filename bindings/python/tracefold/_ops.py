@@ -27,13 +27,9 @@ READ_ONLY_THEIR_FIRST = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, list | tuple):
         parts = [mapped(function, part) for part in value]
-        return (
-            value
-            if all(a is b for a, b in zip(parts, value, strict=True))
-            else tuple(parts)
-            if isinstance(value, tuple)
-            else parts
-        )
+        if all(a is b for a, b in zip(parts, value, strict=True)):
+            return value  # It may be a named tuple.
+        return tuple(parts) if isinstance(value, tuple) else parts
     if isinstance(value, dict):
         return {key: mapped(function, part) for key, part in value.items()}
     return function(value)
@@ -126,9 +122,7 @@ class Ops(DispatchMode):
             return self._lift(args[0])
         if schema.name.startswith("profiler::"):
             return op(*args, **kwargs)
-        given = {parameter.name: value for parameter, value in zip(schema.arguments, args, strict=False)} | dict(
-            kwargs
-        )
+        given = dict(zip((parameter.name for parameter in schema.arguments), args, strict=False), **kwargs)
         given = mapped(self._reveal, given)
         if not self._is_in_function and schema.name != "aten::detach":  # Compiled code may have read any size.
             for tensor in tensors_in(given):

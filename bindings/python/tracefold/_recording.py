@@ -165,9 +165,8 @@ class Session:
         return recorder
 
     def _run_under(self, recorder: Recorder, call: Call) -> None:
-        call = tree_map_only(
-            torch.Tensor, torch.Tensor.detach, copy_of(call)
-        )  # Even one that is passed twice is two.
+        # Even a tensor that is passed twice is two.
+        call = tree_map_only(torch.Tensor, torch.Tensor.detach, copy_of(call))
         for index, tensor in enumerate(tensors_of(call)):
             recorder.bind(tensor, Known(Input(index), Level.VALUES))
             if self._varying_types[index]:

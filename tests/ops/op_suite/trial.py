@@ -17,6 +17,7 @@ from op_suite.hosts import Host
 from op_suite.subjects import Sample, seed_everything
 
 ROUTES: dict[str, Callable[[Host, tuple[torch.Tensor, ...]], Any]] = {
+    "recorded": lambda host, _: host,
     "traced": lambda host, inputs: _trace.trace(host, inputs, check_trace=False),
     "exported": lambda host, inputs: torch.export.export(host, inputs),
     "decomposed": lambda host, inputs: torch.export.export(host, inputs).run_decompositions(),
@@ -29,7 +30,7 @@ LEAST_SCALE = 0.1
 class Verdict(enum.Enum):
     RIGHT = "right"
     SKIPPED = "skipped"  # PyTorch itself cannot run or capture it.
-    REFUSED = "refused"  # With a tracefold.Error.
+    REFUSED = "refused"  # With a tracefold.Error, or by a guard.
     FALLBACK = "fallback"  # Right, but on the reference interpreter.
     WRONG = "wrong"
     CRASHED = "crashed"  # Or hung.
@@ -64,7 +65,7 @@ class Trial:
         host = self.host_class(self.samples[0]).eval()
         example, other = (host.inputs_for(sample) for sample in self.samples)
         captured = ROUTES[self.route](host, tuple(map(copy_of, example)))
-        module = captured if self.route == "traced" else captured.module()
+        module = captured if isinstance(captured, torch.nn.Module) else captured.module()
         references = [Reference(example, results_of(host, example), results_of(module, example))]
         try:
             return captured, [*references, Reference(other, results_of(host, other), results_of(module, other))]
@@ -79,13 +80,16 @@ class Trial:
             return Outcome(Verdict.REFUSED, cause_of(error))
         except Exception as error:
             # tracefold reads a program from its archive, which PyTorch cannot always write.
-            is_pytorchs = self.route != "traced" and not can_be_saved(captured)
+            is_pytorchs = not isinstance(captured, torch.nn.Module) and not can_be_saved(captured)
             return Outcome(Verdict.SKIPPED if is_pytorchs else Verdict.CRASHED, cause_of(error))
         for number, reference in enumerate(references, start=1):
             try:
                 actual = results_of(fast, reference.inputs)
             except Exception as error:
-                return Outcome(Verdict.WRONG, f"call {number} raises {cause_of(error)}")
+                is_guard = number > 1 and tracefold._native.ASSUMPTION in str(error)
+                return Outcome(
+                    Verdict.REFUSED if is_guard else Verdict.WRONG, f"call {number} raises {cause_of(error)}"
+                )
             miss = self.difference(actual, reference.eager)
             if miss and self.difference(actual, reference.captured):
                 return Outcome(Verdict.WRONG, f"call {number}: {miss}")
