@@ -14,8 +14,8 @@ class ScriptSubject final : public Subject {
   /// An original defines what is right, so its executor is kept from rewriting it.
   enum class Role : std::uint8_t { Original, Result };
 
-  explicit ScriptSubject(const torch::jit::Module& module, Role role = Role::Result)
-      : module_(module), role_(role) {}
+  explicit ScriptSubject(torch::jit::Module module, Role role = Role::Result)
+      : module_(std::move(module)), role_(role) {}
 
   const torch::jit::Module& module() const { return module_; }
 

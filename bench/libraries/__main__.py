@@ -14,10 +14,9 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
-    print(
-        "| Case | Own time over `optimize`'s | Inductor's over ours | Eager's over ours, in all | First pass, s |"
-    )
-    print("|---|" + "---:|" * 4)
+    print("| Case | Own time over `optimize`'s | Inductor's over ours | Eager's over ours, in all ", end="")
+    print('| First pass, s | Over that of `backend="eager"` |')
+    print("|---|" + "---:|" * 5)
     for name in options.cases:
         print(in_new_process(row, name, options.threads), flush=True)
 

@@ -24,6 +24,7 @@ class Case(NamedTuple):
     serve: Callable[[], list[torch.Tensor]]  # Answers requests of several sizes, from end to end.
     model: torch.nn.Module  # Its own time is that of a call with these keywords.
     keywords: dict[str, Any]
+    encoder: torch.nn.Module | None = None  # One that `generate` calls by itself, so it is compiled too.
 
 
 def pipeline() -> Case:
@@ -80,6 +81,7 @@ def whisper() -> Case:
         lambda: [model.generate(sound, language="en", min_new_tokens=16, max_new_tokens=16) for sound in sounds],
         model,
         {"input_features": sounds[0], "decoder_input_ids": torch.arange(8)[None], "use_cache": False},
+        model.get_encoder(),
     )
 
 

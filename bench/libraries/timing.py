@@ -43,22 +43,28 @@ def own_times(case: Case) -> list[float]:
     return medians(*calls)
 
 
-def end_to_end(case: Case) -> tuple[float, float]:
-    """The gain over eager, and the time of the first pass over the requests."""
+def first_pass(case: Case, backend: str) -> float:
+    torch.compiler.reset()
+    for part in filter(None, (case.compiled, case.encoder)):
+        part.compile(backend=backend, dynamic=True)
+    return seconds_for(case.serve)
+
+
+def end_to_end(case: Case) -> tuple[float, float, float]:
+    """The gain over eager, and the time of the first pass: ours, and that of a backend that does nothing."""
 
     def serve_eagerly() -> list[torch.Tensor]:
         with torch.compiler.set_stance("force_eager"):
             return case.serve()
 
     expected = serve_eagerly()
-    case.compiled.compile(backend="tracefold", dynamic=True)
-    first = seconds_for(case.serve)
+    least, first = first_pass(case, "eager"), first_pass(case, "tracefold")
     for actual, wanted in zip(case.serve(), expected, strict=True):
         torch.testing.assert_close(
             actual, wanted, rtol=0, atol=1e-3 * wanted.abs().max().item() * wanted.is_floating_point()
         )
     eager, ours = medians(serve_eagerly, case.serve, rounds=3)
-    return eager / ours, first
+    return eager / ours, first, least
 
 
 def row(name: str, threads: int) -> str:
@@ -67,6 +73,6 @@ def row(name: str, threads: int) -> str:
     torch.set_grad_enabled(False)
     case = CASES[name]()
     backend, optimized, default = own_times(case)
-    torch.compiler.reset()
-    gain, first = end_to_end(case)
-    return f"| {name} | {backend / optimized:.2f} | {default / backend:.2f} | {gain:.2f} | {first:.0f} |"
+    gain, first, least = end_to_end(case)
+    ratios = f"{backend / optimized:.2f} | {default / backend:.2f} | {gain:.2f}"
+    return f"| {name} | {ratios} | {first:.1f} | {first / least:.2f} |"

@@ -47,12 +47,9 @@ Values emit_op(const Emitter& emitter, const Scope& scope, const Json& graph, co
   const Json::array_t& outputs = list_in(node.at("outputs"));
   if (name == "aten::item" || name == "aten::_local_scalar_dense") {
     const std::string& kind = Choice(outputs.at(0)).kind;
-    return emitter
-        .call(kind == "as_sym_int"    ? "aten::Int.Tensor"
-              : kind == "as_sym_bool" ? "aten::Bool.Tensor"
-                                      : "aten::Float.Tensor",
-              {scope.read(emitter, inputs.at(0).at("arg"))})
-        ->results();
+    std::string reader = kind == "as_sym_int" ? "aten::Int.Tensor" : "aten::Float.Tensor";
+    if (kind == "as_sym_bool") reader = "aten::Bool.Tensor";
+    return emitter.call(reader, {scope.read(emitter, inputs.at(0).at("arg"))})->results();
   }
   const c10::FunctionSchema* schema = schema_of_python_op(name);
   PythonCall call{std::move(name), read_arguments(emitter, scope, node, schema)};

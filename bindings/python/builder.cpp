@@ -108,9 +108,8 @@ class Cursor {
   }
 
   Value* container(const c10::TypePtr& type, const ValueList& parts) const {
-    const Op op = type->kind() == c10::TypeKind::DictType   ? Op::Dict
-                  : type->kind() == c10::TypeKind::ListType ? Op::List
-                                                            : Op::Tuple;
+    Op op = type->kind() == c10::TypeKind::ListType ? Op::List : Op::Tuple;
+    if (type->kind() == c10::TypeKind::DictType) op = Op::Dict;
     return emitter_.emit(op, {parts.begin(), parts.end()}, {type})->result();
   }
 
@@ -226,12 +225,12 @@ class Builder {
     Model model = std::move(draft_->model);
     model.methods.push_back(Method::forward(std::move(draft_->graph), draft_->defaults));
     for (const auto& [origin, line, assumption] : guards) model.guards.push_back({origin, line, assumption});
-    const auto is_container = [](py::handle x) {
-      return py::isinstance<py::dict>(x) || PyTuple_Check(x.ptr()) || PyList_Check(x.ptr());
-    };
-    if (std::none_of(sample.begin(), sample.end(), is_container)) {
-      for (const py::handle argument : sample) model.samples["forward"].push_back(sample_of(argument));
+    Stack values;
+    for (const py::handle x : sample) {
+      if (py::isinstance<py::dict>(x) || py::isinstance<py::tuple>(x) || py::isinstance<py::list>(x)) return model;
+      values.push_back(sample_of(x));
     }
+    if (!values.empty()) model.samples["forward"] = std::move(values);
     return model;
   }
 

@@ -85,9 +85,9 @@ class StorageHashes {
   // The GIL must be held.
   size_t of(pybind11::handle weight, const pybind11::tuple& given, size_t& unwatched_bytes) {
     c10::StorageImpl& storage = *THPVariable_Unpack(weight.ptr()).storage().unsafeGetStorageImpl();
-    if (const auto found = known_.find(&storage);
-        found != known_.end() && found->second.hash && is_watched(storage))
-      return *found->second.hash;
+    const auto found = known_.find(&storage);
+    if (const auto hash = found != known_.end() ? found->second.hash : std::nullopt; hash && is_watched(storage))
+      return *hash;
     const bool is_alone = !has_other_holders(weight, given);
     Known& known = find(storage);
     const bool is_trusted = is_alone && known.is_pytorchs_alone && start_watching(storage);

@@ -33,6 +33,15 @@ std::optional<std::string> check_rare_values(const OutputAccuracy& output, doubl
                      100 * output.rare_agreement.value_or(1), 100 * least);
 }
 
+std::optional<std::string> check_tolerance(const OutputAccuracy& output, double tolerance) {
+  if (output.wrong_integers > 0) {
+    return fmt::format("{:.1f}% of {} differs, with {} element{} that no near tie explains", 100 * output.error,
+                       output.name, output.wrong_integers, output.wrong_integers == 1 ? "" : "s");
+  }
+  if (output.is_integer || output.error <= tolerance) return std::nullopt;
+  return fmt::format("{} is off by {:.3g}, over the tolerance of {:g}", output.name, output.error, tolerance);
+}
+
 }  // namespace
 
 double Accuracy::error() const {
@@ -58,7 +67,6 @@ std::optional<std::string> Accuracy::warning(const Config& config) const {
 }
 
 std::optional<std::string> Accuracy::failure(const Config& config) const {
-  const double tolerance = config.tolerance;
   const auto has_agreement = [](const OutputAccuracy& output) {
     return output.is_integer || output.top1_agreement || !output.mismatch.empty();
   };
@@ -76,12 +84,7 @@ std::optional<std::string> Accuracy::failure(const Config& config) const {
     if (auto miss = check_rare_values(output, config.min_agreement.value_or(kLeastRareAgreement)); miss && is_noisy)
       return miss;
     if (is_noisy || output.is_as_accurate) continue;
-    if (output.wrong_integers > 0) {
-      return fmt::format("{:.1f}% of {} differs, with {} element{} that no near tie explains", 100 * output.error,
-                         output.name, output.wrong_integers, output.wrong_integers == 1 ? "" : "s");
-    }
-    if (!output.is_integer && !(output.error <= tolerance))
-      return fmt::format("{} is off by {:.3g}, over the tolerance of {:g}", output.name, output.error, tolerance);
+    if (auto miss = check_tolerance(output, config.tolerance)) return miss;
   }
   return std::nullopt;
 }

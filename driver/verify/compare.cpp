@@ -165,9 +165,9 @@ TensorChange jitter(double share = 0, uint64_t seed = 0) {
 // The original beside itself, with its inputs and weights changed so.
 Comparison run_changed(const Subject& original, const std::vector<Example>& examples, const TensorChange& change,
                        const std::function<void()>& poll = {}) {
-  const std::vector<Example> others = changed(examples, change);
+  const std::vector<Example> ours = changed(examples, change);
   Sandbox moved(original.changed_instance(change));
-  return run_both(Sandbox(original.instance()), std::move(moved), examples, others, poll);
+  return run_both(Sandbox(original.instance()), std::move(moved), examples, ours, poll);
 }
 
 // An integer is at a near tie if it changes in the original too, when all moves by a fraction of the tolerance.

@@ -16,6 +16,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._higher_order_ops import while_loop
 from torch._higher_order_ops.scan import scan
 from torch.autograd import forward_ad
 
@@ -283,6 +284,9 @@ FUNCTIONS = {
     "constants": lambda m, x: m.linear(x) * torch.tensor([2.0]) + torch.arange(x.size(0))[:, None],
     "sizes as results": lambda m, x: (m.linear(x), x.size(0) * 2, x.size(0) / 2),
     "a weight as a result": lambda m, x: (m.linear(x), m.norm.bias[:2]),
+    "a loop": lambda m, x: while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, m.linear(y)), (torch.tensor(0), x))[
+        1
+    ],
     "a branch": lambda m, x: torch.cond(x.sum() > 0, m.linear, torch.cos, (x,)),
     "no weights": lambda m, x: x.softmax(-1) @ x.T,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import json
 import threading
@@ -94,6 +95,7 @@ class CompiledGraph:
         self._graph, self._held, self._obstacle = graph, held, obstacle
         self._manager, self._warn_once = manager, warn_once
         self._builds: Builds | None = None
+        self._has_collected = False
         self._lock = threading.Lock()
 
     def __call__(self, *given: Any) -> Any:
@@ -105,8 +107,15 @@ class CompiledGraph:
         if not found:
             return self._in_pytorch(arguments, self._obstacle or CHANGING)
         if found.weights.unwatched_bytes > MOST_BYTES_READ_IN_SILENCE:
-            self._warn_once([UNWATCHED])
+            self._on_unwatched_weights()
         return found.run(arguments)
+
+    def _on_unwatched_weights(self) -> None:
+        if self._has_collected:
+            self._warn_once([UNWATCHED])
+        else:  # Their other holder may be garbage.
+            self._has_collected = True
+            gc.collect()
 
     def _in_pytorch(self, arguments: Call, cause: str) -> Any:
         self._warn_once([IN_PYTORCH + cause])

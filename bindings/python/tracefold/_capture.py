@@ -22,6 +22,7 @@ from tracefold._recording import record
 from tracefold._signature import emit_arguments, plain, require_one_kind_of_call
 from tracefold._snapshot import Snapshot
 from tracefold._torchao import with_plain_weights
+from tracefold._warnings import cause_of
 
 Model: TypeAlias = torch.nn.Module | torch.export.ExportedProgram
 # Puts the model back in its first state, and gives a function that calls it.
@@ -83,7 +84,11 @@ def from_program(
     program: torch.export.ExportedProgram, inputs: Inputs, kwargs: Kwargs, *, has_own_example: bool = True
 ) -> Iterator[Captured]:
     require_plain_tensors([*program.state_dict.items(), *program.constants.items()])
-    torch.export.save(program, archive := io.BytesIO())
+    try:
+        torch.export.save(program, archive := io.BytesIO())
+    except Exception as error:  # Its message holds the graph.
+        cause = cause_of(error).partition(" in graph")[0]
+        raise Error(f"torch.export.save cannot write the program: {cause}; pass the nn.Module itself") from error
     graph = _native.read_exported(archive.getbuffer())
     del archive
     positional, keywords = program.example_inputs or ((), {})

@@ -22,22 +22,16 @@ SCRIPT_ALL = "script the whole model, or none of it"
 
 
 def call_higher_order(ops: Ops, run: Run, op: Any, *args: Any, **kwargs: Any) -> Any:
-    name = op.name()
-    if ops.recorder.setting.may_stay_in_python:
-        return call_in_python(ops, name, op, args, kwargs) if name != "cond" else cond_or_python(ops, run, op, args)
-    if name not in ("cond", "while_loop"):
-        ops.recorder.refuse(f"the higher-order op {name} is not supported")
-    return (cond if name == "cond" else while_loop)(ops, run, *args, **kwargs)
-
-
-def cond_or_python(ops: Ops, run: Run, op: Any, args: Sequence[Any]) -> Any:
+    recorder, name = ops.recorder, op.name()
     try:
-        return cond(ops, run, *args)
+        if name not in ("cond", "while_loop"):
+            recorder.refuse(f"the higher-order op {name} is not supported")
+        return (cond if name == "cond" else while_loop)(ops, run, *args, **kwargs)
     except Exception as error:
-        if error is not ops.recorder.refusal:
+        if error is not recorder.refusal or not recorder.setting.may_stay_in_python:
             raise
-        ops.recorder.refusal = ops.recorder.failed_op = None
-        return call_in_python(ops, "cond", op, args, {})
+    recorder.refusal = recorder.failed_op = None
+    return call_in_python(ops, name, op, args, kwargs)
 
 
 def truth_of(ops: Ops, condition: Any) -> tuple[Term, bool]:

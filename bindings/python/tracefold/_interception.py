@@ -106,8 +106,9 @@ def replacements(
     for kind in (torch.jit.ScriptFunction, torch.ScriptMethod):
         yield kind, "__call__", script
 
-    for owner, name in ((threading.Thread, "start"), (ThreadPoolExecutor, "submit")):
-        yield owner, name, lambda *_, **__: ops.recorder.refuse("it hands work to another thread")
+    if not ops.recorder.setting.may_stay_in_python:  # A graph from torch.compile starts none.
+        for owner, name in ((threading.Thread, "start"), (ThreadPoolExecutor, "submit")):
+            yield owner, name, lambda *_, **__: ops.recorder.refuse("it hands work to another thread")
 
     # These would take a size itself, where the model needs no more than a comparison, or nothing.
     yield builtins, "len", lambda length, x: x.__len__() if isinstance(x, torch.Tensor) else length(x)

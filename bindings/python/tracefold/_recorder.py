@@ -220,5 +220,8 @@ class Recorder:
         self.is_open = False
 
     def refuse(self, what: str, remedy: str = USE_COMPILE) -> NoReturn:
-        self.refusal = Error(f"cannot capture the model: {what} (at {self.place().line}); {remedy}")
+        cause = f"{what} (at {self.place().line})"
+        self.refusal = Error(
+            cause if self.setting.may_stay_in_python else f"cannot capture the model: {cause}; {remedy}"
+        )
         raise self.refusal

@@ -76,12 +76,13 @@ class Trial:
         example = tuple(map(copy_of, references[0].inputs))
         try:
             fast = tracefold.optimize(captured, example, config=config, verify=False)
-        except tracefold.Error as error:
-            return Outcome(Verdict.REFUSED, cause_of(error))
         except Exception as error:
             # tracefold reads a program from its archive, which PyTorch cannot always write.
-            is_pytorchs = not isinstance(captured, torch.nn.Module) and not can_be_saved(captured)
-            return Outcome(Verdict.SKIPPED if is_pytorchs else Verdict.CRASHED, cause_of(error))
+            if not isinstance(captured, torch.nn.Module) and not can_be_saved(captured):
+                return Outcome(Verdict.SKIPPED, cause_of(error))
+            return Outcome(
+                Verdict.REFUSED if isinstance(error, tracefold.Error) else Verdict.CRASHED, cause_of(error)
+            )
         for number, reference in enumerate(references, start=1):
             try:
                 actual = results_of(fast, reference.inputs)
