@@ -5,10 +5,11 @@ import string
 
 import pytest
 import torch
-import transformers
 from manual import ROOT, blocks
 
 import tracefold
+
+transformers = pytest.importorskip("transformers")  # Builds for other versions of PyTorch leave it out.
 
 IMPORTS, EMBEDDINGS, CLASSIFIER, GENERATION, SPEECH, DETECTOR = blocks(ROOT / "docs/recipes.md", "python")
 SIZES = {
