@@ -57,8 +57,8 @@ def test_a_plugin_builds_against_the_installed_headers(build_project, prefix, tm
     assert json.loads(report)["ops_after"]["aten::log1p"] == 1
 
 
-@pytest.mark.usefixtures("readers_model")
-def test_the_cpp_in_the_docs_builds_with_their_cmake_and_runs(build_project, tmp_path):
+def test_the_cpp_in_the_docs_builds_with_their_cmake_and_runs(build_project, readers_model, tmp_path):
+    torch.export.save(torch.export.export(readers_model, (torch.randn(1, 3, 224, 224),)), tmp_path / "model.pt2")
     include = "#include <tracefold/tracefold.h>\n"
     snippets = [
         code.removeprefix(include) for page in PAGES for code in blocks(page, "cpp") if code.startswith(include)
