@@ -106,8 +106,9 @@ TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
   expect_runs_in_int8(
       "int8 oneDNN *",
       between_layers(8, "relu(conv(%x, random[24, 4, 3, 3], random[24], groups=2, pad_begin=[1, 1]))", 24));
-  // Without VNNI, oneDNN takes bytes only where a group's channels are a multiple of four.
-  expect_runs_in_int8(kernels::sums_exactly() ? "int8 oneDNN *" : "grouped conv 3x3",
+  // Without VNNI, oneDNN takes bytes only where a group's channels are a multiple of four. It uses the CPU's
+  // VNNI even where our kernels are held back.
+  expect_runs_in_int8(kernels::sums_exactly() ? "int8 oneDNN *" : "@(grouped conv 3x3|int8 oneDNN *)",
                       between_layers(8, "conv(%x, random[12, 4, 3, 3], groups=2, pad_begin=[1, 1])", 12),
                       /*may_use_floats=*/true);
   expect_runs_in_int8("int8 oneDNN *", between_layers(16,

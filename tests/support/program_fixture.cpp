@@ -22,8 +22,9 @@ namespace {
 using Names = std::vector<std::string>;
 
 bool has_kernel(const Names& names, std::string_view pattern) {
-  return std::ranges::any_of(
-      names, [&](const std::string& name) { return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0; });
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return fnmatch(std::string(pattern).c_str(), name.c_str(), FNM_EXTMATCH) == 0;
+  });
 }
 
 // A name may go on with details, as "depthwise 3x3" does. What ATen runs begins with "aten".

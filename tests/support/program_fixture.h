@@ -27,7 +27,7 @@ class ProgramFixture : public testing::TestWithParam<int64_t> {
   /// The same for the first of these, and no step computes anything under a name that is not among them.
   static void expect_runs_only(const std::vector<std::string>& patterns, std::string_view text);
   /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes. `kernel` is a
-  /// whole name, in which `*` stands for any text.
+  /// pattern for a whole name, as in a shell.
   static void expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats = false);
   /// Stores the graph's weights so, compiles it, and compares it with its simulation, also with a NaN.
   static void expect_runs_with_weights(std::optional<WeightFormat> weights, std::string_view kernel,
