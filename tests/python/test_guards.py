@@ -57,6 +57,7 @@ FREE = {
     "a squeeze": lambda m, x: m.conv(x).squeeze(),
     "a scale factor": lambda m, x: F.interpolate(m.conv(x), scale_factor=1.5, recompute_scale_factor=True),
     "a distribution": lambda m, x: torch.distributions.Normal(m.conv(x), 1).log_prob(x),
+    "the type of a size": lambda m, x: m.conv(x) * (2 if type(x.size(0)) in (int, float) else 3),
     "a message": with_a_message,
     "a cached grid": with_cached_grid,
     "an idle comparison": lambda m, x: m.conv(x) * (1 if x.size(0) > 1 and m.training else 2),

@@ -21,7 +21,19 @@ if TYPE_CHECKING:
     from tracefold._recorder import Level, Recorder
 
 
-class Number:
+class Kind(type):
+    """Models ask `type(size) == int`, or look that type up in a table."""
+
+    builtin: type | None = None
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or (other is cls.builtin and other is not None)
+
+    def __hash__(cls) -> int:
+        return hash(cls.builtin or id(cls))
+
+
+class Number(metaclass=Kind):
     def __init__(self, recorder: Recorder, term: Term, value: Any, level: Level) -> None:
         self.recorder, self.term, self.value, self.level = recorder, term, value, level
         self.node = Node(self)
@@ -71,6 +83,8 @@ class Number:
 
 # PyTorch's functions take these as numbers, since they are its own kind of symbolic number.
 class Int(Number, torch.SymInt):
+    builtin = int
+
     def __index__(self) -> int:
         return int(self.pinned())
 
@@ -79,6 +93,8 @@ class Int(Number, torch.SymInt):
 
 
 class Float(Number, torch.SymFloat):
+    builtin = float
+
     def is_integer(self) -> bool:
         return bool(operator.mod(self, 1) == 0)
 
