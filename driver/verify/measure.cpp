@@ -159,9 +159,10 @@ void measure_variation(const Pair& pair, const Scales& scales, Variation& variat
 void measure_agreement(const Pair& pair, Measurement& result) {
   const int64_t axis = pair.wanted.dim() > 3 ? 1 : -1;
   const int64_t rows = pair.wanted.numel() / pair.wanted.size(axis);
-  const int64_t same = pair.wanted.size(axis) == 1
-                           ? rows
-                           : pair.wanted.argmax(axis).eq(pair.got.argmax(axis)).count_nonzero().item<int64_t>();
+  // Along an outer axis, `argmax` takes several times as long.
+  const auto top = [&](const at::Tensor& scores) { return std::get<1>(scores.max(axis)); };
+  const int64_t same =
+      pair.wanted.size(axis) == 1 ? rows : top(pair.wanted).eq(top(pair.got)).count_nonzero().item<int64_t>();
   result.accuracy.top1_agreement = static_cast<double>(same) / static_cast<double>(rows);
   result.accuracy.rows = rows;
   result.is_matrix = pair.wanted.dim() == 2;
