@@ -4,6 +4,7 @@
 #include <tracefold/driver/budget.h>
 #include <tracefold/driver/verify/blame.h>
 #include <tracefold/driver/verify/compare.h>
+#include <tracefold/driver/verify/sandbox.h>
 
 #include <ATen/core/grad_mode.h>
 
@@ -68,10 +69,20 @@ bool has_rewritten(const Report& report, const std::string& pass) {
   return found != nullptr && !found->rewritten.empty();
 }
 
-// It costs a call of the module, so it is measured only for a caller who reads the report.
-void add_coverage(const Backend& backend, const Subject& optimized, const RunOptions& options) {
+// Without verification it costs a call of the module, so it is measured only for a caller who reads the report.
+void add_coverage(Backend& backend, const Subject& optimized, const RunOptions& options) {
   if (options.poll) options.poll();
-  if (options.report != nullptr) backend.report_coverage(optimized, options.examples, *options.report);
+  if (options.report == nullptr) return;
+  if (!options.verify && !options.examples.empty()) {
+    try {
+      Example first = options.examples.front();
+      Sandbox(backend.observed_instance(optimized)).call(first);
+    } catch (const std::exception& error) {
+      options.report->warnings.push_back(fmt::format(
+          "the result fails on the first example: {}; check the shapes and dtypes of the inputs", cause_of(error)));
+    }
+  }
+  backend.report_coverage(*options.report);
 }
 
 }  // namespace
@@ -103,7 +114,8 @@ std::shared_ptr<const Subject> optimize(const Ends& ends, const Config& wanted, 
 
     const auto failure = tests.empty() || !options.verify
                              ? std::nullopt
-                             : judge(compare(*ends.original, *optimized, tests, config.tolerance, options.poll),
+                             : judge(compare(*ends.original, *optimized, tests, config.tolerance, options.poll,
+                                             backend->observed_instance(*optimized)),
                                      config, options, report);
     if (!failure) {
       report.warnings.insert(report.warnings.end(), given_up.begin(), given_up.end());

@@ -18,10 +18,7 @@ class PortableBackend final : public Backend {
     }
   }
 
-  void report_coverage(const Subject& /*module*/, const std::vector<Example>& /*examples*/,
-                       Report& report) const override {
-    report.coverage.reset();
-  }
+  void report_coverage(Report& report) const override { report.coverage.reset(); }
 };
 
 }  // namespace

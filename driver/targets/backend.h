@@ -23,9 +23,10 @@ class Backend {
   /// Turns the rewritten graphs into those that the module will have. Tensors that it holds on to go through
   /// `keep`.
   virtual void compile(Model& model, const Keep& keep, Report& report) = 0;
-  /// Tells the report how much of the finished module is compiled.
-  virtual void report_coverage(const Subject& module, const std::vector<Example>& examples,
-                               Report& report) const = 0;
+  /// A copy of the finished module, whose first call shows how much of it is compiled. The module must outlive it.
+  virtual Callable observed_instance(const Subject& module) { return module.instance(); }
+  /// Tells the report what that call showed, or what the weights do if there was none.
+  virtual void report_coverage(Report& report) const = 0;
 };
 
 std::unique_ptr<Backend> make_backend(const Config& config);

@@ -129,9 +129,10 @@ Comparison run_both(Sandbox reference, Sandbox candidate, const std::vector<Exam
 
 // The first example also goes each other way in which a user's call may be run.
 Comparison run_as_users_will(const Subject& original, const Subject& optimized,
-                             const std::vector<Example>& examples, const std::function<void()>& poll) {
+                             const std::vector<Example>& examples, const std::function<void()>& poll = {},
+                             Callable instance = {}) {
   Sandbox reference(original.instance());
-  std::vector candidates{Sandbox(optimized.instance())};
+  std::vector candidates{Sandbox(instance ? std::move(instance) : optimized.instance())};
   for (Callable& other : optimized.other_instances()) candidates.emplace_back(std::move(other));
   Comparison comparison;
   for (size_t i = 0; i < examples.size(); ++i) {
@@ -196,7 +197,7 @@ void judge_spread_nans(Comparison& comparison, const Subject& original, const Su
                        const std::vector<Example>& examples) {
   if (std::ranges::none_of(comparison.outputs, &Measurement::spread_nans)) return;
   const std::vector<Example> finite = changed(examples, [](const at::Tensor& x) { x.nan_to_num_(0, 0, 0); });
-  comparison = run_as_users_will(original, optimized, finite, {});
+  comparison = run_as_users_will(original, optimized, finite);
   for (Measurement& output : comparison.outputs) {
     if (output.spread_nans > 0) output.accuracy.mismatch = "has nan where the original has a number";
   }
@@ -262,8 +263,8 @@ void find_scores(std::vector<Measurement>& outputs) {
 }  // namespace
 
 Accuracy compare(const Subject& original, const Subject& optimized, const std::vector<Example>& examples,
-                 double tolerance, const std::function<void()>& poll) {
-  Comparison comparison = run_as_users_will(original, optimized, examples, poll);
+                 double tolerance, const std::function<void()>& poll, Callable instance) {
+  Comparison comparison = run_as_users_will(original, optimized, examples, poll, std::move(instance));
   judge_spread_nans(comparison, original, optimized, examples);
   for (Measurement& output : comparison.outputs) {
     const std::string& name = output.accuracy.name;

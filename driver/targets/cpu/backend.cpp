@@ -77,13 +77,21 @@ class CpuBackend final : public Backend {
     holder->context = std::make_unique<const runtime::Context>(std::move(programs), config_, runtime::Loan{keep});
   }
 
-  void report_coverage(const Subject& module, const std::vector<Example>& examples, Report& report) const override {
-    tracefold::report_coverage(products_, module, examples, report);
+  Callable observed_instance(const Subject& module) override {
+    return [this, &module, instance = module.instance()](Example arguments) {
+      c10::IValue result;
+      const auto call = [&] { result = instance(std::move(arguments)); };
+      measured_ ? call() : void(measured_ = measure_coverage(products_, module, call));
+      return result;
+    };
   }
+
+  void report_coverage(Report& report) const override { tracefold::report_coverage(products_, measured_, report); }
 
  private:
   RuntimeConfig config_;
   std::vector<ProductSite> products_;
+  std::optional<Coverage> measured_;
 };
 
 }  // namespace

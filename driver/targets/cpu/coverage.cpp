@@ -1,9 +1,9 @@
 #include <tracefold/driver/targets/cpu/coverage.h>
 
-#include <tracefold/core/support/error.h>
 #include <tracefold/driver/targets/cpu/aten_observer.h>
-#include <tracefold/driver/verify/sandbox.h>
 #include <tracefold/runtime/plan/recorder.h>
+
+#include <fmt/format.h>
 
 namespace tracefold {
 namespace {
@@ -59,20 +59,6 @@ void add_left(Tally& tally, const std::vector<ProductSite>& sites, const std::st
   tally.add_left(origin, site != sites.end() ? site->op : ran.name, why, ran.multiply_adds);
 }
 
-Coverage by_multiply_adds(const std::vector<ProductSite>& sites, const Subject& module, Example example) {
-  Sandbox sandbox(module.instance());
-  Tally tally;
-  const runtime::Recorder recorder;
-  // What has no origin, and is in no step, was computed from constants while a plan was made.
-  const AtenObserver observer(module, /*counts=*/true, [&](const AtenOp& ran) {
-    const std::string& origin = recorder.is_in_step ? recorder.steps.back().origin : ran.origin;
-    if (ran.multiply_adds > 0 && !origin.empty()) add_left(tally, sites, origin, ran);
-  });
-  sandbox.call(example);
-  for (const runtime::StepRecord& step : recorder.steps) tally.add_compiled(step.is_product ? step.flops / 2 : 0);
-  return tally.shares();
-}
-
 // It names the reason that accounts for the most.
 std::string warning_for(const Coverage& coverage, std::string_view measure) {
   std::map<std::string_view, double> shares;
@@ -86,15 +72,22 @@ std::string warning_for(const Coverage& coverage, std::string_view measure) {
 
 }  // namespace
 
-void report_coverage(const std::vector<ProductSite>& sites, const Subject& module,
-                     const std::vector<Example>& examples, Report& report) {
-  std::optional<Coverage> measured;
-  try {
-    if (!examples.empty()) measured = by_multiply_adds(sites, module, examples.front());
-  } catch (const std::exception& error) {
-    report.warnings.push_back(fmt::format(
-        "the result fails on the first example: {}; check the shapes and dtypes of the inputs", cause_of(error)));
-  }
+Coverage measure_coverage(const std::vector<ProductSite>& sites, const Subject& module,
+                          const std::function<void()>& call) {
+  Tally tally;
+  const runtime::Recorder recorder;
+  // What has no origin, and is in no step, was computed from constants while a plan was made.
+  const AtenObserver observer(module, /*counts=*/true, [&](const AtenOp& ran) {
+    const std::string& origin = recorder.is_in_step ? recorder.steps.back().origin : ran.origin;
+    if (ran.multiply_adds > 0 && !origin.empty()) add_left(tally, sites, origin, ran);
+  });
+  call();
+  for (const runtime::StepRecord& step : recorder.steps) tally.add_compiled(step.is_product ? step.flops / 2 : 0);
+  return tally.shares();
+}
+
+void report_coverage(const std::vector<ProductSite>& sites, const std::optional<Coverage>& measured,
+                     Report& report) {
   const Coverage& coverage = report.coverage.emplace(measured ? *measured : by_weights(sites));
   if (coverage.compiled < kLeastQuietCoverage)
     report.warnings.push_back(warning_for(coverage, measured ? "multiply-adds" : "weights"));

@@ -5,9 +5,12 @@
 
 namespace tracefold {
 
-/// Calls a copy of the module on the first example, and counts the multiply-adds of our kernels and of ATen's. With
-/// no example, counts the weights. Adds the coverage to the report, and a warning if it is low.
-void report_coverage(const std::vector<ProductSite>& sites, const Subject& module,
-                     const std::vector<Example>& examples, Report& report);
+/// Counts the multiply-adds of our kernels and of ATen's during a call of a copy of the module.
+Coverage measure_coverage(const std::vector<ProductSite>& sites, const Subject& module,
+                          const std::function<void()>& call);
+
+/// Adds the coverage to the report, and a warning if it is low. If none was measured, it counts the weights.
+void report_coverage(const std::vector<ProductSite>& sites, const std::optional<Coverage>& measured,
+                     Report& report);
 
 }  // namespace tracefold
