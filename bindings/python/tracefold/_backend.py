@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from tracefold import _native
 from tracefold._building import Scope
-from tracefold._builds import Builds, Run
+from tracefold._builds import Builds, Found, Run
 from tracefold._calls import Call
 from tracefold._capture import require_plain_tensors
 from tracefold._dynamo_graph import Function, fix_settings, to_function
@@ -95,6 +95,7 @@ class CompiledGraph:
         self._graph, self._held, self._obstacle = graph, held, obstacle
         self._manager, self._warn_once = manager, warn_once
         self._builds: Builds | None = None
+        self._recorded: tuple[Call, Any] | None = None  # The first call and its results, until it is built.
         self._has_collected = False
         self._lock = threading.Lock()
 
@@ -102,8 +103,7 @@ class CompiledGraph:
         arguments = given + self._held
         if may_have_tangents():
             return self._in_pytorch(arguments, "the call may carry forward-mode tangents")
-        builds = self._builds or self._record(arguments)
-        found = builds and builds.find(arguments)
+        found = self._builds.find(arguments) if self._builds else self._first_build(arguments)
         if not found:
             return self._in_pytorch(arguments, self._obstacle or CHANGING)
         if found.weights.unwatched_bytes > MOST_BYTES_READ_IN_SILENCE:
@@ -121,28 +121,33 @@ class CompiledGraph:
         self._warn_once([IN_PYTORCH + cause])
         return self._graph(*arguments)
 
-    def _record(self, arguments: Call) -> Builds | None:
+    def _first_build(self, arguments: Call) -> Found | None:
         with self._lock:
-            if self._builds or self._obstacle:
-                return self._builds
-            try:
-                require_plain_tensors((f"in slot {slot}", x) for slot, x in enumerate(arguments))
-                function = to_function(self._graph, arguments)
-                results = self._graph.graph.output_node().args[0]
-                layouts = Layouts(
-                    list(map(example_of, placeholders_of(self._graph))), list(map(example_of, results))
-                )
-                self._restore = layouts.restorer(arguments, function.results)
-                self._function = function._replace(results=None)
-                self._model_for(arguments, [])
-            except Exception as error:
-                self._obstacle = (
-                    f"tracefold cannot read its graph: {cause_of(error)}; wrap that code in torch.compiler.disable"
-                )
-                return None
-            parameters = [slot for slot in function.weights if isinstance(arguments[slot], torch.nn.Parameter)]
-            self._builds = Builds(function.weights, parameters, self._build)
-            return self._builds
+            if self._builds is None and self._obstacle is None:
+                self._record(arguments)
+        try:
+            return self._builds and self._builds.find(arguments)
+        finally:
+            self._recorded = None
+
+    def _record(self, arguments: Call) -> None:
+        try:
+            require_plain_tensors((f"in slot {slot}", x) for slot, x in enumerate(arguments))
+            function = to_function(self._graph, arguments)
+            results = self._graph.graph.output_node().args[0]
+            layouts = Layouts(list(map(example_of, placeholders_of(self._graph))), list(map(example_of, results)))
+            self._restore = layouts.restorer(arguments, function.results)
+            self._function = function._replace(results=None)
+            self._model_for(arguments, [])
+        except Exception as error:
+            self._obstacle = (
+                f"tracefold cannot read its graph: {cause_of(error)}; wrap that code in torch.compiler.disable"
+            )
+            return
+        if function.is_pure and not function.is_random:
+            self._recorded = arguments, tuple(function.results)
+        parameters = [slot for slot in function.weights if isinstance(arguments[slot], torch.nn.Parameter)]
+        self._builds = Builds(function.weights, parameters, self._build)
 
     def _model_for(self, arguments: Call, weights: list[int]) -> _native.Model:
         """The weights are constants that it only borrows, and that the passes copy only if they must."""
@@ -161,7 +166,13 @@ class CompiledGraph:
     def _build(self, arguments: Call, weights: list[int]) -> Run:
         inputs = [slot for slot in self._function.slots if slot not in weights]
 
+        # The recording has run the graph on this very call, which is the first that verification asks for.
+        recorded = self._recorded
+        known = [recorded[1]] if recorded and recorded[0] is arguments else []
+
         def reference(*values: Any) -> Any:
+            if known:
+                return known.pop()
             given = dict(zip(inputs, values, strict=True))
             return tuple(self._graph(*(given.get(slot, x) for slot, x in enumerate(arguments))))
 

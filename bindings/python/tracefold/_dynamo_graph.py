@@ -45,7 +45,8 @@ class Function(NamedTuple):
     sizes: dict[int, tuple[int | None, ...]]  # By the slot of each tensor, those that are fixed.
     slots: list[int]  # Those that the steps read: the others are sizes of these.
     weights: list[int]  # The model's tensors that can become constants.
-    is_pure: bool
+    is_pure: bool  # It writes to no argument.
+    is_random: bool
     results: Any  # Of the call that it was recorded on.
 
 
@@ -74,8 +75,10 @@ def to_function(graph: GraphModule, arguments: Call) -> Function:
         )
         values, slots = bind_arguments(recorder, arguments, symbolic, sizes)
         stack.callback((replay := Replay(graph, recorder)).forget)
+        seed = torch.get_rng_state()
         with recording(recorder):
             results = replay.run(*values)
+        is_random = not torch.equal(seed, torch.get_rng_state())
         leaves, structure = tree_flatten(tuple(results))
         recorder.add(Return(tuple(map(recorder.term, leaves)), structure, None))
 
@@ -90,7 +93,7 @@ def to_function(graph: GraphModule, arguments: Call) -> Function:
         and None not in fixed
         and memory_of(x) not in live
     ]
-    return Function(tuple(recorder.steps), sizes, slots, weights, not written, mapped(value_of, results))
+    return Function(tuple(recorder.steps), sizes, slots, weights, not written, is_random, mapped(value_of, results))
 
 
 def fixed_sizes(symbolic: Any, tensor: torch.Tensor) -> tuple[int | None, ...]:
