@@ -3,7 +3,7 @@ file(STRINGS core/support/version.h version REGEX kVersion)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(tracefold VERSION ${version} LANGUAGES CXX)
 
-option(TRACEFOLD_RUNTIME "Build the cpu target, which needs Highway and uses oneDNN if it is there" ON)
+option(TRACEFOLD_RUNTIME "Build the cpu target, which needs Highway" ON)
 option(TRACEFOLD_CARRY "Take the small libraries from PyPI, and compile them in" OFF)
 option(TRACEFOLD_DEVELOPER "Build tests, benchmarks and examples, and make warnings errors" OFF)
 option(TRACEFOLD_PYTHON "Build the Python package, against the interpreter's torch" ${TRACEFOLD_DEVELOPER})

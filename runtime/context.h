@@ -3,8 +3,8 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/pass/config.h>
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/memory/weights.h>
 #include <tracefold/runtime/plan/plan_cache.h>
+#include <tracefold/runtime/weights/weights.h>
 
 namespace tracefold::runtime {
 

@@ -8,7 +8,7 @@
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/memory/weights.h>
+#include <tracefold/runtime/weights/weights.h>
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
@@ -21,7 +21,7 @@ void keep_sensitive_in_aten(Graph& graph) {
     const Sensitivity sensitivity(graph);
     std::vector<Expr*> exprs = graph.exprs(Nesting::ControlFlow);
     std::erase_if(exprs, [&](const Expr* expr) {
-      return expr->results().empty() || sensitivity.jump_after(*expr->result()) == nullptr;
+      return expr->results().empty() || sensitivity.discontinuity_after(*expr->result()) == nullptr;
     });
     return exprs;
   };

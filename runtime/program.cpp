@@ -66,8 +66,8 @@ Program::Program(const Graph& graph, std::vector<Group> groups, const Shared& sh
   for (const Group& group : groups_) {
     for (size_t i = 0; i < group.parts.size(); ++i) {
       const Expr& part = *group.parts[i];
-      const bool is_sensitive =
-          part.op() == Op::Opaque && !part.results().empty() && sensitivity.jump_after(*part.result()) != nullptr;
+      const bool is_sensitive = part.op() == Op::Opaque && !part.results().empty() &&
+                                sensitivity.discontinuity_after(*part.result()) != nullptr;
       nodes_.emplace_back(std::span(group.parts).subspan(i), group.origin, is_sensitive, shared);
     }
   }
@@ -83,11 +83,11 @@ Stack Program::run(Stack inputs) const {
   const auto key = key_of(inputs);
   const std::shared_ptr<const Plan> known = plans_.find(key);
   Frame frame(shared_->arenas, known != nullptr ? known->arena_bytes : 0, std::move(inputs));
-  std::optional<Surprise> surprise = known != nullptr ? known->replay(frame) : std::nullopt;
-  if (known != nullptr && !surprise) return known->results(frame);
+  std::optional<Mismatch> mismatch = known != nullptr ? known->replay(frame) : std::nullopt;
+  if (known != nullptr && !mismatch) return known->results(frame);
 
   Binder binder(values_, frame, most_kept_bytes_);
-  if (surprise) binder.resume(*known, *std::move(surprise));
+  if (mismatch) binder.resume(*known, *std::move(mismatch));
   const auto plan = std::make_shared<const Plan>(bind(binder));
   plans_.keep({key.begin(), key.end()}, plan);
   return plan->results(frame);

@@ -27,8 +27,7 @@ std::optional<int64_t> read_count(const Settings& settings, const std::string& n
 RuntimeConfig read_config(const Settings& settings) {
   const RuntimeConfig defaults;
   return {read_count(settings, "winograd") != 0, read_count(settings, "max_plans").value_or(defaults.max_plans),
-          read_count(settings, "max_arena_bytes").value_or(defaults.max_arena_bytes),
-          read_count(settings, "max_onednn_kernels")};
+          read_count(settings, "max_arena_bytes").value_or(defaults.max_arena_bytes)};
 }
 
 // The archive has checksums too, but `torch::jit::load` does not look at them.
@@ -81,7 +80,6 @@ SavedContext save_context(const Context& context) {
   settings.insert("winograd", config.winograd ? 1 : 0);
   settings.insert("max_plans", config.max_plans);
   settings.insert("max_arena_bytes", config.max_arena_bytes);
-  if (config.max_onednn_kernels) settings.insert("max_onednn_kernels", *config.max_onednn_kernels);
 
   std::string text;
   std::vector<at::Tensor> tensors;

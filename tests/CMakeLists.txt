@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(dnnl REQUIRED)
 
 # Tests are compiled without optimization, which is several times quicker. They may include any folder.
 tracefold_precompile(tracefold_test_header test_precompiled.h)
@@ -31,7 +30,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/kernels/[^/]+$")
 add_executable(tracefold_tests ${sources})
 tracefold_test_target(tracefold_tests)
-target_link_libraries(tracefold_tests PRIVATE fuzz_targets GTest::gtest_main DNNL::dnnl hwy::hwy)
+target_link_libraries(tracefold_tests PRIVATE fuzz_targets GTest::gtest_main hwy::hwy)
 set_target_properties(tracefold_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/.clang-tidy ${CMAKE_CURRENT_BINARY_DIR}/.clang-tidy SYMBOLIC)  # For the batches.
 # It chooses Highway's instruction sets, so it must be the first to include Highway.
@@ -39,7 +38,7 @@ set_source_files_properties(support/program_fixture.cpp PROPERTIES SKIP_UNITY_BU
 add_test(NAME unit COMMAND tracefold_tests)
 
 # Without LibTorch and OpenMP, whose synchronization ThreadSanitizer cannot see.
-add_executable(race_tests EXCLUDE_FROM_ALL runtime/sharing_test.cpp ../runtime/memory/arena_pool.cpp ../core/support/forks.cpp
+add_executable(race_tests EXCLUDE_FROM_ALL runtime/sharing_test.cpp ../runtime/plan/arena_pool.cpp ../core/support/forks.cpp
                                            ../core/support/pages.cpp)
 set_target_properties(race_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(race_tests PRIVATE ${PROJECT_BINARY_DIR}/include/runtime ${PROJECT_BINARY_DIR}/include/core)

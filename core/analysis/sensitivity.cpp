@@ -47,7 +47,7 @@ bool is_step(const Expr& expr) {
   if (expr.op() == Op::Cast || has_property(expr, Property::Converts))
     return !expr.results().empty() && !expr.result()->facts().is_floating();
   if (has_property(expr, Property::Divides)) return expr.operands().size() > 2 && !expr.operand(2)->is_none();
-  return expr.op() == Op::Threshold || has_property(expr, Property::Jumps) ||
+  return expr.op() == Op::Threshold || has_property(expr, Property::Discontinuous) ||
          has_property(expr, Property::Quantizes) || is_given_integer_dtype(expr);
 }
 
@@ -58,17 +58,17 @@ bool is_singular(const Expr& expr) {
 }
 
 Sensitivity::Sensitivity(const Graph& graph)
-    : jumps_(trace_back(
+    : discontinuities_(trace_back(
           graph, [](const Expr& expr) { return is_step(expr) ? expr.operands() : Values(); },
           [](const Expr& expr) {
             return has_trait(expr, Trait::Layer) || compares_with_infinity(expr) || takes_no_numbers(expr);
           })) {}
 
 void Sensitivity::inherit(const Value& from, const Value& to) {
-  const Expr* jump = jump_after(from);
-  if (jump == nullptr || to.is_constant()) return;
-  if (to.id() >= jumps_.size()) jumps_.resize(to.id() + 1);
-  jumps_[to.id()] = jump;
+  const Expr* discontinuity = discontinuity_after(from);
+  if (discontinuity == nullptr || to.is_constant()) return;
+  if (to.id() >= discontinuities_.size()) discontinuities_.resize(to.id() + 1);
+  discontinuities_[to.id()] = discontinuity;
 }
 
 }  // namespace tracefold

@@ -21,14 +21,14 @@ class Sensitivity {
   explicit Sensitivity(const Graph& graph);
 
   /// The expression that would turn a change in rounding into a jump, or null.
-  const Expr* jump_after(const Value& value) const {
-    return value.id() < jumps_.size() ? jumps_[value.id()] : nullptr;
+  const Expr* discontinuity_after(const Value& value) const {
+    return value.id() < discontinuities_.size() ? discontinuities_[value.id()] : nullptr;
   }
   /// For a value that takes the place of another.
   void inherit(const Value& from, const Value& to);
 
  private:
-  std::vector<const Expr*> jumps_;
+  std::vector<const Expr*> discontinuities_;
 };
 
 }  // namespace tracefold

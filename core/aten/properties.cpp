@@ -37,7 +37,7 @@ constexpr std::array kRows{
     Row{HidesAliases,
         "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift conj_physical dequantize set "
         "positive"},
-    Row{Jumps,
+    Row{Discontinuous,
         "floor ceil round special_round trunc fix frac frexp sign sgn signbit copysign fmod remainder "
         "floor_divide floordiv eq ne lt le gt ge less less_equal greater greater_equal not_equal equal isclose "
         "allclose isin Int IntImplicit Float FloatImplicit Bool item _local_scalar_dense ScalarImplicit "

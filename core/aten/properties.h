@@ -19,8 +19,8 @@ enum class Property : std::uint8_t {
   MarksAliases,  ///< It is composed of other ops, and yet never returns an operand unmarked.
   HidesAliases,  ///< It may return an operand unmarked.
   // Values
-  Jumps,       ///< A change in the last bit of an operand can change its result by a whole step.
-  Ranks,       ///< Its last result tells which elements are the larger, so it breaks ties between equal ones.
+  Discontinuous,  ///< A change in the last bit of an operand can change its result by a whole step.
+  Ranks,          ///< Its last result tells which elements are the larger, so it breaks ties between equal ones.
   Subtracts,   ///< It takes differences among the elements of its operands, which are zero where those are equal.
   Converts,    ///< It gives its operands the dtype of its result, which is a jump unless that is floating.
   Divides,     ///< It divides its first operand by its second. A third, if there is one, is a rounding mode.

@@ -139,10 +139,8 @@ bool read_runtime_key(RuntimeConfig& runtime, const std::string& key, const Json
     runtime.max_plans = read_count(key, value, 1);
   } else if (key == "max_arena_bytes") {
     runtime.max_arena_bytes = read_count(key, value, 0);
-  } else if (key == "max_onednn_kernels") {
-    runtime.max_onednn_kernels = value.is_null() ? std::nullopt : std::optional(read_count(key, value, 0));
   } else {
-    return false;
+    return key == "max_onednn_kernels";  // Stored configs have it, and it limits nothing.
   }
   return true;
 }
@@ -204,21 +202,19 @@ Config Config::from_file(const std::filesystem::path& path) {
 }
 
 std::string Config::to_json() const {
-  const Json json = {
-      {"version", kConfigVersion},
-      {"target", target == Target::Cpu ? "cpu" : "portable"},
-      {"precision", precision == Precision::Fp32 ? "fp32" : "int8"},
-      {"weights", weights ? Json(kWeightFormats.at(static_cast<size_t>(*weights))) : Json()},
-      {"passes", write_passes(passes)},
-      {"disable", disable},
-      {"keep", keep},
-      {"tolerance", tolerance},
-      {"min_sqnr", min_sqnr ? Json(*min_sqnr) : Json()},
-      {"min_agreement", min_agreement ? Json(*min_agreement) : Json()},
-      {"winograd", runtime.winograd},
-      {"max_plans", runtime.max_plans},
-      {"max_arena_bytes", runtime.max_arena_bytes},
-      {"max_onednn_kernels", runtime.max_onednn_kernels ? Json(*runtime.max_onednn_kernels) : Json()}};
+  const Json json = {{"version", kConfigVersion},
+                     {"target", target == Target::Cpu ? "cpu" : "portable"},
+                     {"precision", precision == Precision::Fp32 ? "fp32" : "int8"},
+                     {"weights", weights ? Json(kWeightFormats.at(static_cast<size_t>(*weights))) : Json()},
+                     {"passes", write_passes(passes)},
+                     {"disable", disable},
+                     {"keep", keep},
+                     {"tolerance", tolerance},
+                     {"min_sqnr", min_sqnr ? Json(*min_sqnr) : Json()},
+                     {"min_agreement", min_agreement ? Json(*min_agreement) : Json()},
+                     {"winograd", runtime.winograd},
+                     {"max_plans", runtime.max_plans},
+                     {"max_arena_bytes", runtime.max_arena_bytes}};
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

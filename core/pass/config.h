@@ -46,8 +46,6 @@ struct RuntimeConfig {
   bool winograd = true;    ///< Allow Winograd's convolution, which is faster and rounds a little more.
   int64_t max_plans = 16;  ///< How many input shapes keep their plan.
   int64_t max_arena_bytes = int64_t{1} << 30U;  ///< How much working memory is kept between calls.
-  /// Lowers the capacity of oneDNN's cache of kernels, which the whole process shares.
-  std::optional<int64_t> max_onednn_kernels;
 };
 
 struct Config {

@@ -58,7 +58,7 @@ std::string config_schema() {
        {"winograd", {{"type", "boolean"}, {"default", defaults.runtime.winograd}}},
        {"max_plans", {{"type", "integer"}, {"minimum", 1}, {"default", defaults.runtime.max_plans}}},
        {"max_arena_bytes", {{"type", "integer"}, {"minimum", 0}, {"default", defaults.runtime.max_arena_bytes}}},
-       {"max_onednn_kernels", {{"type", {"integer", "null"}}, {"minimum", 0}}}},
+       {"max_onednn_kernels", {{"deprecated", true}}}},
       Json::array()));
   schema["$defs"] = {{"globs", list_of({{"type", "string"}})},
                      {"name", {{"enum", names}}},

@@ -113,8 +113,9 @@ Checked<> Transaction::check_redirects() const {
     if (context_->sensitivity == nullptr || keeps_rounding_) continue;
     if (context_->keeps_halves_exact && c10::isReducedFloatingType(from->facts().dtype.value_or(at::kHalf)))
       return decline("in 16-bit floats, rounding differently misses the tolerance; raise it to allow this");
-    if (const Expr* jump = context_->sensitivity->jump_after(*from)) {
-      return decline("the result reaches {}, where a change in rounding could change the answer", describe(*jump));
+    if (const Expr* discontinuity = context_->sensitivity->discontinuity_after(*from)) {
+      return decline("the result reaches {}, where a change in rounding could change the answer",
+                     describe(*discontinuity));
     }
   }
   // A read of written memory may be made again only where it was.

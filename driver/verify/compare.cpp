@@ -172,7 +172,7 @@ Comparison run_changed(const Subject& original, const std::vector<Example>& exam
 }
 
 // An integer is at a near tie if it changes in the original too, when all moves by a fraction of the tolerance.
-void excuse_near_ties(Comparison& comparison, const Subject& original, const std::vector<Example>& examples,
+void ignore_near_ties(Comparison& comparison, const Subject& original, const std::vector<Example>& examples,
                       double tolerance, const std::function<void()>& poll) {
   constexpr uint64_t kMostTrials = 8;
   const auto is_in_doubt = [](const Measurement& output) {
@@ -205,8 +205,8 @@ void judge_spread_nans(Comparison& comparison, const Subject& original, const Su
 
 // Small elements that come from cancelling large ones are not exact in the original either. Where it moves as much
 // when its inputs and weights move by a few bits, the large elements do set the scale.
-void excuse_cancellation(Comparison& comparison, const Subject& original, const std::vector<Example>& examples,
-                         double tolerance) {
+void allow_for_cancellation(Comparison& comparison, const Subject& original, const std::vector<Example>& examples,
+                            double tolerance) {
   constexpr double kMargin = 16;
   const auto is_in_doubt = [&](const Measurement& output) {
     return output.accuracy.error > tolerance && output.lenient_error <= tolerance;
@@ -222,8 +222,8 @@ void excuse_cancellation(Comparison& comparison, const Subject& original, const 
 
 // One step of a 16-bit float is about the default tolerance, or more, so the original is no measure. Both modules
 // are held against a float32 run.
-void excuse_halves(Accuracy& accuracy, const Subject& original, const Subject& optimized,
-                   const std::vector<Example>& examples, double tolerance) {
+void compare_halves_with_float32(Accuracy& accuracy, const Subject& original, const Subject& optimized,
+                                 const std::vector<Example>& examples, double tolerance) {
   const auto is_in_doubt = [&](const OutputAccuracy& output) {
     return output.is_unquantized && (output.is_integer ? output.wrong_integers > 0 : output.error > tolerance);
   };
@@ -270,13 +270,13 @@ Accuracy compare(const Subject& original, const Subject& optimized, const std::v
     const std::string& name = output.accuracy.name;
     output.accuracy.is_unquantized = !is_quantized(original, name) && !is_quantized(optimized, name);
   }
-  excuse_cancellation(comparison, original, examples, tolerance);
-  excuse_near_ties(comparison, original, examples, tolerance, poll);
+  allow_for_cancellation(comparison, original, examples, tolerance);
+  ignore_near_ties(comparison, original, examples, tolerance, poll);
   find_scores(comparison.outputs);
 
   Accuracy accuracy{.is_quantized = is_quantized(original) || is_quantized(optimized)};
   for (const Measurement& output : comparison.outputs) accuracy.outputs.push_back(output.finish());
-  excuse_halves(accuracy, original, optimized, examples, tolerance);
+  compare_halves_with_float32(accuracy, original, optimized, examples, tolerance);
   return accuracy;
 }
 

@@ -67,7 +67,7 @@ class CompressWeights final : public Pass {
     if (room < 0) spared_.clear();
   }
 
-  bool can_narrow(c10::ScalarType dtype) const { return dtype == at::kFloat || (bits_ < 16 && is_half(dtype)); }
+  bool can_compress(c10::ScalarType dtype) const { return dtype == at::kFloat || (bits_ < 16 && is_half(dtype)); }
 
   Outcome visit(Expr& expr, Rewriter& rewriter) override {
     Value* weight = matrix_operand(expr);
@@ -79,7 +79,7 @@ class CompressWeights final : public Pass {
     const at::Tensor& matrix = matrices_.at(&expr);
     if (!matrix.defined()) return decline("its weight is not a constant matrix");
     const c10::ScalarType dtype = weight->facts().dtype.value_or(matrix.scalar_type());
-    if (!can_narrow(dtype)) return decline("its weight is not f32");
+    if (!can_compress(dtype)) return decline("its weight is not f32");
     if (float_layers_.contains(describe(expr))) return decline("it stays in float to meet the budget");
 
     const DecompressAttrs attrs{spared_.contains(elements_of(matrix)) ? 8 : bits_, matrix.size(1)};

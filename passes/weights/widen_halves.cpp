@@ -35,7 +35,7 @@ bool can_widen(const Expr& expr) {
 
 class WidenHalves final : public Pass {
   void prepare(const PassContext& context) override {
-    keeps_weights_narrow_ = context.config.precision == Precision::Fp32;
+    keeps_weights_in_halves_ = context.config.precision == Precision::Fp32;
   }
 
   Outcome visit(Expr& expr, Rewriter& rewriter) override {
@@ -95,7 +95,7 @@ class WidenHalves final : public Pass {
 
   // A matrix stays in 16 bits, and tied ones stay one.
   Value* stored(Value* weight, Rewriter& rewriter) {
-    const bool may_stay = keeps_weights_narrow_ && has_halves(weight) && before_rounding(weight) == nullptr;
+    const bool may_stay = keeps_weights_in_halves_ && has_halves(weight) && before_rounding(weight) == nullptr;
     const at::Tensor matrix = may_stay ? constant_tensor_of(*weight) : at::Tensor();
     if (!matrix.defined() || matrix.dim() != 2) return widened(weight, rewriter);
     Value*& known = matrices_[elements_of(matrix)];
@@ -105,7 +105,7 @@ class WidenHalves final : public Pass {
                            DecompressAttrs{.columns = matrix.size(1), .exact = true});
   }
 
-  bool keeps_weights_narrow_ = true;
+  bool keeps_weights_in_halves_ = true;
   std::unordered_set<Value*> roundings_;  // The casts that this pass made.
   std::unordered_map<const Value*, Value*> constants_;
   std::map<Elements, Value*> matrices_;

@@ -16,10 +16,8 @@ using Bind = std::function<bool(Binder&)>;
 struct Lowering {
   /// The order in which choices are tried. Within one rank, the one that takes more parts goes first.
   enum class Rank : std::uint8_t {
-    LibraryOnBytes,  ///< oneDNN, where it has what our 8-bit kernels lack.
-    Bytes,           ///< For operands that are held in 8 bits.
+    Bytes,  ///< For operands that are held in 8 bits.
     Floats,
-
     View,  ///< It computes nothing, so it serves for constants and for any rounding too.
   };
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <tracefold/core/pass/config.h>
-#include <tracefold/runtime/memory/arena_pool.h>
-#include <tracefold/runtime/memory/weights.h>
+#include <tracefold/runtime/plan/arena_pool.h>
+#include <tracefold/runtime/weights/weights.h>
 
 #include <atomic>
 

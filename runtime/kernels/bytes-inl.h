@@ -75,20 +75,21 @@ class QuickRequantization {
   };
 
   static bool takes(const Requantization& how) {
-    return how.out.grid.has_bytes() && how.row_scales == nullptr && how.first == Activation() &&
-           how.last.kind == Activation::Kind::Clamp && (how.addend.data == nullptr || how.addend.grid.has_bytes());
+    return how.out.encoding.has_bytes() && how.row_scales == nullptr && how.first == Activation() &&
+           how.last.kind == Activation::Kind::Clamp &&
+           (how.addend.data == nullptr || how.addend.encoding.has_bytes());
   }
 
   HWY_INLINE explicit QuickRequantization(const Requantization& how)
-      : how_(&how), inverse_(1 / how.out.grid.scale), addend_scale_(how.addend.grid.scale * inverse_) {
+      : how_(&how), inverse_(1 / how.out.encoding.scale), addend_scale_(how.addend.encoding.scale * inverse_) {
     // With a half added, the conversion's truncation rounds.
-    const float origin = static_cast<float>(how.out.grid.zero_point) + 0.5F;
+    const float origin = static_cast<float>(how.out.encoding.zero_point) + 0.5F;
     const auto bound = [&](float x) TRACEFOLD_INLINE {
-      return clamp(splat((x * inverse_) + origin), splat(0), splat(static_cast<float>(how.out.grid.max)));
+      return clamp(splat((x * inverse_) + origin), splat(0), splat(static_cast<float>(how.out.encoding.max)));
     };
     low_ = bound(how.last.min);
     high_ = bound(how.last.max);
-    shift_ = origin - (addend_scale_ * static_cast<float>(how.addend.grid.zero_point));
+    shift_ = origin - (addend_scale_ * static_cast<float>(how.addend.encoding.zero_point));
   }
 
   HWY_INLINE Line line(int64_t column) const {
@@ -169,7 +170,7 @@ HWY_INLINE void requantize_tile(Rows<const int32_t> sums, const Requantization& 
   const Requantization here = how.from(first_row, first_column);
   HWY_ALIGN float results[kMostTileRows * kMostTileColumns];
   HWY_ALIGN float addends[kMostTileRows * kMostTileColumns];
-  const Rows<float> values = here.out.grid.has_bytes() ? Rows<float>{results, columns} : here.out.floats();
+  const Rows<float> values = here.out.encoding.has_bytes() ? Rows<float>{results, columns} : here.out.floats();
   for (int64_t row = 0; row < rows; ++row) {
     const Vec row_scale = splat(here.row_scales != nullptr ? here.row_scales[row] : 1);
     for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
@@ -177,11 +178,12 @@ HWY_INLINE void requantize_tile(Rows<const int32_t> sums, const Requantization& 
       access.put(hn::MulAdd(sum, hn::Mul(load(here.scales + i), row_scale), load(here.bias + i)), values[row] + i);
     });
   }
-  if (here.addend.grid.has_bytes()) load_cells(here.addend, {addends, columns}, rows, columns);
-  const Rows<float> addend = here.addend.grid.has_bytes() ? Rows<float>{addends, columns} : here.addend.floats();
+  if (here.addend.encoding.has_bytes()) load_cells(here.addend, {addends, columns}, rows, columns);
+  const Rows<float> addend =
+      here.addend.encoding.has_bytes() ? Rows<float>{addends, columns} : here.addend.floats();
   if (addend.data != nullptr || here.last != Activation())
     finish({here.first, addend, here.last}, values, rows, columns);
-  if (here.out.grid.has_bytes()) store_cells(values, here.out, rows, columns);
+  if (here.out.encoding.has_bytes()) store_cells(values, here.out, rows, columns);
 }
 
 }  // namespace tracefold::kernels::HWY_NAMESPACE

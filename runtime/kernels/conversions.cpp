@@ -13,10 +13,10 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 void load_cells_for(const Cells& from, Rows<float> to, int64_t rows, int64_t columns) {
-  if (!from.grid.has_bytes()) return copy(from.floats(), 1, to, rows, columns);
+  if (!from.encoding.has_bytes()) return copy(from.floats(), 1, to, rows, columns);
   if (from.stride == columns && to.stride == columns) columns *= std::exchange(rows, 1);
-  const Sums zero_point = hn::Set(SumTag(), from.grid.zero_point);
-  const Vec scale = splat(from.grid.scale);
+  const Sums zero_point = hn::Set(SumTag(), from.encoding.zero_point);
+  const Vec scale = splat(from.encoding.scale);
   for (int64_t row = 0; row < rows; ++row) {
     const uint8_t* bytes = from.bytes()[row];
     for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
@@ -25,13 +25,13 @@ void load_cells_for(const Cells& from, Rows<float> to, int64_t rows, int64_t col
   }
 }
 
-HWY_INLINE void quantize_row(const float* from, Grid grid, uint8_t* to, int64_t columns) {
-  const Vec inverse = splat(1 / grid.scale);
-  const Vec low = splat(static_cast<float>(-grid.zero_point));
-  const Vec high = splat(static_cast<float>(grid.max - grid.zero_point));
+HWY_INLINE void quantize_row(const float* from, Encoding encoding, uint8_t* to, int64_t columns) {
+  const Vec inverse = splat(1 / encoding.scale);
+  const Vec low = splat(static_cast<float>(-encoding.zero_point));
+  const Vec high = splat(static_cast<float>(encoding.max - encoding.zero_point));
   // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
   const Vec magic = splat(0x1.8p23F);
-  const Sums zero_point = hn::Set(SumTag(), grid.zero_point);
+  const Sums zero_point = hn::Set(SumTag(), encoding.zero_point);
   for_vectors(columns, [&](int64_t i, auto access) TRACEFOLD_INLINE {
     const Vec steps = hn::Min(hn::Max(hn::Mul(access.get(from + i), inverse), low), high);
     put_bytes(hn::Add(hn::BitCast(SumTag(), hn::Add(steps, magic)), zero_point), to + i, access);
@@ -39,9 +39,9 @@ HWY_INLINE void quantize_row(const float* from, Grid grid, uint8_t* to, int64_t 
 }
 
 void store_cells_for(Rows<const float> from, const Cells& to, int64_t rows, int64_t columns) {
-  if (!to.grid.has_bytes()) return copy(from, 1, to.floats(), rows, columns);
+  if (!to.encoding.has_bytes()) return copy(from, 1, to.floats(), rows, columns);
   if (from.stride == columns && to.stride == columns) columns *= std::exchange(rows, 1);
-  for (int64_t row = 0; row < rows; ++row) quantize_row(from[row], to.grid, to.bytes()[row], columns);
+  for (int64_t row = 0; row < rows; ++row) quantize_row(from[row], to.encoding, to.bytes()[row], columns);
 }
 
 // A row that is not finite gets a scale of NaN, which its results inherit.
@@ -110,8 +110,8 @@ void apply_to_stretch(const Formula& formula, std::span<const CellOperand> opera
   for (size_t i = 0; i < operands.size(); ++i) {
     const auto& [cells, broadcast] = operands[i];
     const Cells part = cells.from(rows.begin, broadcast ? 0 : columns.begin);
-    floats[i] = {cells.grid.has_bytes() ? Rows<float>{buffers[i], width} : part.floats(), broadcast};
-    if (cells.grid.has_bytes()) load_cells(part, {buffers[i], width}, rows.size(), broadcast ? 1 : width);
+    floats[i] = {cells.encoding.has_bytes() ? Rows<float>{buffers[i], width} : part.floats(), broadcast};
+    if (cells.encoding.has_bytes()) load_cells(part, {buffers[i], width}, rows.size(), broadcast ? 1 : width);
   }
   const bool only_converts =
       formula.kind == Formula::Kind::First && formula.activation == Activation() && !floats[0].broadcast;

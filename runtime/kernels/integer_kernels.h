@@ -13,26 +13,27 @@ inline constexpr int64_t kByteSlack = 64;
 bool sums_exactly();
 
 /// A byte q, from 0 to `max`, stands for `(q - zero_point) * scale`. A scale of zero stands for floats.
-struct Grid {
+struct Encoding {
   float scale = 0;
   int32_t zero_point = 0;
   int32_t max = 255;
 
   bool has_bytes() const { return scale != 0; }
-  bool operator==(const Grid&) const = default;
+  bool operator==(const Encoding&) const = default;
 };
 
 /// A matrix of floats, or of bytes on a grid.
 struct Cells {
   void* data = nullptr;
   int64_t stride = 0;
-  Grid grid;
+  Encoding encoding;
 
   Rows<float> floats() const { return {static_cast<float*>(data), stride}; }
   Rows<uint8_t> bytes() const { return {static_cast<uint8_t*>(data), stride}; }
   Cells from(int64_t row, int64_t column = 0) const {
-    return {grid.has_bytes() ? static_cast<void*>(bytes().from(row, column).data) : floats().from(row, column).data,
-            stride, grid};
+    return {
+        encoding.has_bytes() ? static_cast<void*>(bytes().from(row, column).data) : floats().from(row, column).data,
+        stride, encoding};
   }
 };
 

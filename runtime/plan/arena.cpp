@@ -1,6 +1,6 @@
 #include <tracefold/runtime/plan/arena.h>
 
-#include <tracefold/runtime/memory/slab.h>
+#include <tracefold/runtime/weights/slab.h>
 
 #include <algorithm>
 

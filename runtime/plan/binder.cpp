@@ -1,7 +1,7 @@
 #include <tracefold/runtime/plan/binder.h>
 
 #include <tracefold/core/support/error.h>
-#include <tracefold/runtime/memory/slab.h>
+#include <tracefold/runtime/weights/slab.h>
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
@@ -28,15 +28,15 @@ Binder::Binder(const ValueTable& values, Frame& frame, size_t most_kept_bytes)
       slots_(values.slot_count()),
       room_to_keep_(most_kept_bytes) {}
 
-void Binder::resume(const Plan& plan, Surprise surprise) {
-  surprised_ = &plan;
-  surprise_ = std::move(surprise);
-  steps_run_ = surprise_.step;
+void Binder::resume(const Plan& plan, Mismatch mismatch) {
+  mismatched_ = &plan;
+  mismatch_ = std::move(mismatch);
+  steps_run_ = mismatch_.step;
 }
 
-const View* Binder::reals(const Value& value) const {
+const View* Binder::floats(const Value& value) const {
   const View* found = view(value);
-  return found != nullptr && found->has_reals() ? found : nullptr;
+  return found != nullptr && found->has_floats() ? found : nullptr;
 }
 
 std::optional<Dims> Binder::known_integers(const Value& list) const {
@@ -128,21 +128,22 @@ View Binder::allocate(const Dims& sizes, const Dims& order, c10::ScalarType dtyp
   return {buffer, static_cast<int64_t>(place.offset / element), sizes, dense_strides(sizes, order), dtype};
 }
 
-View Binder::allocate(const Dims& sizes, const Dims& order, kernels::Grid grid) {
-  View view = allocate(sizes, order, grid.has_bytes() ? at::kByte : at::kFloat);
-  view.grid = grid;
+View Binder::allocate(const Dims& sizes, const Dims& order, kernels::Encoding encoding) {
+  View view = allocate(sizes, order, encoding.has_bytes() ? at::kByte : at::kFloat);
+  view.encoding = encoding;
   return view;
 }
 
 View Binder::allocate_like(const View& like, const Dims& sizes, const Dims& order) {
-  return like.grid.has_bytes() ? allocate(sizes, order, like.grid) : allocate(sizes, order, like.dtype);
+  return like.encoding.has_bytes() ? allocate(sizes, order, like.encoding) : allocate(sizes, order, like.dtype);
 }
 
-View Binder::allocate_result(const Value& value, const Dims& sizes, const Dims& order, kernels::Grid grid) {
+View Binder::allocate_result(const Value& value, const Dims& sizes, const Dims& order, kernels::Encoding encoding) {
   const ValueTable::Entry& entry = (*values_)[value];
   const View wanted{.sizes = sizes, .strides = dense_strides(sizes, order)};
   std::optional<View> result;
-  if ((entry.is_returned || value.pins().any()) && !grid.has_bytes() && wanted.is_dense(row_major(wanted.rank()))) {
+  if ((entry.is_returned || value.pins().any()) && !encoding.has_bytes() &&
+      wanted.is_dense(row_major(wanted.rank()))) {
     result = allocate_tensor(sizes, at::kFloat);
   } else if (entry.home != nullptr && wanted.rank() > 2 && sizes[1] == value.shape().at(1) && order.back() == 1 &&
              wanted.is_dense(channels_last(wanted.rank()))) {
@@ -152,13 +153,13 @@ View Binder::allocate_result(const Value& value, const Dims& sizes, const Dims& 
     home_sizes[1] = entry.home->shape().at(1);
     auto home = std::ranges::find(homes_, entry.home, &std::pair<const Value*, View>::first);
     if (home == homes_.end()) {
-      home = homes_.emplace(home, entry.home, allocate(home_sizes, channels_last(wanted.rank()), grid));
+      home = homes_.emplace(home, entry.home, allocate(home_sizes, channels_last(wanted.rank()), encoding));
       count_holder(as_binding(home->second), 1);
     }
-    if (home->second.sizes == home_sizes && home->second.grid == grid)
+    if (home->second.sizes == home_sizes && home->second.encoding == encoding)
       result = home->second.narrowed(1, entry.first_channel, sizes[1]);
   }
-  if (!result) result = allocate(sizes, order, grid);
+  if (!result) result = allocate(sizes, order, encoding);
   bind(value, *result);
   return *std::move(result);
 }
@@ -219,14 +220,14 @@ std::vector<Binding> Binder::add_open_step(Work work, StepCall call, std::span<c
   const size_t index = plan_.steps.size();
   steps_run_ = std::max(steps_run_, index + 1);
   Step& step = plan_.steps.emplace_back(origin_, std::move(work), std::move(call));
-  if (surprised_ != nullptr && index < surprise_.step) {
-    step.results = surprised_->steps[index].results;
+  if (mismatched_ != nullptr && index < mismatch_.step) {
+    step.results = mismatched_->steps[index].results;
     for (const Binding& result : step.results) {
       if (held_number(result)) hold({});
     }
     return step.results;
   }
-  if (surprised_ != nullptr && index == surprise_.step) done = std::move(surprise_.results);
+  if (mismatched_ != nullptr && index == mismatch_.step) done = std::move(mismatch_.results);
   Stack actual = done ? *std::move(done) : step.run(*frame_, recorder_);
   for (const c10::IValue& result : actual) {
     if (result.isTensor() && is_addressable(result.toTensor()) && frame_->is_in_arena(result.toTensor())) {

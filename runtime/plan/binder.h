@@ -14,8 +14,9 @@ class Binder {
  public:
   /// `most_kept_bytes` limits the constants that are computed from shapes, and kept with the plan.
   Binder(const ValueTable& values, Frame& frame, size_t most_kept_bytes);
-  /// Takes over a call whose plan was surprised. Binding starts again, but the steps that have run do not.
-  void resume(const Plan& plan, Surprise surprise);
+  /// Takes over a call that its plan has stopped matching. Binding starts again, but the steps that have run do
+  /// not.
+  void resume(const Plan& plan, Mismatch mismatch);
 
   // ---- Values ----
 
@@ -25,7 +26,7 @@ class Binder {
   /// Null unless it is a dense tensor on the CPU.
   const View* view(const Value& value) const { return std::get_if<View>(&(*this)[value]); }
   /// Null unless it has floats, or bytes on a grid, and at least one.
-  const View* reals(const Value& value) const;
+  const View* floats(const Value& value) const;
   /// Null unless it is the same at every call of the plan, and no dense tensor.
   const c10::IValue* known(const Value& value) const { return std::get_if<c10::IValue>(&(*this)[value]); }
   /// Nothing unless it is a list of integers that are the same at every call of the plan.
@@ -35,7 +36,7 @@ class Binder {
   /// Whether the caller gets it, and so in the usual layout.
   bool is_returned(const Value& value) const { return (*values_)[value].is_returned; }
   /// The grid on which a step may write it. Floats, unless only a quantize reads it.
-  kernels::Grid grid_for(const Value& value) const { return (*values_)[value].grid; }
+  kernels::Encoding encoding_for(const Value& value) const { return (*values_)[value].encoding; }
 
   void bind(const Value& value, Binding binding);
   void bind(const Value& value, View view) { bind(value, Binding(std::in_place_type<View>, std::move(view))); }
@@ -46,11 +47,11 @@ class Binder {
   /// In the arena. It lasts until the end of this expression's steps, and after that while values are bound to it.
   View allocate(const Dims& sizes, const Dims& order, c10::ScalarType dtype = at::kFloat);
   /// Floats, or bytes on a grid.
-  View allocate(const Dims& sizes, const Dims& order, kernels::Grid grid);
+  View allocate(const Dims& sizes, const Dims& order, kernels::Encoding encoding);
   View allocate_like(const View& like, const Dims& sizes, const Dims& order);
   /// Floats, or bytes on a grid, to which the value is bound. They lie inside a concat's result, or in a tensor
   /// for the caller, if that spares a copy.
-  View allocate_result(const Value& value, const Dims& sizes, const Dims& order, kernels::Grid grid = {});
+  View allocate_result(const Value& value, const Dims& sizes, const Dims& order, kernels::Encoding encoding = {});
   /// A row of floats for each task.
   Matrix allocate_scratch(const Tasks& tasks, int64_t floats);
   /// A contiguous tensor, which may outlive the call.
@@ -128,8 +129,8 @@ class Binder {
   size_t room_to_keep_;
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> kept_;
 
-  const Plan* surprised_ = nullptr;
-  Surprise surprise_;
+  const Plan* mismatched_ = nullptr;
+  Mismatch mismatch_;
 };
 
 }  // namespace tracefold::runtime

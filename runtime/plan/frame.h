@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/runtime/memory/arena_pool.h>
+#include <tracefold/runtime/plan/arena_pool.h>
 #include <tracefold/runtime/plan/view.h>
 
 #include <ATen/core/ivalue.h>
@@ -38,7 +38,7 @@ class Frame {
 
   void* start(const View& view) const { return start(view.buffer) + (view.offset * c10::elementSize(view.dtype)); }
   kernels::Cells cells(const Matrix& matrix) const {
-    return {start(matrix.buffer) + matrix.byte_offset, matrix.stride, matrix.grid};
+    return {start(matrix.buffer) + matrix.byte_offset, matrix.stride, matrix.encoding};
   }
   kernels::Rows<float> floats(const Matrix& matrix) const { return cells(matrix).floats(); }
   kernels::Rows<uint8_t> bytes(const Matrix& matrix) const { return cells(matrix).bytes(); }

@@ -20,7 +20,7 @@ void copy_bytes(kernels::Rows<const uint8_t> from, int64_t column_stride, kernel
 void add_conversion(Binder& binder, View from, const View& to) {
   if (Walk({to, from}).column_stride(1) != 1) from = as_dense(binder, from, to.order());
   const Walk walk({to, from});
-  binder.add_step({to.grid.has_bytes() ? "quantize" : "dequantize"},
+  binder.add_step({to.encoding.has_bytes() ? "quantize" : "dequantize"},
                   walk.split(binder.threads_for(static_cast<double>(from.numel()) / 2)),
                   [walk](const Frame& frame, const Task& task) {
                     walk.run(frame, task, [](const Walk::Piece& piece) {
@@ -34,8 +34,8 @@ void add_conversion(Binder& binder, View from, const View& to) {
 
 void add_copy(Binder& binder, const View& from, const View& to) {
   if (from.numel() == 0) return;
-  if (from.grid != to.grid) return add_conversion(binder, from, to);
-  if (!from.has_reals())
+  if (from.encoding != to.encoding) return add_conversion(binder, from, to);
+  if (!from.has_floats())
     return binder.add_step({"aten::copy_"},
                            [from, to](Frame& frame) { frame.tensor(to).copy_(frame.tensor(from)); });
   Walk walk({to, from});
@@ -46,7 +46,7 @@ void add_copy(Binder& binder, const View& from, const View& to) {
         walk.run(frame, task, [&](const Walk::Piece& piece) {
           const kernels::Cells& target = piece.views[0];
           const kernels::Cells& source = piece.views[1];
-          if (source.grid.has_bytes())
+          if (source.encoding.has_bytes())
             return copy_bytes(source.bytes(), walk.column_stride(1), target.bytes(), piece.rows, piece.columns);
           kernels::copy(source.floats(), walk.column_stride(1), target.floats(), piece.rows, piece.columns);
         });
@@ -67,7 +67,7 @@ void add_padded_copy(Binder& binder, const View& x, const Dims& start, double va
 }
 
 View as_floats(Binder& binder, const View& view) {
-  if (!view.grid.has_bytes()) return view;
+  if (!view.encoding.has_bytes()) return view;
   View floats = binder.allocate(view.sizes, view.order());
   add_copy(binder, view, floats);
   return floats;
@@ -82,7 +82,7 @@ View as_dense(Binder& binder, const View& view, const Dims& order) {
 }
 
 View copy_to_tensor(Binder& binder, const View& view) {
-  View copy = binder.allocate_tensor(view.sizes, view.grid.has_bytes() ? at::kFloat : view.dtype);
+  View copy = binder.allocate_tensor(view.sizes, view.encoding.has_bytes() ? at::kFloat : view.dtype);
   add_copy(binder, view, copy);
   return copy;
 }

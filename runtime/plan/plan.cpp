@@ -48,12 +48,12 @@ bool Step::accept(Stack& actual, Frame& frame) const {
   return true;
 }
 
-std::optional<Surprise> Plan::replay(Frame& frame) const {
+std::optional<Mismatch> Plan::replay(Frame& frame) const {
   Recorder* recorder = Recorder::active();
   for (size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
     Stack actual = step.run(frame, recorder);
-    if (!actual.empty() && !step.accept(actual, frame)) return Surprise{i, std::move(actual)};
+    if (!actual.empty() && !step.accept(actual, frame)) return Mismatch{i, std::move(actual)};
     step.free(frame);
   }
   return std::nullopt;

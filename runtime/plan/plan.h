@@ -23,7 +23,7 @@ struct Step {
 };
 
 /// A step whose results were unlike those that its plan was made for, since they depend on data.
-struct Surprise {
+struct Mismatch {
   size_t step = 0;
   Stack results;
 };
@@ -43,8 +43,8 @@ struct Plan {
   size_t live_bytes = 0;       ///< The most that is in use at one time.
   std::shared_ptr<void> kept;  ///< Counts the constants that were computed for it against the module's limit.
 
-  /// Stops after a step that surprises it.
-  std::optional<Surprise> replay(Frame& frame) const;
+  /// Stops after a step whose results do not match.
+  std::optional<Mismatch> replay(Frame& frame) const;
   Stack results(Frame& frame) const;
 };
 

@@ -5,11 +5,11 @@
 namespace tracefold::runtime {
 namespace {
 
-kernels::Grid grid_wanted_for(const Value& value) {
+kernels::Encoding encoding_wanted_for(const Value& value) {
   if (count_readers(value) != 1 || value.pins().any()) return {};
   const auto* use =
       std::ranges::find(value.uses(), Op::Quantize, [](const Use& some) { return some.reader->op(); });
-  return use != value.uses().end() ? grid_of(use->reader->attrs<QuantizeAttrs>()) : kernels::Grid();
+  return use != value.uses().end() ? encoding_of(use->reader->attrs<QuantizeAttrs>()) : kernels::Encoding();
 }
 
 // The first of a concat's operands, or the value whose channels were split into the first few. And their count.
@@ -40,7 +40,7 @@ Values inputs_of(const Expr& expr) {
   return inputs;
 }
 
-kernels::Grid grid_of(const QuantizeAttrs& attrs) {
+kernels::Encoding encoding_of(const QuantizeAttrs& attrs) {
   if (attrs.is_dynamic()) return {};
   return {static_cast<float>(attrs.scale), static_cast<int32_t>(attrs.zero_point), static_cast<int32_t>(attrs.max)};
 }
@@ -52,7 +52,7 @@ ValueTable::ValueTable(const Graph& graph, std::span<const Group> groups) : entr
     if (own != nullptr && own->operand(0)->uses().size() == 1) entries_[own->operand(0)->id()].is_returned = true;
   }
   for (const Expr* expr : graph.body().exprs()) {
-    for (const Value* result : expr->results()) entries_[result->id()].grid = grid_wanted_for(*result);
+    for (const Value* result : expr->results()) entries_[result->id()].encoding = encoding_wanted_for(*result);
   }
   add_constants(graph);
   assign_slots(graph, groups);
@@ -110,7 +110,7 @@ void ValueTable::place(const Value& value, const Value* home, int64_t first_chan
   entry.home = home;
   entry.first_channel = first_channel;
   const Expr* quantize = value.produced_by(Op::Quantize);
-  if (quantize != nullptr && (*this)[*quantize->operand(0)].grid.has_bytes() &&
+  if (quantize != nullptr && (*this)[*quantize->operand(0)].encoding.has_bytes() &&
       quantize->operand(0)->produced_by(Op::MaxPool) == nullptr)
     place(*quantize->operand(0), home, first_channel);
 }

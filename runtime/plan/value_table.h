@@ -25,7 +25,8 @@ class ValueTable {
     uint32_t slot = 0;  ///< Among the constants, or else among the slots, which values share in turn.
     bool is_output = false;
     bool is_returned = false;  ///< It is an output, or all that reads it is the `own` that gives one.
-    kernels::Grid grid;        ///< The one on which a step may write it: that of the quantize that alone reads it.
+    kernels::Encoding
+        encoding;  ///< The one on which a step may write it: that of the quantize that alone reads it.
     /// The result of the widest concat along the channels that holds it. Computing it there spares a copy. No two
     /// values get the same channels, unless one is a concat that holds the other.
     const Value* home = nullptr;
@@ -53,6 +54,6 @@ class ValueTable {
 };
 
 /// Floats, for a quantize that finds its scales at run time.
-kernels::Grid grid_of(const QuantizeAttrs& attrs);
+kernels::Encoding encoding_of(const QuantizeAttrs& attrs);
 
 }  // namespace tracefold::runtime

@@ -101,8 +101,8 @@ View View::broadcast_to(const Dims& shape) const {
 }
 
 Matrix Matrix::at(const View& view, int64_t rows, int64_t columns, int64_t stride) {
-  return {view.buffer, view.offset * static_cast<int64_t>(c10::elementSize(view.dtype)), rows, columns, stride,
-          view.grid};
+  return {view.buffer,  view.offset * static_cast<int64_t>(c10::elementSize(view.dtype)), rows, columns, stride,
+          view.encoding};
 }
 
 Dims row_major(int64_t rank) {

@@ -35,7 +35,7 @@ struct View {
   Dims sizes;
   Dims strides;
   c10::ScalarType dtype = at::kFloat;
-  kernels::Grid grid;           ///< Set if its bytes stand for floats.
+  kernels::Encoding encoding;   ///< Set if its bytes stand for floats.
   bool may_round_rows = false;  ///< Its floats may be quantized, each row with a scale of its own.
 
   /// All of a tensor that lies in this buffer.
@@ -50,11 +50,11 @@ struct View {
   bool is_in_arena() const { return buffer.kind == Buffer::Kind::Arena; }
   bool is_constant() const { return buffer.kind == Buffer::Kind::Constant; }
   /// Whether kernels can work on it: it holds floats, or bytes on a grid, and at least one.
-  bool has_reals() const { return (dtype == at::kFloat || grid.has_bytes()) && numel() > 0; }
+  bool has_floats() const { return (dtype == at::kFloat || encoding.has_bytes()) && numel() > 0; }
 
   /// The same memory in another shape.
   View with_layout(Dims new_sizes, Dims new_strides) const {
-    return {buffer, offset, std::move(new_sizes), std::move(new_strides), dtype, grid};
+    return {buffer, offset, std::move(new_sizes), std::move(new_strides), dtype, encoding};
   }
 
   /// The axes from the slowest to the fastest.
@@ -97,7 +97,7 @@ struct Matrix {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t stride = 0;
-  kernels::Grid grid;
+  kernels::Encoding encoding;
 
   /// One that starts at the view's first element.
   static Matrix at(const View& view, int64_t rows, int64_t columns, int64_t stride);

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 
 import pytest
@@ -30,17 +29,6 @@ def test_int8_is_close_to_float_at_another_size(tracefold, model, network, examp
     assert 25 < sqnr(torchscript.load(tmp_path / "out.pt")(x), network(x)) < 60
     tracefold("check", model, "out.pt", *examples)
     assert "signal-to-noise" in tracefold("check", model, "out.pt", *examples, "--min-sqnr", 70, status=1).stderr
-
-
-def test_sums_do_not_saturate_when_onednn_is_kept_from_vnni(tracefold, tmp_path):
-    layer = nn.Conv2d(32, 32, 1, groups=2, bias=False).eval()
-    nn.init.uniform_(layer.weight, 0.9, 1)
-    x = torch.empty(1, 32, 4, 4).uniform_(0.9, 1)
-    torchscript.trace(layer, x).save(tmp_path / "layer.pt")
-    torch.save([(x,)], tmp_path / "large.pt")
-    tracefold("optimize", "layer.pt", "-o", "out.pt", *INT8, "--examples", "large.pt")
-    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    tracefold("check", "layer.pt", "out.pt", "--examples", "large.pt", "--min-sqnr", 12, env=limited)
 
 
 def test_saved_ranges_give_the_same_module_without_examples(tracefold, model, examples, tmp_path):

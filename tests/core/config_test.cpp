@@ -18,7 +18,6 @@ TEST(Config, ReadsEveryKeyAndWritesItBack) {
   EXPECT_FALSE(config.runtime.winograd);
   EXPECT_EQ(config.runtime.max_plans, 3);
   EXPECT_EQ(config.runtime.max_arena_bytes, 0);
-  EXPECT_EQ(config.runtime.max_onednn_kernels, 8);
   EXPECT_TRUE(config.passes.at(0).strict);
   EXPECT_EQ(config.passes.at(1).repeat.at(1).options.at("max_growth"), OptionValue(int64_t{7}));
   EXPECT_EQ(Config::from_json(config.to_json()).to_json(), config.to_json());

@@ -8,7 +8,6 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
 #include <gtest/gtest.h>
-#include <oneapi/dnnl/dnnl.hpp>
 
 #include <cfenv>
 #include <future>
@@ -130,16 +129,11 @@ TEST(Serving, WarmUpLeavesTheStateAlone) {
 }
 
 TEST(Serving, TheLimitsAreSavedAndHold) {
-  const int capacity = dnnl::get_primitive_cache_capacity();
-  const Config config = Config::from_json(
-      R"({"precision": "int8", "max_plans": 2, "max_arena_bytes": 6000, "max_onednn_kernels": 3})");
+  const Config config = Config::from_json(R"({"precision": "int8", "max_plans": 2, "max_arena_bytes": 6000})");
   const Module module = saved_and_loaded(optimized(config));
-  dnnl::set_primitive_cache_capacity(capacity);
   on_many_shapes(module, 0);
   EXPECT_EQ(counters(module).plans, 2);
   EXPECT_LE(counters(module).arena_bytes, 6000);
-  EXPECT_EQ(dnnl::get_primitive_cache_capacity(), 3);
-  dnnl::set_primitive_cache_capacity(capacity);
 }
 
 TEST(Serving, ACloneKeepsBuffersThatShareMemory) {

@@ -22,7 +22,7 @@ file(CREATE_LINK ${root}/runtime ${CMAKE_BINARY_DIR}/include/runtime/tracefold/r
 include(${root}/cmake/carried.cmake)
 tracefold_carry_highway()
 
-file(GLOB kernels CONFIGURE_DEPENDS ${root}/runtime/kernels/*.cpp)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${root}/runtime/kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O2)
 set(googletest /usr/src/googletest/googletest)
 target_sources(kernel_tests PRIVATE ${kernels} ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)

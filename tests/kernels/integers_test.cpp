@@ -1,4 +1,4 @@
-#include <tracefold/runtime/kernels/integer_winograd.h>
+#include <tracefold/runtime/kernels/convolution/integer_winograd.h>
 
 #include "plain.h"
 
@@ -11,7 +11,7 @@ using Words = Table<int32_t>;
 constexpr int64_t kSide = 9;
 constexpr int64_t kPixels = kSide * kSide;
 constexpr int64_t kChannels = 83;
-constexpr Grid kGrid{0x1p-5F, 100};
+constexpr Encoding kGrid{0x1p-5F, 100};
 
 double on_grid(double x) { return std::clamp(std::nearbyint(x / kGrid.scale) + kGrid.zero_point, 0.0, 255.0); }
 double off_grid(double byte) { return (byte - kGrid.zero_point) * kGrid.scale; }

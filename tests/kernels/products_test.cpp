@@ -1,6 +1,6 @@
 #include <tracefold/runtime/kernels/attention.h>
-#include <tracefold/runtime/kernels/narrow_kernels.h>
-#include <tracefold/runtime/kernels/sparse_gemm.h>
+#include <tracefold/runtime/kernels/matrix/compressed.h>
+#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
 
 #include "plain.h"
 

@@ -1,5 +1,5 @@
-#include <tracefold/runtime/kernels/sparse_gemm.h>
-#include <tracefold/runtime/kernels/winograd.h>
+#include <tracefold/runtime/kernels/convolution/winograd.h>
+#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
 
 #include "plain.h"
 
@@ -90,7 +90,7 @@ TEST_P(Kernel, SparseConvolution) {
   }
 }
 
-TEST_P(Kernel, NarrowGroups) {
+TEST_P(Kernel, SmallGroups) {
   for (const auto& [sweep, inputs, outputs] :
        {std::tuple{kSweeps[0], 2, 2}, {kSweeps[1], 1, 2}, {Sweep{9, 2, 1, 4, 4}, 2, 1}}) {
     Layer layer{sweep, 11, inputs, outputs};

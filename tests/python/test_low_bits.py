@@ -96,7 +96,7 @@ def test_the_portable_target_simulates_the_weights(weights):
     assert sqnr(cpu(*call), portable(*call)) > 75 > sqnr(portable(*call), model(*call))
 
 
-def test_odd_calls_of_narrow_weights():
+def test_odd_calls_of_compressed_weights():
     model = nn.Sequential(nn.Embedding(9, 40), nn.Linear(40, 3)).eval()
     fast = tracefold.optimize(model, torch.tensor([1, 2]), weights="int8")
     assert fast(torch.zeros(0, dtype=torch.long)).shape == (0, 3)

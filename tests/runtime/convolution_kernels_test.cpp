@@ -88,7 +88,7 @@ TEST_P(ConvolutionKernels, Transposed) {
                  "transposed=true, stride=[2, 2, 2], groups=2) }");
 }
 
-TEST_P(ConvolutionKernels, NarrowGroups) {
+TEST_P(ConvolutionKernels, SmallGroups) {
   for (const char* weight : {"[36, 4, 3, 3], groups=9", "[72, 1, 3, 3], groups=36", "[12, 3, 3, 3], groups=12",
                              "[18, 2, 9, 9]{-0.1, 0.1}, groups=18"}) {
     expect_runs_on(

@@ -40,8 +40,6 @@ TEST_P(IntegerKernels, GemmWithScalesFoundAtRunTime) {
 TEST_P(IntegerKernels, ProductsDoNotSaturate) {
   expect_runs_in_int8("int8 gemm",
                       "graph(%x: f32[5, 64]) { return linear(sigmoid(add(%x, 9.0)), random[20, 64]{0.9, 1.0}) }");
-  expect_runs_in_int8("int8 oneDNN *", R"(
-    graph(%x: f32[1, 32, 4, 4]) { return conv(sigmoid(add(%x, 9.0)), random[32, 16, 1, 1]{0.9, 1.0}, groups=2) })");
 }
 
 // A few large weights among small ones, as training leaves them, let the kernel join pairs.
@@ -100,21 +98,6 @@ TEST_P(IntegerKernels, Depthwise) {
       }
     }
   }
-}
-
-TEST_P(IntegerKernels, OneDnnTakesTheOtherConvolutions) {
-  expect_runs_in_int8(
-      "int8 oneDNN *",
-      between_layers(8, "relu(conv(%x, random[24, 4, 3, 3], random[24], groups=2, pad_begin=[1, 1]))", 24));
-  // Without VNNI, oneDNN takes bytes only where a group's channels are a multiple of four. It uses the CPU's
-  // VNNI even where our kernels are held back.
-  expect_runs_in_int8(kernels::sums_exactly() ? "int8 oneDNN *" : "@(grouped conv 3x3|int8 oneDNN *)",
-                      between_layers(8, "conv(%x, random[12, 4, 3, 3], groups=2, pad_begin=[1, 1])", 12),
-                      /*may_use_floats=*/true);
-  expect_runs_in_int8("int8 oneDNN *", between_layers(16,
-                                                      "conv(%x, random[16, 20, 4, 4], random[20], transposed=true, "
-                                                      "stride=[2, 2], pad_begin=[1, 1], pad_end=[1, 1])",
-                                                      20));
 }
 
 TEST_P(IntegerKernels, PaddingOnAVolumeThinnerThanTheKernel) {

@@ -3,7 +3,7 @@
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/context.h>
-#include <tracefold/runtime/kernels/sparse_gemm.h>
+#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
 #include <tracefold/runtime/plan/recorder.h>
 
 #include "support/expect.h"

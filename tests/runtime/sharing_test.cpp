@@ -1,6 +1,6 @@
 // What callers share. ./dev races runs this file under ThreadSanitizer.
 
-#include <tracefold/runtime/memory/arena_pool.h>
+#include <tracefold/runtime/plan/arena_pool.h>
 #include <tracefold/runtime/plan/plan_cache.h>
 
 #include <gtest/gtest.h>

@@ -42,9 +42,7 @@ Names run_and_compare(const runtime::Context& program, const Stack& inputs, cons
     at::set_num_threads(count);
     const c10::IValue results = c10::ivalue::Tuple::create(program.run(inputs));
     expect_close(results, c10::ivalue::Tuple::create(expected), tolerance);
-    const auto is_ours = [](const runtime::StepRecord& step) {
-      return !step.kernel.starts_with("aten") && step.kernel.find("oneDNN") == std::string::npos;
-    };
+    const auto is_ours = [](const runtime::StepRecord& step) { return !step.kernel.starts_with("aten"); };
     if (count > 1 && std::ranges::all_of(recorder.steps, is_ours)) expect_close(results, first, 0);
     if (count == 1) first = results;
   }

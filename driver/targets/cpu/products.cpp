@@ -80,9 +80,9 @@ class Judge {
                "clone(memory_format=torch.contiguous_format)"}};
     }
     if (has_trait(expr, Trait::Layer)) return hindrance_of_weight(*expr.operand(1));
-    if (const Expr* jump = sensitivity_.jump_after(result)) {
+    if (const Expr* discontinuity = sensitivity_.discontinuity_after(result)) {
       return {{fmt::format("its result reaches {}, where a change in rounding could change the answer",
-                           describe(*jump)),
+                           describe(*discontinuity)),
                "return its result, and do the rest outside the model"}};
     }
     return std::nullopt;

@@ -1,0 +1,167 @@
+// Each task owns some rows of the last stage's result, and works down them a band at a time. Every earlier stage
+// keeps just the rows that one band needs, in a ring, so no row is computed twice except at the border between two
+// tasks.
+#include <tracefold/runtime/convolution/bands.h>
+
+#include <tracefold/runtime/kernels/caches.h>
+
+namespace tracefold::runtime {
+namespace {
+
+using kernels::Image;
+using kernels::Range;
+
+class Bands {
+ public:
+  Bands(std::span<const Stage> stages, Matrix in, Matrix out)
+      : in_(std::move(in)), out_(std::move(out)), band_(stages.size() == 1 ? stages.back().out.height : 1) {
+    for (const Stage& stage : stages) add(stage);
+    // The highest band whose rings fit well in the second-level cache.
+    constexpr int64_t kMostRingFloats = kLevel2Floats * 3 / 8;
+    while (band_ < stages.back().out.height && lay_out_rings(band_ + 1) <= kMostRingFloats) ++band_;
+    ring_floats_ = lay_out_rings(band_);
+  }
+
+  int64_t scratch_floats() const {
+    return ring_floats_ + (links_.front().product ? links_.front().product->scratch_floats() : 0);
+  }
+
+  // Only a stage that is alone, and works on each channel by itself, may be given some of the channels.
+  void run(const Frame& frame, const Task& task, float* scratch) const {
+    links_.back().stage.out.for_images(
+        task.rows, [&](int64_t image, Range rows) { run_image(frame, image, rows, task.columns, scratch); });
+  }
+
+ private:
+  struct Link {
+    Stage stage;
+    std::optional<Product> product;
+    kernels::DepthwiseWeights weights{};
+    int64_t ring_rows = 0;
+    int64_t ring_offset = 0;
+  };
+
+  void add(const Stage& stage) {
+    const bool is_first = links_.empty();
+    Link& link = links_.emplace_back(stage);
+    if (stage.kind == Stage::Kind::Dense) link.product = stage.product(is_first ? in_.stride : stage.in.channels);
+    if (stage.kind == Stage::Kind::Depthwise)
+      link.weights = {stage.layer.panels(), stage.layer.bias(),
+                      zeros_for(stage.layer.expr(), stage.layer.weights())};
+  }
+
+  int64_t lay_out_rings(int64_t rows) {
+    constexpr int64_t kLineFloats = 16;
+    int64_t floats = 0;
+    for (size_t i = links_.size() - 1; i-- > 0;) {
+      const kernels::Sweep& sweep = links_[i + 1].stage.window.y;
+      const Extent& extent = links_[i].stage.out;
+      rows = links_[i].ring_rows = std::min(extent.height, ((rows - 1) * sweep.stride) + sweep.reach());
+      links_[i].ring_offset =
+          std::exchange(floats, floats + kernels::round_up(rows * extent.width * extent.channels, kLineFloats));
+    }
+    return floats;
+  }
+
+  void run_image(const Frame& frame, int64_t image, Range rows, Range channels, float* scratch) const {
+    const size_t count = links_.size();
+    const Stage& first = links_.front().stage;
+    std::array<Image, kMostStages + 1> images{
+        (first.kind == Stage::Kind::Dense ? first.padded_input() : first.in).image(frame.floats(in_), image)};
+    for (size_t i = 0; i + 1 < count; ++i) {
+      const Extent& extent = links_[i].stage.out;
+      images.at(i + 1) = {scratch + links_[i].ring_offset,
+                          extent.height,
+                          extent.width,
+                          extent.channels,
+                          extent.channels,
+                          links_[i].ring_rows};
+    }
+    images.at(count) = links_.back().stage.out.image(frame.floats(out_), image);
+    if (count == 1 && !links_.front().product)
+      return compute_window(frame, links_.front(), image, images[0], images[1], rows, channels);
+
+    std::array<Range, kMostStages> due{};
+    for (int64_t y = rows.begin; y < rows.end; y += band_) {
+      due.at(count - 1) = {y, std::min(y + band_, rows.end)};
+      for (size_t i = count - 1; i-- > 0;) {
+        const kernels::Sweep& sweep = links_[i + 1].stage.window.y;
+        const int64_t done = due.at(i).end;
+        const Range reader = due.at(i + 1);
+        const int64_t end = reader.size() > 0 ? std::clamp(sweep.first(reader.end - 1) + sweep.reach(), done,
+                                                           images.at(i + 1).height)
+                                              : done;
+        due.at(i) = {std::clamp(sweep.first(reader.begin), done, end), end};
+      }
+      for (size_t i = 0; i < count; ++i)
+        compute(frame, links_[i], image, images.at(i), images.at(i + 1), due.at(i), scratch + ring_floats_);
+    }
+  }
+
+  static void compute_window(const Frame& frame, const Link& link, int64_t image, Image in, Image out, Range rows,
+                             Range channels) {
+    const Stage& stage = link.stage;
+    for (Image* part : {&in, &out})
+      std::tie(part->data, part->channels) = std::pair(part->data + channels.begin, channels.size());
+    if (stage.kind == Stage::Kind::Pool) return kernels::pool(in, stage.window, pooling_of(*stage.expr), out, rows);
+    const auto [taps, bias, zeros] = link.weights;
+    kernels::depthwise(
+        in, stage.window,
+        {taps + (channels.begin * stage.window.y.taps * stage.window.x.taps), bias + channels.begin, zeros},
+        stage.epilogue.at(frame).from(image * out.height * out.width, channels.begin), out, rows);
+  }
+
+  static void compute(const Frame& frame, const Link& link, int64_t image, const Image& in, const Image& out,
+                      Range rows, float* scratch) {
+    if (!link.product) return compute_window(frame, link, image, in, out, rows, {0, out.channels});
+    const Stage& stage = link.stage;
+    const int64_t first_pixel = image * out.height * out.width;
+    const kernels::Epilogue epilogue = stage.epilogue.at(frame).from(first_pixel);
+    // A product needs its rows side by side, so it stops where a ring wraps.
+    for (int64_t y = rows.begin; y < rows.end;) {
+      const int64_t in_row = stage.is_pointwise() ? y % in.held_rows : y;
+      const int64_t count = std::min({rows.end - y, out.held_rows - (y % out.held_rows), in.held_rows - in_row});
+      const Range pixels{in_row * out.width, (in_row + count) * out.width};
+      link.product->compute(
+          frame,
+          {in.data, pixels, first_pixel + (y * out.width), epilogue.from(y * out.width), out.row(y), scratch},
+          {0, out.channels});
+      y += count;
+    }
+  }
+
+  static kernels::Pooling pooling_of(const Expr& pool) {
+    if (pool.op() == Op::MaxPool) return kernels::Pooling::Max;
+    return pool.attrs<PoolAttrs>().count_padding ? kernels::Pooling::AverageWithPadding : kernels::Pooling::Average;
+  }
+
+  Matrix in_;
+  Matrix out_;
+  std::vector<Link> links_;
+  int64_t band_;
+  int64_t ring_floats_ = 0;
+};
+
+}  // namespace
+
+void add_banded_step(Binder& binder, std::span<const Stage> stages, const Matrix& in, const Matrix& out) {
+  constexpr int64_t kChannelUnit = 16;
+  Work work;
+  for (const Stage& stage : stages) {
+    const Work part = stage.work();
+    work = {work.kernel.empty() ? part.kernel : work.kernel + " + " + part.kernel, work.flops + part.flops,
+            work.is_product || part.is_product};
+  }
+  const Extent& extent = stages.back().out;
+  const Tasks tasks = Tasks::by_rows(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
+                                     extent.images * extent.height,
+                                     {extent.channels, stages.size() == 1 ? kChannelUnit : extent.channels});
+  Bands bands(stages, in, out);
+  const Matrix scratch = binder.allocate_scratch(tasks, bands.scratch_floats());
+  binder.add_step(std::move(work), tasks,
+                  [bands = std::move(bands), scratch](const Frame& frame, const Task& task) {
+                    bands.run(frame, task, frame.floats(scratch)[task.index]);
+                  });
+}
+
+}  // namespace tracefold::runtime

@@ -1,0 +1,73 @@
+// What the CPU at hand offers.
+#include <tracefold/runtime/kernels/kernels.h>
+#include <tracefold/runtime/kernels/targets.h>
+
+#include <chrono>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/cpu.cpp"
+#include <hwy/foreach_target.h>  // Must come before the rest of Highway.
+//
+#include <tracefold/runtime/kernels/vectors-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+namespace {
+
+int64_t lanes_for() { return kLanes; }
+
+// Zen 4 runs AVX-512 on units of 256 bits.
+bool splits_vectors_for() {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return __builtin_cpu_is("amdfam19h");
+#else
+  return false;
+#endif
+}
+
+const char* instruction_set_for() { return hwy::TargetName(HWY_TARGET); }
+
+// The best of several short bursts of independent multiply-adds.
+double measure_peak_for() {
+  constexpr int kChains = 12;
+  constexpr int kSteps = 200'000;
+  constexpr int kBursts = 30;
+  double best = 0;
+  for (int burst = 0; burst < kBursts; ++burst) {
+    Vec sums[kChains];
+    TRACEFOLD_UNROLL for (int i = 0; i < kChains; ++i) sums[i] = splat(static_cast<float>(i + burst));
+    const auto start = std::chrono::steady_clock::now();
+    for (int step = 0; step < kSteps; ++step) {
+      TRACEFOLD_UNROLL for (Vec& sum : sums) sum = hn::MulAdd(sum, splat(0.5F), splat(3));
+    }
+    Vec total = splat(0);
+    TRACEFOLD_UNROLL for (const Vec& sum : sums) total = hn::Add(total, sum);
+    [[maybe_unused]] const volatile float kept = hn::GetLane(total);
+    const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
+    best = std::max(best, 2.0 * kLanes * kChains * kSteps / time.count());
+  }
+  return best;
+}
+
+}  // namespace
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tracefold::kernels {
+
+HWY_EXPORT(lanes_for);
+HWY_EXPORT(splits_vectors_for);
+HWY_EXPORT(instruction_set_for);
+HWY_EXPORT(measure_peak_for);
+
+int64_t lanes() { return HWY_DYNAMIC_DISPATCH(lanes_for)(); }
+
+bool splits_vectors() { return HWY_DYNAMIC_DISPATCH(splits_vectors_for)(); }
+
+std::string instruction_set() { return HWY_DYNAMIC_DISPATCH(instruction_set_for)(); }
+
+double measure_peak_gflops() { return HWY_DYNAMIC_DISPATCH(measure_peak_for)(); }
+
+}  // namespace tracefold::kernels
+#endif

@@ -1,0 +1,245 @@
+// The product with a weight of 16, 8 or 4 bits. A tile is a few rows by one panel. It walks through the panel in
+// the order of memory and widens each vector of weights in registers, so one row costs no more than reading them.
+//
+// Integer weights meet rows that are rounded to 16 bits, with a scale for each group. Pairs of their products sum
+// at twice the rate of floats, and never saturate. Bytes would be faster still, but a channel that is a hundred
+// times its neighbours, as language models have, would leave those one bit.
+#define TRACEFOLD_WITH_VNNI
+#include <tracefold/runtime/kernels/matrix/compressed.h>
+#include <tracefold/runtime/kernels/targets.h>
+
+#include <bit>
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/matrix/compressed_gemm.cpp"
+#include <hwy/foreach_target.h>  // Must come before the rest of Highway.
+//
+#include <tracefold/runtime/kernels/bytes-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+namespace {
+
+using enum NarrowFormat;
+
+constexpr int kMostRows = kPanelVectors == 4 ? 5 : 4;  // Their sums leave room for both nibbles of the weights.
+
+// A group of a row, as it meets float weights.
+struct FloatGroup {
+  float values[kGroup];
+
+  HWY_INLINE void fill(const float* x) { std::memcpy(values, x, sizeof(values)); }
+};
+
+// The same for integer weights.
+struct RoundedGroup {
+  int16_t values[kGroup];
+  float scale;
+  float sum;
+
+  HWY_INLINE void fill(const float* x) {
+    Vec largest = splat(0);
+    Vec total = splat(0);
+    TRACEFOLD_UNROLL for (int64_t i = 0; i < kGroup; i += kLanes) {
+      largest = hn::Max(largest, hn::Abs(load(x + i)));
+      total = hn::Add(total, load(x + i));
+    }
+    // A power of two, so that counts and masks stay exact.
+    constexpr uint32_t kExponent = 0x7F800000;
+    const float bound = std::max(hn::ReduceMax(Tag(), largest), 0x1p-112F);
+    const float step = std::bit_cast<float>(std::bit_cast<uint32_t>(bound) & kExponent) * 0x1p-14F;
+    const Vec inverse = splat(1 / step);
+    const hn::Rebind<int16_t, Tag> narrowed;
+    TRACEFOLD_UNROLL for (int64_t i = 0; i < kGroup; i += kLanes) {
+      hn::StoreU(hn::DemoteTo(narrowed, hn::NearestInt(hn::Mul(load(x + i), inverse))), narrowed, values + i);
+    }
+    sum = hn::ReduceSum(Tag(), total);
+    scale = step + (sum * 0);  // NaN, unless all were finite.
+  }
+
+  HWY_INLINE Pairs pair(int64_t first) const {
+    int32_t both = 0;
+    std::memcpy(&both, values + first, sizeof(both));
+    return hn::BitCast(PairTag(), hn::Set(SumTag(), both));
+  }
+};
+
+template <NarrowFormat kFormat>
+using GroupFor = std::conditional_t<kFormat == Int8 || kFormat == Int4, RoundedGroup, FloatGroup>;
+
+// Lays the rows of a tile out as [group][row].
+template <class Group>
+HWY_INLINE void fill_tile(Rows<const float> x, int64_t rows, int64_t inputs, Group* groups) {
+  int64_t first = 0;
+  for (; first + kGroup <= inputs; first += kGroup) {
+    for (int64_t row = 0; row < rows; ++row) groups++->fill(x[row] + first);
+  }
+  for (int64_t row = 0; first < inputs && row < rows; ++row) {
+    float padded[kGroup] = {};
+    std::copy(x[row] + first, x[row] + inputs, padded);
+    groups++->fill(padded);
+  }
+}
+
+// A vector's units, each as one float.
+template <class Half>
+HWY_INLINE Vec load_halves(const uint16_t* units) {
+  return hn::PromoteTo(Tag(), hn::BitCast(hn::Rebind<Half, Tag>(), hn::LoadU(hn::Rebind<uint16_t, Tag>(), units)));
+}
+
+// For one unit of each of a panel's outputs.
+HWY_INLINE void prefetch_after(const uint16_t* units) {
+  constexpr int64_t kUnitsAhead = 2048;
+  constexpr int64_t kUnitsOfLine = 32;
+  TRACEFOLD_UNROLL for (int64_t i = 0; i < kPanelWidth; i += kUnitsOfLine)
+      __builtin_prefetch(units + kUnitsAhead + i);
+}
+
+template <NarrowFormat kFormat, int kRows>
+HWY_INLINE void add_group(const FloatGroup* x, const uint16_t* units, float* totals) {
+  using Half = std::conditional_t<kFormat == Bf16, hwy::bfloat16_t, hwy::float16_t>;
+  Vec sums[kRows * kPanelVectors];
+  TRACEFOLD_UNROLL for (Vec& sum : sums) sum = splat(0);
+  _Pragma("GCC unroll 4") for (int64_t k = 0; k < kGroup; ++k, units += kPanelWidth) {
+    prefetch_after(units);
+    Vec right[kPanelVectors];
+    TRACEFOLD_UNROLL for (int v = 0; v < kPanelVectors; ++v) right[v] = load_halves<Half>(units + (v * kLanes));
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec left = splat(x[r].values[k]);
+      TRACEFOLD_UNROLL for (int v = 0; v < kPanelVectors; ++v)
+          accumulate(sums[(r * kPanelVectors) + v], left, right[v]);
+    }
+  }
+  TRACEFOLD_UNROLL for (int i = 0; i < kRows * kPanelVectors; ++i) {
+    store(hn::Add(load(totals + (i * kLanes)), sums[i]), totals + (i * kLanes));
+  }
+}
+
+template <NarrowFormat kFormat, int kRows>
+HWY_INLINE void add_group(const RoundedGroup* x, const uint16_t* units, float* totals) {
+  constexpr int64_t kParameters = kFormat == Int4 ? 2 : 1;
+  constexpr int64_t kValues = units_of_group(kFormat) - kParameters;
+  Sums sums[kRows * kPanelVectors];
+  TRACEFOLD_UNROLL for (Sums& sum : sums) sum = hn::Zero(SumTag());
+  const auto step = [&](int64_t first, const auto& weights_of) TRACEFOLD_INLINE {
+    Pairs right[kPanelVectors];
+    TRACEFOLD_UNROLL for (int v = 0; v < kPanelVectors; ++v) right[v] = weights_of(v);
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Pairs left = x[r].pair(first);
+      TRACEFOLD_UNROLL for (int v = 0; v < kPanelVectors; ++v)
+          add_pairs(sums[(r * kPanelVectors) + v], left, right[v]);
+    }
+  };
+  TRACEFOLD_UNROLL for (int64_t i = 0; i < kParameters; ++i) prefetch_after(units + (i * kPanelWidth));
+  _Pragma("GCC unroll 4") for (int64_t i = 0; i < kValues; ++i) {
+    const uint16_t* values = units + ((kParameters + i) * kPanelWidth);
+    prefetch_after(values);
+    if constexpr (kFormat == Int4) {
+      Pairs bytes[kPanelVectors];
+      TRACEFOLD_UNROLL for (int v = 0; v < kPanelVectors; ++v) bytes[v] =
+          widen_to_pairs(reinterpret_cast<const uint8_t*>(values + (v * kLanes)));
+      step(2 * i, [&](int v) TRACEFOLD_INLINE { return hn::And(bytes[v], hn::Set(PairTag(), 15)); });
+      step((kGroup / 2) + (2 * i), [&](int v) TRACEFOLD_INLINE { return hn::ShiftRight<4>(bytes[v]); });
+    } else {
+      step(2 * i, [&](int v) TRACEFOLD_INLINE {
+        return widen_to_pairs(reinterpret_cast<const int8_t*>(values + (v * kLanes)));
+      });
+    }
+  }
+  TRACEFOLD_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+    const Vec scale = load_halves<hwy::bfloat16_t>(units + (v * kLanes));
+    const Vec offset = load_halves<hwy::bfloat16_t>(units + kPanelWidth + (v * kLanes));
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+      float* place = totals + (r * kPanelWidth) + (v * kLanes);
+      Vec total =
+          hn::MulAdd(hn::Mul(to_floats(sums[(r * kPanelVectors) + v]), splat(x[r].scale)), scale, load(place));
+      if constexpr (kFormat == Int4) total = hn::MulAdd(offset, splat(x[r].sum), total);
+      store(total, place);
+    }
+  }
+}
+
+template <NarrowFormat kFormat, int kRows>
+HWY_NOINLINE void multiply_tile(const GroupFor<kFormat>* x, const uint16_t* panel, int64_t groups, float* totals) {
+  TRACEFOLD_UNROLL for (int i = 0; i < kRows * kPanelVectors; ++i) store(splat(0), totals + (i * kLanes));
+  for (int64_t group = 0; group < groups; ++group)
+    add_group<kFormat, kRows>(x + (group * kRows), panel + (group * units_of_group(kFormat) * kPanelWidth), totals);
+}
+
+template <NarrowFormat kFormat, int... kIndices>
+constexpr auto tiles_by_height(std::integer_sequence<int, kIndices...> /*indices*/) {
+  return std::array{multiply_tile<kFormat, kIndices + 1>...};
+}
+
+// A block's rows stay in the second-level cache while all panels pass.
+int64_t block_rows(const NarrowMatrix& weight) {
+  constexpr int64_t kMostFloats = 96 << 10;
+  return kMostRows * std::clamp<int64_t>(kMostFloats / (weight.groups() * kGroup) / kMostRows, 4, 32);
+}
+
+template <NarrowFormat kFormat>
+void multiply_block(Rows<const float> x, int64_t rows, const NarrowMatrix& weight, Range columns, const float* bias,
+                    Rows<float> out, float* scratch) {
+  constexpr auto kTiles = tiles_by_height<kFormat>(std::make_integer_sequence<int, kMostRows>());
+  auto* const groups = reinterpret_cast<GroupFor<kFormat>*>(scratch);
+  const int64_t count = weight.groups();
+  for (int64_t row = 0; row < rows; row += kMostRows)
+    fill_tile(x.from(row), std::min<int64_t>(kMostRows, rows - row), weight.inputs, groups + (row * count));
+
+  HWY_ALIGN float totals[kMostRows * kPanelWidth];
+  for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
+    const uint16_t* panel = weight.units + (column * weight.units_of_output());
+    for (int64_t row = 0; row < rows; row += kMostRows) {
+      const int64_t height = std::min<int64_t>(kMostRows, rows - row);
+      kTiles[height - 1](groups + (row * count), panel, count, totals);
+      for_vectors(std::min(kPanelWidth, columns.end - column), [&](int64_t i, auto access) TRACEFOLD_INLINE {
+        const Vec scale = weight.scales != nullptr ? access.get(weight.scales + column + i) : splat(1);
+        const Vec shift = bias != nullptr ? access.get(bias + column + i) : splat(0);
+        for (int64_t r = 0; r < height; ++r)
+          access.put(hn::MulAdd(load(totals + (r * kPanelWidth) + i), scale, shift), out[row + r] + column + i);
+      });
+    }
+  }
+}
+
+void narrow_gemm_for(Rows<const float> x, int64_t rows, const NarrowMatrix& weight, Range columns,
+                     const float* bias, const Epilogue& epilogue, Rows<float> out, float* scratch) {
+  constexpr std::array kByFormat{multiply_block<Bf16>, multiply_block<F16>, multiply_block<Int8>,
+                                 multiply_block<Int4>};
+  const int64_t blocks = ceil_div(rows, block_rows(weight));
+  for (int64_t index = 0; index < blocks; ++index) {
+    const Range block = Range{0, rows}.part(index, blocks, kMostRows);
+    kByFormat[static_cast<size_t>(weight.format)](x.from(block.begin), block.size(), weight, columns, bias,
+                                                  out.from(block.begin), scratch);
+    finish(epilogue.from(block.begin, columns.begin), out.from(block.begin, columns.begin), block.size(),
+           columns.size());
+  }
+}
+
+int64_t narrow_scratch_floats_for(const NarrowMatrix& weight, int64_t rows) {
+  static_assert(sizeof(RoundedGroup) <= kGroup * sizeof(float));
+  return std::min(rows, block_rows(weight)) * weight.groups() * kGroup;
+}
+
+}  // namespace
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tracefold::kernels {
+
+HWY_EXPORT(narrow_gemm_for);
+HWY_EXPORT(narrow_scratch_floats_for);
+
+void narrow_gemm(Rows<const float> x, int64_t rows, const NarrowMatrix& weight, Range columns, const float* bias,
+                 const Epilogue& epilogue, Rows<float> out, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(narrow_gemm_for)(x, rows, weight, columns, bias, epilogue, out, scratch);
+}
+
+int64_t narrow_scratch_floats(const NarrowMatrix& weight, int64_t rows) {
+  return HWY_DYNAMIC_DISPATCH(narrow_scratch_floats_for)(weight, rows);
+}
+
+}  // namespace tracefold::kernels
+#endif

@@ -1,0 +1,186 @@
+// A grouped convolution whose groups fill at most a vector. One table of pixels serves all groups.
+//
+// A vector holds a bundle of neighbouring groups. A pixel's channels of that bundle are loaded once for each tap;
+// a shuffle then hands each lane the next input of its own group. No lane meets another group's input, so a NaN
+// stays in its group. A group that is alone in its vector needs no shuffle. Padding reads zeros.
+#include <tracefold/runtime/kernels/matrix/windows.h>
+#include <tracefold/runtime/kernels/targets.h>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/matrix/small_groups.cpp"
+#include <hwy/foreach_target.h>  // Must come before the rest of Highway.
+//
+#include <tracefold/runtime/kernels/vectors-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tracefold::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int kShuffledRows = kPanelVectors == 4 ? 12 : 6;  // Each takes two vector registers.
+constexpr int kBroadcastRows = 10;                          // Each takes a register for its pixel.
+
+// They take turns at a bundle's weights while those are in the first-level cache.
+constexpr int64_t kTilesOfRun = 5;
+
+// For each input of a group, the lane in which each output finds it.
+class Shuffles {
+ public:
+  Shuffles(int64_t inputs, const Bundles& bundles) {
+    for (int64_t input = 0; input < inputs; ++input) {
+      for (int64_t lane = 0; lane < kLanes; ++lane)
+        sources_[input][lane] = static_cast<int32_t>((lane / bundles.outputs % bundles.groups * inputs) + input);
+    }
+  }
+
+  HWY_INLINE auto operator[](int64_t input) const { return hn::SetTableIndices(Tag(), sources_[input]); }
+
+ private:
+  int32_t sources_[kLanes][kLanes];
+};
+
+// The pixels that some rows read. A tile that is short of rows repeats its last.
+template <int kRows>
+struct Tile {
+  std::span<const Tap> taps;
+  int64_t rows = 0;
+  const float* pixels[kMostLocatedTaps][kRows];
+
+  void find(const Neighbourhoods& a, std::span<const Location> locations, const float* zeros) {
+    taps = a.taps;
+    rows = std::ssize(locations);
+    for (size_t tap = 0; tap < taps.size(); ++tap) {
+      const int64_t shift = a.offset_of(static_cast<int64_t>(tap));
+      for (int64_t row = 0; row < kRows; ++row) {
+        const auto [offset, outside] = locations[std::min(row, rows - 1)];
+        pixels[tap][row] = ((outside >> tap) & 1) != 0 ? zeros : a.in.pixels.data + (offset + shift);
+      }
+    }
+  }
+};
+
+// One bundle of one tile.
+struct Bundle {
+  int64_t first_input;
+  int64_t inputs;  // Of a group.
+  const float* panel;
+  Rows<const float> start;  // The bias, or the sums so far.
+  Rows<float> out;
+};
+
+template <int kRows>
+HWY_INLINE void multiply(const Tile<kRows>& tile, const Bundle& bundle, const Shuffles& shuffles, auto reads,
+                         auto writes) {
+  Vec sums[kRows];
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = writes.get(bundle.start[r < tile.rows ? r : 0]);
+  for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
+    Vec x[kRows];
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = reads.get(tile.pixels[tap][r] + bundle.first_input);
+    const Rows<const float> weights{bundle.panel + (tile.taps[tap].row * kLanes), kLanes};
+    for (int64_t input = 0; input < bundle.inputs; ++input) {
+      const auto shuffle = shuffles[input];
+      const Vec weight = load(weights[input]);
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r)
+          accumulate(sums[r], hn::TableLookupLanes(x[r], shuffle), weight);
+    }
+  }
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+    if (r < tile.rows) writes.put(sums[r], bundle.out[r]);
+  }
+}
+
+// For one group of a vector of inputs and of outputs. Each output has two lanes, for the even and the odd inputs,
+// so that one broadcast serves two multiply-adds. Meanwhile it fetches the next group's inputs, and a quarter of a
+// panel's worth of `upcoming`.
+template <int kRows>
+HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle, const float* upcoming) {
+  Vec pairs[kRows][2];
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) pairs[r][0] = pairs[r][1] = splat(0);
+  for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
+    const float* x[kRows];
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = tile.pixels[tap][r];
+    const Rows<const float> weights{bundle.panel + (tile.taps[tap].row * kLanes), kLanes};
+    int64_t first = bundle.first_input;
+    asm("" : "+r"(first));  // Or GCC keeps an offset for each input.
+    TRACEFOLD_UNROLL for (const float* pixel : x) __builtin_prefetch(pixel + first + kLanes);
+    TRACEFOLD_UNROLL for (int input = 0; input < kLanes; input += 2) {
+      if (input % 4 == 0) __builtin_prefetch(std::exchange(upcoming, upcoming + kLanes), 0, 2);
+      const Vec low = hn::InterleaveLower(Tag(), load(weights[input]), load(weights[input + 1]));
+      const Vec high = hn::InterleaveUpper(Tag(), load(weights[input]), load(weights[input + 1]));
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vec both = splat_pair(x[r] + first + input);
+        accumulate(pairs[r][0], both, low);
+        accumulate(pairs[r][1], both, high);
+      }
+    }
+  }
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+    if (r < tile.rows)
+      store(hn::Add(load(bundle.start[r]), hn::PairwiseAdd128(Tag(), pairs[r][0], pairs[r][1])), bundle.out[r]);
+  }
+}
+
+template <bool kIsAlone, int kRows>
+void multiply_bundles(std::span<const Tile<kRows>> tiles, const Neighbourhoods& a, const Bundles& bundles,
+                      const Shuffles& shuffles, bool is_first, Rows<float> out) {
+  const int64_t inputs = a.in.channels;
+  const Rows<const float> panels{bundles.panels, a.panel_rows * kLanes};
+  for (int64_t group = 0, number = 0; group < a.groups; group += bundles.groups, ++number) {
+    const int64_t groups = std::min(bundles.groups, a.groups - group);
+    for (int64_t i = 0; i < std::ssize(tiles); ++i) {
+      const Rows<float> sums = out.from(i * kRows, group * bundles.outputs);
+      const Bundle bundle{
+          group * inputs, inputs, panels[number],
+          is_first ? Rows<const float>{bundles.bias + (number * kLanes), 0} : Rows<const float>(sums), sums};
+      if constexpr (kIsAlone) {
+        multiply_alone(tiles[i], bundle, panels[number + 1] + (i * panels.stride / 4));
+      } else if (groups * inputs == kLanes && groups * bundles.outputs == kLanes) {
+        multiply(tiles[i], bundle, shuffles, Whole(), Whole());
+      } else {
+        multiply(tiles[i], bundle, shuffles, Part{static_cast<size_t>(groups * inputs)},
+                 Part{static_cast<size_t>(groups * bundles.outputs)});
+      }
+    }
+  }
+}
+
+template <bool kIsAlone>
+void convolve(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
+              Rows<float> out) {
+  constexpr int kRows = kIsAlone ? kBroadcastRows : kShuffledRows;
+  const Shuffles shuffles(a.in.channels, bundles);
+  Location locations[kMostGemmRows];
+  Tile<kRows> tiles[kTilesOfRun];
+  for_tap_runs(a, [&](const Neighbourhoods& some, bool is_first, bool is_last) {
+    locate(some, rows, locations);
+    for (int64_t first = 0; first < rows.size(); first += kTilesOfRun * kRows) {
+      const int64_t end = std::min(first + (kTilesOfRun * kRows), rows.size());
+      size_t count = 0;
+      for (int64_t row = first; row < end; row += kRows)
+        tiles[count++].find(some, {locations + row, locations + std::min(row + kRows, end)}, bundles.zeros);
+      multiply_bundles<kIsAlone, kRows>({tiles, count}, a, bundles, shuffles, is_first, out.from(first));
+      if (is_last) finish(epilogue.from(first), out.from(first), end - first, a.groups * bundles.outputs);
+    }
+  });
+}
+
+void convolve_bundles_for(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
+                          Rows<float> out) {
+  (bundles.groups == 1 ? convolve<true> : convolve<false>)(a, rows, bundles, epilogue, out);
+}
+
+}  // namespace
+}  // namespace tracefold::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tracefold::kernels {
+
+HWY_EXPORT(convolve_bundles_for);
+
+void convolve_bundles(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
+                      Rows<float> out) {
+  if (rows.size() > 0) HWY_DYNAMIC_DISPATCH(convolve_bundles_for)(a, rows, bundles, epilogue, out);
+}
+
+}  // namespace tracefold::kernels
+#endif

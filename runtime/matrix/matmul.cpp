@@ -1,0 +1,78 @@
+// A product of two batches of matrices, neither of which is a weight. The right one is packed a panel at a time,
+// which then stays in cache while the rows of the left one pass over it.
+#include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/matrix/batches.h>
+#include <tracefold/runtime/matrix/driver.h>
+
+namespace tracefold::runtime {
+namespace {
+
+using kernels::Range;
+
+View with_batch(const View& matrices, Dims batch) {
+  batch.append(matrices.sizes.end() - 2, matrices.sizes.end());
+  return matrices.broadcast_to(batch);
+}
+
+// The task's rows are counted over the batch.
+void multiply(const Frame& frame, const Task& task, const View& left, const View& right, const Matrix& out,
+              float* panel) {
+  const int64_t height = left.sizes[left.rank() - 2];
+  const int64_t depth = left.sizes.back();
+  const MatrixDriver driver(kFloatKernel, panel, depth, kernels::panel_width());
+  for (int64_t index = task.rows.begin / height; index * height < task.rows.end; ++index) {
+    const Range rows{std::max<int64_t>(task.rows.begin - (index * height), 0),
+                     std::min(task.rows.end - (index * height), height)};
+    const kernels::Rows<float> a = matrix_of(frame, left, index);
+    if (is_read_in_place(right, height)) {
+      for (int64_t row = rows.begin; row < rows.end; ++row)
+        multiply_row(frame, a[row], right, index, task.columns,
+                     frame.floats(out)[(index * height) + row] + task.columns.begin);
+      continue;
+    }
+    for (int64_t column = task.columns.begin; column < task.columns.end; column += kernels::panel_width()) {
+      const Range columns{column, std::min(column + kernels::panel_width(), task.columns.end)};
+      pack_matrix(frame, right, index, columns, panel);
+      driver.run(rows, {}, [&](Range block, const void* /*panels*/) {
+        kernels::gemm({a.data, a.stride, depth}, block, panel, columns.size(), nullptr, {},
+                      frame.floats(out).from((index * height) + block.begin, column));
+      });
+    }
+  }
+}
+
+bool bind_matmul(Binder& binder, const Expr& expr) {
+  constexpr int64_t kLeastColumns = 4;  // With fewer, most lanes would idle for many rows.
+  const View* a = binder.floats(*expr.operand(0));
+  const View* b = binder.floats(*expr.operand(1));
+  if (a == nullptr || b == nullptr || a->rank() < 2 || b->rank() < 2 || a->sizes.back() != b->sizes[b->rank() - 2])
+    return false;
+  const auto batch = broadcast_sizes(c10::IntArrayRef(a->sizes).slice(0, a->rank() - 2),
+                                     c10::IntArrayRef(b->sizes).slice(0, b->rank() - 2));
+  if (!batch || (b->sizes.back() < kLeastColumns && a->sizes[a->rank() - 2] > kernels::kMostGemmRows)) return false;
+
+  View left = as_floats(binder, *a);
+  left = with_batch(left.strides.back() == 1 ? left : as_dense(binder, left, row_major(left.rank())), *batch);
+  const View right = with_batch(as_floats(binder, *b), *batch);
+  Dims sizes = left.sizes;
+  sizes.back() = right.sizes.back();
+  const Matrix out = as_matrix(binder, binder.allocate_result(*expr.result(), sizes, row_major(left.rank())));
+
+  const MatrixDriver whole(kFloatKernel, nullptr, left.sizes.back(), out.columns);
+  const Tasks tasks = whole.split(binder, out.rows);
+  const Matrix scratch = binder.allocate_scratch(tasks, whole.depth() * kernels::panel_width());
+  binder.add_step(whole.work("matmul", out.rows), tasks,
+                  [left, right, out, scratch](const Frame& frame, const Task& task) {
+                    multiply(frame, task, left, right, out, frame.floats(scratch)[task.index]);
+                  });
+  return true;
+}
+
+Bind matmul(Parts& parts, const Shared& /*shared*/) {
+  return [&expr = parts.advance()](Binder& binder) { return bind_matmul(binder, expr); };
+}
+
+TRACEFOLD_REGISTER_LOWERING(matmul, .ops = {Op::Matmul});
+
+}  // namespace
+}  // namespace tracefold::runtime
