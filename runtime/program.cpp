@@ -2,8 +2,8 @@
 
 #include <tracefold/core/analysis/sensitivity.h>
 #include <tracefold/core/support/error.h>
+#include <tracefold/runtime/plan/thread_limit.h>
 
-#include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
 
 #include <bit>
@@ -12,9 +12,9 @@ namespace tracefold::runtime {
 namespace {
 
 // All that a plan depends on.
-auto key_of(const Stack& inputs) {
+auto key_of(const Stack& inputs, int threads) {
   constexpr size_t kUsualLength = 64;
-  c10::SmallVector<int64_t, kUsualLength> key{at::get_num_threads()};
+  c10::SmallVector<int64_t, kUsualLength> key{threads};
   for (const c10::IValue& input : inputs) {
     if (input.isTensor() && is_addressable(input.toTensor())) {
       const at::Tensor& tensor = input.toTensor();
@@ -80,7 +80,8 @@ Stack Program::run(Stack inputs) const {
   const c10::NoGradGuard no_grad;
   // Plans are shared, so they must not take after the thread that happens to make them.
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const auto key = key_of(inputs);
+  const ThreadLimit limit;
+  const auto key = key_of(inputs, limit.threads());
   const std::shared_ptr<const Plan> known = plans_.find(key);
   Frame frame(shared_->arenas, known != nullptr ? known->arena_bytes : 0, std::move(inputs));
   std::optional<Mismatch> mismatch = known != nullptr ? known->replay(frame) : std::nullopt;

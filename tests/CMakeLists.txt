@@ -51,9 +51,10 @@ add_executable(random_graphs ${sources})
 tracefold_test_target(random_graphs)
 target_link_libraries(random_graphs PRIVATE CLI11::CLI11 hwy::hwy)
 add_test(NAME random_graphs COMMAND random_graphs --count 1000 --least 1)
+set_property(TEST random_graphs APPEND PROPERTY ENVIRONMENT TRACEFOLD_CORES=64)
 
 if(TRACEFOLD_SANITIZE)
-  set_tests_properties(unit random_graphs PROPERTIES ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
+  set_property(TEST unit random_graphs APPEND PROPERTY ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/known_leaks.txt)
 endif()
 
 foreach(plugin foreign_pass wrong_pass)
