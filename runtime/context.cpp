@@ -20,7 +20,7 @@ size_t most_kept_by_plan(const RuntimeConfig& config, int64_t programs) {
 
 }  // namespace
 
-Context::Context(std::vector<Graph> graphs, const RuntimeConfig& config, const Loan& loan)
+Context::Context(std::vector<Graph> graphs, const RuntimeConfig& config, GivenTensors given)
     : graphs_(std::move(graphs)) {
   std::vector<std::vector<Group>> groups;
   for (Graph& graph : graphs_) {
@@ -29,7 +29,7 @@ Context::Context(std::vector<Graph> graphs, const RuntimeConfig& config, const L
     for (const at::Tensor& tensor : printed.tensors) source.tensors.push_back(graph.constant(tensor));
     groups.push_back(flatten(graph));
   }
-  shared_ = std::make_unique<const Shared>(config, graphs_, loan);
+  shared_ = std::make_unique<const Shared>(config, graphs_, std::move(given));
   for (size_t i = 0; i < graphs_.size(); ++i)
     programs_.push_back(std::make_unique<const Program>(graphs_[i], std::move(groups[i]), *shared_,
                                                         most_kept_by_plan(config, std::ssize(graphs_))));
@@ -45,23 +45,15 @@ Stack Context::run(Stack inputs, size_t program) const {
 }
 
 std::vector<GraphText> Context::printed() const {
-  std::unordered_map<const void*, at::Tensor> originals;
   std::vector<GraphText> all;
   for (const Source& source : sources_) {
     GraphText& printed = all.emplace_back(source.text);
-    for (const Value* constant : source.tensors) {
-      at::Tensor& original = originals[constant->constant().unsafeToTensorImpl()];
-      const bool may_be_weight = is_plain_float(*constant) && constant->tensor().dim() > 1;
-      if (!original.defined())
-        original = may_be_weight && !shared_->weights.is_placeholder(*constant)
-                       ? constant->tensor().clone()
-                       : shared_->weights.original(*constant);
-      printed.tensors.push_back(original);
-    }
+    for (const Value* constant : source.tensors) printed.tensors.push_back(constant->tensor());
   }
   return all;
 }
 
+const Weights& Context::weights() const { return shared_->weights; }
 const RuntimeConfig& Context::config() const { return shared_->config; }
 
 CacheCounts Context::plan_counts() const {
@@ -75,6 +67,5 @@ CacheCounts Context::plan_counts() const {
 
 int64_t Context::fallbacks() const { return shared_->fallbacks; }
 size_t Context::kept_bytes() const { return shared_->arenas.kept_bytes(); }
-size_t Context::weight_bytes() const { return shared_->weights.packed_bytes(); }
 
 }  // namespace tracefold::runtime

@@ -15,7 +15,7 @@ struct Shared;
 class Context {
  public:
   /// A program for each graph.
-  Context(std::vector<Graph> graphs, const RuntimeConfig& config, const Loan& loan = {});
+  Context(std::vector<Graph> graphs, const RuntimeConfig& config, GivenTensors given = {});
   Context(Graph graph, const RuntimeConfig& config);
   Context(const Context&) = delete;
   Context(Context&&) = delete;
@@ -26,15 +26,15 @@ class Context {
   size_t program_count() const { return programs_.size(); }
   Stack run(Stack inputs, size_t program = 0) const;
 
-  /// The graphs that it was made from. Their weights are new tensors, one for each that was given.
+  /// The graphs that it was made from, with placeholders for the weights that it has packed.
   std::vector<GraphText> printed() const;
+  const Weights& weights() const;
   const RuntimeConfig& config() const;
 
   /// Summed over the programs.
   CacheCounts plan_counts() const;
   int64_t fallbacks() const;
   size_t kept_bytes() const;
-  size_t weight_bytes() const;
 
  private:
   // A graph as it came, before its weights were packed.

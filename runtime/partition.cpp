@@ -8,7 +8,8 @@
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/weights/weights.h>
+#include <tracefold/runtime/weights/layer_shape.h>
+#include <tracefold/runtime/weights/stored_weights.h>
 
 #include <ATen/core/dispatch/Dispatcher.h>
 

@@ -1,7 +1,7 @@
 // What TorchScript knows of compiled programs: the class `tracefold.Program`, and the op that runs one.
 #include <tracefold/core/model/model.h>
 #include <tracefold/driver/targets/cpu/holder.h>
-#include <tracefold/runtime/saved_context.h>
+#include <tracefold/runtime/saving/saved_context.h>
 #include <tracefold/serving.h>
 
 #include <torch/csrc/jit/runtime/custom_operator.h>
@@ -51,7 +51,8 @@ Counters counters(const torch::jit::Module& module) {
       sums.hits += hits;
       sums.fallbacks += context.fallbacks();
       sums.arena_bytes += context.kept_bytes();
-      sums.weight_bytes += context.weight_bytes();
+      sums.weight_bytes += context.weights().packed_bytes();
+      sums.shared_bytes += context.weights().shared_bytes();
     }
   }
   return sums;

@@ -25,6 +25,7 @@ struct Counters {
   int64_t fallbacks = 0;     ///< Layers that unpacked their weight, for an input that only ATen can read.
   int64_t arena_bytes = 0;   ///< Working memory that is kept for later calls.
   int64_t weight_bytes = 0;  ///< Weights in the kernels' layouts.
+  int64_t shared_bytes = 0;  ///< Those of them that lie in a mapped file, or in the module that this is a clone of.
 };
 
 /// It may be called while other threads call the module. All are zero for a portable module.

@@ -5,6 +5,7 @@
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/forks.h>
 #include <tracefold/runtime/plan/layouts.h>
+#include <tracefold/runtime/weights/layer_shape.h>
 
 #include <ATen/ops/zeros.h>
 
@@ -46,7 +47,7 @@ AtenCall::AtenCall(const Expr& expr, const Shared& shared)
       inputs_(inputs_of(expr)),
       is_pinned_(std::ranges::any_of(expr.results(), [](const Value* result) { return result->pins().any(); })),
       lacking_(lacking_operand(expr, shared.weights)),
-      is_foldable_(!is_pinned_ && !has_effect(expr) && !packing_of(expr) && lacking_ == nullptr) {
+      is_foldable_(!is_pinned_ && !has_effect(expr) && !LayerShape::of(expr) && lacking_ == nullptr) {
   const auto is_container = [](const Value* result) { return is_mutable(*result) && !result->facts().is_tensor(); };
   if (expr.op() != Op::Opaque && std::ranges::any_of(expr.results(), is_container)) {
     exposed_ = inputs_;

@@ -10,8 +10,8 @@ namespace tracefold::runtime {
 
 /// What all programs of a module have in common.
 struct Shared {
-  Shared(const RuntimeConfig& settings, std::span<Graph> graphs, const Loan& loan)
-      : config(settings), weights(graphs, loan), arenas(settings.max_arena_bytes) {}
+  Shared(const RuntimeConfig& settings, std::span<Graph> graphs, GivenTensors given)
+      : config(settings), weights(graphs, std::move(given)), arenas(settings.max_arena_bytes) {}
 
   RuntimeConfig config;
   Weights weights;

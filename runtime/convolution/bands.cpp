@@ -3,7 +3,8 @@
 // tasks.
 #include <tracefold/runtime/convolution/bands.h>
 
-#include <tracefold/runtime/kernels/caches.h>
+#include <tracefold/runtime/convolution/direct.h>
+#include <tracefold/runtime/plan/layouts.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -13,17 +14,18 @@ using kernels::Range;
 
 class Bands {
  public:
-  Bands(std::span<const Stage> stages, Matrix in, Matrix out)
-      : in_(std::move(in)), out_(std::move(out)), band_(stages.size() == 1 ? stages.back().out.height : 1) {
-    for (const Stage& stage : stages) add(stage);
+  Bands(Binder& binder, std::span<const Stage> stages, const View& x, Matrix out)
+      : out_(std::move(out)), band_(stages.size() == 1 ? stages.back().out.height : 1) {
+    for (const Stage& stage : stages) add(binder, stage, x);
+    in_ = links_.front().direct ? links_.front().direct->input() : as_pixels(binder, x);
     // The highest band whose rings fit well in the second-level cache.
-    constexpr int64_t kMostRingFloats = kLevel2Floats * 3 / 8;
+    constexpr int64_t kMostRingFloats = kernels::kLevel2Floats * 3 / 8;
     while (band_ < stages.back().out.height && lay_out_rings(band_ + 1) <= kMostRingFloats) ++band_;
     ring_floats_ = lay_out_rings(band_);
   }
 
   int64_t scratch_floats() const {
-    return ring_floats_ + (links_.front().product ? links_.front().product->scratch_floats() : 0);
+    return ring_floats_ + (links_.front().product ? links_.front().product->scratch_floats(in_.rows) : 0);
   }
 
   // Only a stage that is alone, and works on each channel by itself, may be given some of the channels.
@@ -36,18 +38,21 @@ class Bands {
   struct Link {
     Stage stage;
     std::optional<Product> product;
+    std::optional<Direct> direct;
     kernels::DepthwiseWeights weights{};
     int64_t ring_rows = 0;
     int64_t ring_offset = 0;
   };
 
-  void add(const Stage& stage) {
-    const bool is_first = links_.empty();
+  void add(Binder& binder, const Stage& stage, const View& x) {
     Link& link = links_.emplace_back(stage);
-    if (stage.kind == Stage::Kind::Dense) link.product = stage.product(is_first ? in_.stride : stage.in.channels);
-    if (stage.kind == Stage::Kind::Depthwise)
-      link.weights = {stage.layer.panels(), stage.layer.bias(),
-                      zeros_for(stage.layer.expr(), stage.layer.weights())};
+    if (stage.is_pointwise()) {
+      link.product.emplace(stage.layer, kernels::Encoding(), stage.prologue);
+    } else if (stage.kind == Stage::Kind::Dense) {
+      link.direct.emplace(binder, stage.convolution(), x);
+    } else if (stage.kind == Stage::Kind::Depthwise) {
+      link.weights = {stage.layer.panels(), stage.layer.bias(), static_cast<const float*>(stage.layer.padding())};
+    }
   }
 
   int64_t lay_out_rings(int64_t rows) {
@@ -65,9 +70,7 @@ class Bands {
 
   void run_image(const Frame& frame, int64_t image, Range rows, Range channels, float* scratch) const {
     const size_t count = links_.size();
-    const Stage& first = links_.front().stage;
-    std::array<Image, kMostStages + 1> images{
-        (first.kind == Stage::Kind::Dense ? first.padded_input() : first.in).image(frame.floats(in_), image)};
+    std::array<Image, kMostStages + 1> images{links_.front().stage.in.image(frame.floats(in_), image)};
     for (size_t i = 0; i + 1 < count; ++i) {
       const Extent& extent = links_[i].stage.out;
       images.at(i + 1) = {scratch + links_[i].ring_offset,
@@ -78,7 +81,7 @@ class Bands {
                           links_[i].ring_rows};
     }
     images.at(count) = links_.back().stage.out.image(frame.floats(out_), image);
-    if (count == 1 && !links_.front().product)
+    if (count == 1 && links_.front().stage.kind != Stage::Kind::Dense)
       return compute_window(frame, links_.front(), image, images[0], images[1], rows, channels);
 
     std::array<Range, kMostStages> due{};
@@ -113,19 +116,22 @@ class Bands {
 
   static void compute(const Frame& frame, const Link& link, int64_t image, const Image& in, const Image& out,
                       Range rows, float* scratch) {
-    if (!link.product) return compute_window(frame, link, image, in, out, rows, {0, out.channels});
     const Stage& stage = link.stage;
-    const int64_t first_pixel = image * out.height * out.width;
-    const kernels::Epilogue epilogue = stage.epilogue.at(frame).from(first_pixel);
+    if (stage.kind != Stage::Kind::Dense)
+      return compute_window(frame, link, image, in, out, rows, {0, out.channels});
+    const kernels::Output whole = stage.destination({}).at(frame);
     // A product needs its rows side by side, so it stops where a ring wraps.
     for (int64_t y = rows.begin; y < rows.end;) {
-      const int64_t in_row = stage.is_pointwise() ? y % in.held_rows : y;
-      const int64_t count = std::min({rows.end - y, out.held_rows - (y % out.held_rows), in.held_rows - in_row});
+      const int64_t in_row = link.product ? y % in.held_rows : 0;
+      const int64_t count = std::min(
+          {rows.end - y, out.held_rows - (y % out.held_rows), link.product ? in.held_rows - in_row : out.height});
+      const int64_t first = ((image * out.height) + y) * out.width;
+      kernels::Output here = whole.from(first);
+      here.out = kernels::Cells::of(out.row(y));
       const Range pixels{in_row * out.width, (in_row + count) * out.width};
-      link.product->compute(
-          frame,
-          {in.data, pixels, first_pixel + (y * out.width), epilogue.from(y * out.width), out.row(y), scratch},
-          {0, out.channels});
+      if (link.direct) link.direct->compute(frame, {first, first + pixels.size()}, {0, out.channels}, here);
+      if (link.product)
+        link.product->compute(frame, {{in.data, in.pixel_stride}, pixels, first, here, scratch}, {0, out.channels});
       y += count;
     }
   }
@@ -144,7 +150,7 @@ class Bands {
 
 }  // namespace
 
-void add_banded_step(Binder& binder, std::span<const Stage> stages, const Matrix& in, const Matrix& out) {
+void add_banded_step(Binder& binder, std::span<const Stage> stages, const View& x, const Matrix& out) {
   constexpr int64_t kChannelUnit = 16;
   Work work;
   for (const Stage& stage : stages) {
@@ -156,7 +162,7 @@ void add_banded_step(Binder& binder, std::span<const Stage> stages, const Matrix
   const Tasks tasks = Tasks::by_rows(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
                                      extent.images * extent.height,
                                      {extent.channels, stages.size() == 1 ? kChannelUnit : extent.channels});
-  Bands bands(stages, in, out);
+  Bands bands(binder, stages, x, out);
   const Matrix scratch = binder.allocate_scratch(tasks, bands.scratch_floats());
   binder.add_step(std::move(work), tasks,
                   [bands = std::move(bands), scratch](const Frame& frame, const Task& task) {

@@ -1,7 +1,8 @@
 #include <tracefold/runtime/convolution/direct.h>
 
-#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
-#include <tracefold/runtime/matrix/product.h>
+#include <tracefold/runtime/plan/layouts.h>
+
+#include <fmt/ranges.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -24,120 +25,152 @@ void for_points(const Point& sizes, const auto& visit) {
     visit(Point{i / sizes[2] / sizes[1], i / sizes[2] % sizes[1], i % sizes[2]});
 }
 
+// Taps can be joined if the pixels lie without gaps, and the rows hold their padding.
+View with_padded_rows(Binder& binder, const View& x, const kernels::Sweep& sweep) {
+  if (sweep.pad_begin + sweep.pad_end == 0) return as_dense(binder, x, channels_last(x.rank()));
+  Dims sizes = x.sizes;
+  sizes.back() += sweep.pad_begin + sweep.pad_end;
+  Dims start(x.rank(), 0);
+  start.back() = sweep.pad_begin;
+  View padded = binder.allocate_like(x, sizes, channels_last(x.rank()));
+  add_padded_copy(binder, x, start, 0, padded);
+  return padded;
+}
+
+std::string direct_name(const LayerShape& shape, const View& x) {
+  const Point taps = shape.taps();
+  return fmt::format("{}{}{}conv {}", x.encoding.has_bytes() ? "int8 " : "", shape.groups > 1 ? "grouped " : "",
+                     shape.is_transposed ? "transposed " : "",
+                     fmt::join(std::span(taps).last(std::max<size_t>(shape.spatial_rank, 2)), "x"));
+}
+
 }  // namespace
 
 double Direct::count_products(const Convolution& convolution) {
   const auto& [layer, images, in, out] = convolution;
-  const bool is_transposed = layer->attrs().transposed;
-  auto count = static_cast<double>(images * layer->attrs().groups * layer->inputs() * layer->outputs());
+  const LayerShape& shape = layer.shape();
+  auto count = static_cast<double>(images * shape.inputs * shape.columns());
   for (size_t axis = 0; axis < in.size(); ++axis) {
-    const kernels::Sweep& sweep = layer->sweep(axis);
+    const kernels::Sweep& sweep = shape.sweeps.at(axis);
     int64_t pairs = 0;
     for (int64_t tap = 0; tap < sweep.taps; ++tap) {
       pairs += count_inside(sweep.first(0) + (tap * sweep.dilation), sweep.stride,
-                            (is_transposed ? in : out).at(axis), (is_transposed ? out : in).at(axis));
+                            (shape.is_transposed ? in : out).at(axis), (shape.is_transposed ? out : in).at(axis));
     }
     count *= static_cast<double>(pairs);
   }
   return count;
 }
 
-Direct::Direct(const Binder& binder, const Convolution& convolution, bool joins_taps)
-    : convolution_(convolution),
-      joined_(joins_taps ? convolution.layer->sweep(2).taps : 1),
-      bias_(convolution.layer->bias()),
-      panels_(convolution.layer->panels()),
-      zeros_(zeros_for(convolution.layer->expr(), convolution.layer->weights())),
-      may_skip_zeros_(convolution.layer->weights().is_finite(convolution.layer->expr())),
-      driver_(kFloatKernel, panels_, convolution.layer->panel_rows(), columns()) {
-  const DenseLayer& layer = *convolution.layer;
-  for (size_t axis = 0; axis < strides_.size(); ++axis)
-    (layer.attrs().transposed ? steps_ : strides_).at(axis) = layer.sweep(axis).stride;
-  for_points(steps_, [&](const Point& first) { add_phase(first); });
+Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, bool may_join_taps)
+    : images_(convolution.images), out_sizes_(convolution.out), padding_(convolution.layer.padding(x.encoding)) {
+  const IntegerProduct* integers = x.encoding.has_bytes() ? &IntegerProduct::of(convolution.layer) : nullptr;
+  driver_ = integers != nullptr ? &integers->driver : &convolution.layer.driver();
+  LayerShape shape = integers != nullptr ? integers->shape : convolution.shape();
+  const int64_t joined = may_join_taps ? shape.joined_taps(x.encoding.format) : 1;
+  const View input = joined > 1 ? with_padded_rows(binder, x, shape.sweeps[2]) : x;
+  if (joined > 1)
+    std::tie(shape.inputs, shape.sweeps[2]) =
+        std::pair(joined * shape.inputs, kernels::Sweep{.stride = shape.sweeps[2].stride});
+  in_ = as_pixels(binder, input);
 
-  const int64_t rows = convolution.images * volume_of(phases_.front().counts);
-  tasks_ = layer.attrs().groups == 1 ? driver_.split_in_pieces(binder, rows)
-                                     : Tasks(driver_.split(binder, rows).count(), {rows},
-                                             {columns(), layer.columns_of_bundle()}, kCostOfLoad);
+  for (size_t axis = 0; axis < strides_.size(); ++axis)
+    (shape.is_transposed ? steps_ : strides_).at(axis) = shape.sweeps.at(axis).stride;
+  const kernels::Volumes in{{nullptr, in_.stride}, spatial_sizes(input.sizes), shape.inputs};
+  for_points(steps_, [&](const Point& first) { add_phase(first, shape, in, integers); });
 }
 
-void Direct::add_phase(const Point& first) {
-  const DenseLayer& layer = *convolution_.layer;
-  Phase phase{first};
+void Direct::add_phase(const Point& first, const LayerShape& shape, const kernels::Volumes& in,
+                       const IntegerProduct* integers) {
+  Point counts{};
   for (size_t axis = 0; axis < first.size(); ++axis)
-    phase.counts.at(axis) = ceil_div(convolution_.out.at(axis) - first.at(axis), steps_.at(axis));
-  if (volume_of(phase.counts) == 0) return;
+    counts.at(axis) = ceil_div(out_sizes_.at(axis) - first.at(axis), steps_.at(axis));
+  if (volume_of(counts) == 0) return;
 
-  Point taps = layer.taps();
-  taps[2] /= joined_;
-  for_points(taps, [&](const Point& tap) {
+  const int64_t rows_of_tap = driver_->weight().layout.units / volume_of(shape.taps());
+  std::vector<kernels::Tap> taps;
+  for_points(shape.taps(), [&](const Point& tap) {
     Point shift{};
-    for (size_t axis = 0; axis < (joined_ > 1 ? 2U : 3U); ++axis) {
-      const int64_t reach = layer.sweep(axis).first(0) + (tap.at(axis) * layer.sweep(axis).dilation);
-      const int64_t distance = layer.attrs().transposed ? first.at(axis) - reach : reach;
+    for (size_t axis = 0; axis < shift.size(); ++axis) {
+      const int64_t reach = shape.sweeps.at(axis).first(0) + (tap.at(axis) * shape.sweeps.at(axis).dilation);
+      const int64_t distance = shape.is_transposed ? first.at(axis) - reach : reach;
       shift.at(axis) = distance / steps_.at(axis);
       if (distance % steps_.at(axis) != 0 ||
-          count_inside(shift.at(axis), strides_.at(axis), phase.counts.at(axis), convolution_.in.at(axis)) == 0)
+          count_inside(shift.at(axis), strides_.at(axis), counts.at(axis), in.sizes.at(axis)) == 0)
         return;
     }
-    phase.taps.push_back({shift, layer.row_of(tap)});
+    taps.push_back({shift, shape.index_of(tap) * rows_of_tap});
   });
   // A tap beyond the input leaves the bias.
-  if (phase.taps.empty()) phase.taps.push_back({{convolution_.in[0], 0, 0}, 0});
-  phases_.push_back(std::move(phase));
+  if (taps.empty()) taps.push_back({{in.sizes[0], 0, 0}, 0});
+  Phase& phase = phases_.emplace_back(first, kernels::Windows(in, counts, strides_, std::move(taps)));
+  if (integers != nullptr) phase.requantizer = integers->packed.requantizer(in_.encoding, phase.windows.segments());
 }
 
-void Direct::run(const Task& task, const Convolution::Operands& operands, float* scratch) const {
-  const DenseLayer& layer = *convolution_.layer;
-  const Range columns = task.columns;
-  const Range groups{columns.begin / layer.outputs(), ceil_div(columns.end, layer.outputs())};
-  const int64_t bundle = layer.columns_of_bundle();
-  const int64_t first =
-      (columns.begin / bundle * kernels::round_up(bundle, kernels::lanes())) + (columns.begin % bundle);
-  const float* panels = panels_ + (first * layer.panel_rows());
-  const kernels::Volumes in{operands.in.from(0, groups.begin * layer.inputs()), convolution_.in,
-                            joined_ * layer.inputs()};
-  driver_.run(task.rows, {}, [&](Range block, const void* /*panels*/) {
+void Direct::multiply(const Frame& frame, const Phase& phase, Range rows, Range columns,
+                      const kernels::Output& out) const {
+  kernels::RowTable table;
+  driver_->multiply(phase.windows.locate(frame.cells(in_), padding_, rows, table), columns, phase.requantizer(out));
+}
+
+void Direct::compute(const Frame& frame, Range rows, Range columns, const kernels::Output& out) const {
+  driver_->for_blocks(rows, [&](Range block) {
+    multiply(frame, phases_.front(), block, columns, out.from(block.begin - rows.begin));
+  });
+}
+
+// The phases take turns at a block of the input. Their results pass through the scratch memory.
+void Direct::compute_phases(const Frame& frame, const Task& task, const kernels::Output& out,
+                            float* scratch) const {
+  const kernels::Rows<float> results{scratch, driver_->weight().layout.columns};
+  driver_->for_blocks(task.rows, [&](Range block) {
     for (const Phase& phase : phases_) {
-      const Range rows{block.begin, std::min(block.end, convolution_.images * volume_of(phase.counts))};
-      const auto multiply = [&](const kernels::Epilogue& epilogue, kernels::Rows<float> out) {
-        const kernels::Neighbourhoods a{in, phase.counts, strides_, phase.taps, layer.panel_rows(), groups.size()};
-        if (!layer.has_narrow_groups()) {
-          kernels::choose_gemm<kernels::Neighbourhoods>(may_skip_zeros_)(
-              a, rows, panels, columns.size() / groups.size(), bias_ + first, epilogue, out);
-        } else {
-          kernels::convolve_bundles(
-              a, rows, {layer.groups_of_bundle(), layer.outputs(), panels, bias_ + first, zeros_}, epilogue, out);
-        }
-      };
-      if (is_scattered()) {
-        multiply({}, {scratch, columns.size()});
-        scatter(phase, rows, columns, {scratch, columns.size()}, operands);
-      } else {
-        multiply(operands.epilogue.from(rows.begin, columns.begin), operands.out.from(rows.begin, columns.begin));
-      }
+      const Range rows{block.begin, std::min(block.end, images_ * volume_of(phase.windows.counts()))};
+      if (rows.size() <= 0) continue;
+      multiply(frame, phase, rows, task.columns, {.bias = out.bias, .out = kernels::Cells::of(results)});
+      scatter(phase, rows, task.columns, results, out);
     }
   });
 }
 
 // A line of results at a time.
-void Direct::scatter(const Phase& phase, Range rows, Range columns, kernels::Rows<const float> results,
-                     const Convolution::Operands& operands) const {
-  const auto [depth, height, width] = phase.counts;
+void Direct::scatter(const Phase& phase, Range rows, Range columns, kernels::Rows<float> results,
+                     const kernels::Output& out) const {
+  const auto [depth, height, width] = phase.windows.counts();
   for (int64_t row = rows.begin; row < rows.end;) {
     const int64_t line = row / width;
     Point place{line / height % depth, line % height, row % width};
     const int64_t count = std::min(rows.end - row, width - place[2]);
     for (size_t axis = 0; axis < place.size(); ++axis)
       place.at(axis) = phase.first.at(axis) + (place.at(axis) * steps_.at(axis));
-    const int64_t pixel = kernels::Volumes{.sizes = convolution_.out}.pixel_at(line / height / depth, place);
-    const kernels::Rows<float> out{operands.out[pixel] + columns.begin, operands.out.stride * steps_[2]};
-    kernels::Epilogue epilogue = operands.epilogue.from(pixel, columns.begin);
-    epilogue.addend.stride *= steps_[2];
-    kernels::copy(results.from(row - rows.begin), 1, out, count, columns.size());
-    kernels::finish(epilogue, out, count, columns.size());
+    kernels::Output here =
+        out.from(kernels::Volumes{.sizes = out_sizes_}.pixel_at(line / height / depth, place), columns.begin);
+    here.out.stride *= steps_[2];
+    here.addend.stride *= steps_[2];
+    kernels::finish(results.from(row - rows.begin, columns.begin), here, count, columns.size());
     row += count;
   }
+}
+
+void Direct::add_step(Binder& binder, Work work, const Destination& destination) const {
+  const Tasks tasks = driver_->split_in_pieces(binder, images_ * volume_of(phases_.front().windows.counts()));
+  const bool has_phases = volume_of(steps_) > 1;
+  const Matrix scratch =
+      binder.allocate_scratch(tasks, has_phases ? driver_->block_rows() * destination.out.columns : 0);
+  binder.add_step(std::move(work), tasks, [=, direct = *this](const Frame& frame, const Task& task) {
+    const kernels::Output out = destination.at(frame);
+    if (has_phases) return direct.compute_phases(frame, task, out, frame.floats(scratch)[task.index]);
+    direct.compute(frame, task.rows, task.columns, out.from(task.rows.begin));
+  });
+}
+
+void add_direct_step(Binder& binder, const Convolution& convolution, const View& x, const Destination& destination,
+                     std::shared_ptr<const Prologue> prologue) {
+  std::string name = direct_name(convolution.shape(), x);
+  if (!convolution.shape().is_pointwise())
+    return Direct(binder, convolution, x).add_step(binder, convolution.work(std::move(name)), destination);
+  Product(convolution.layer, x.encoding, std::move(prologue))
+      .add_step(binder, std::move(name), as_pixels(binder, x), destination);
 }
 
 }  // namespace tracefold::runtime

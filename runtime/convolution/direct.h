@@ -1,51 +1,53 @@
 #pragma once
 
-#include <tracefold/runtime/convolution/dense_layer.h>
-#include <tracefold/runtime/matrix/driver.h>
+#include <tracefold/runtime/convolution/convolution.h>
 
 namespace tracefold::runtime {
 
-/// A convolution by its definition, without the taps that read only padding. A transposed one is several plain
-/// ones, its phases, whose results interleave.
+/// A convolution by its definition, on floats or on bytes, without the taps that read only padding. A transposed
+/// one is several plain ones, its phases, whose results interleave.
 class Direct {
  public:
-  /// If it `joins_taps`, the input's pixels lie without gaps, and its rows hold their padding. A row of the window
-  /// is then read as one tap.
-  Direct(const Binder& binder, const Convolution& convolution, bool joins_taps);
+  /// Adds the steps that lay out `x`, a batch. Unless it `may_join_taps`, that is only to have its channels last.
+  Direct(Binder& binder, const Convolution& convolution, const View& x, bool may_join_taps = true);
 
   /// How many products of a weight and an input there are, apart from those with padding.
   static double count_products(const Convolution& convolution);
 
-  const Tasks& tasks() const { return tasks_; }
-  /// For each task.
-  int64_t scratch_floats() const { return is_scattered() ? driver_.block_rows() * columns() : 0; }
-  void run(const Task& task, const Convolution::Operands& operands, float* scratch) const;
+  /// A matrix of pixels.
+  const Matrix& input() const { return in_; }
+  /// Where it has one phase. `out` starts at the first of the rows.
+  void compute(const Frame& frame, kernels::Range rows, kernels::Range columns, const kernels::Output& out) const;
+  void add_step(Binder& binder, Work work, const Destination& destination) const;
 
  private:
   struct Phase {
     kernels::Point first;  // Its first result.
-    kernels::Point counts;
-    c10::SmallVector<kernels::Tap, 9> taps;
+    kernels::Windows windows;
+    Requantizer requantizer;
   };
 
-  void add_phase(const kernels::Point& first);
-  int64_t columns() const { return convolution_.layer->outputs() * convolution_.layer->attrs().groups; }
-  bool is_scattered() const { return kernels::volume_of(steps_) > 1; }
-  void scatter(const Phase& phase, kernels::Range rows, kernels::Range columns, kernels::Rows<const float> results,
-               const Convolution::Operands& operands) const;
+  void add_phase(const kernels::Point& first, const LayerShape& shape, const kernels::Volumes& in,
+                 const IntegerProduct* integers);
+  void multiply(const Frame& frame, const Phase& phase, kernels::Range rows, kernels::Range columns,
+                const kernels::Output& out) const;
+  void compute_phases(const Frame& frame, const Task& task, const kernels::Output& out, float* scratch) const;
+  void scatter(const Phase& phase, kernels::Range rows, kernels::Range columns, kernels::Rows<float> results,
+               const kernels::Output& out) const;
 
-  Convolution convolution_;
-  int64_t joined_;
+  int64_t images_;
+  kernels::Point out_sizes_;
   kernels::Point strides_{1, 1, 1};  // Between the inputs of a phase's results.
   kernels::Point steps_{1, 1, 1};    // Between those results.
+  Matrix in_;
+  const void* padding_;
+  const MatrixDriver* driver_ = nullptr;
   std::vector<Phase> phases_;
-  const float* bias_;
-  const float* panels_;
-  const float* zeros_;
-  bool may_skip_zeros_;
-
-  MatrixDriver driver_;
-  Tasks tasks_;
 };
+
+/// Adds the step of the direct method or, for a pointwise layer, of a matrix product. Only that can have a
+/// prologue.
+void add_direct_step(Binder& binder, const Convolution& convolution, const View& x, const Destination& destination,
+                     std::shared_ptr<const Prologue> prologue = nullptr);
 
 }  // namespace tracefold::runtime

@@ -1,9 +1,9 @@
 // A series of convolutions and pools, with the arithmetic before the first if that is pointwise. A dense
-// convolution that stands alone, and is not pointwise, is in dense_convolution.cpp.
+// convolution that stands alone is in dense.cpp.
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/convolution/bands.h>
+#include <tracefold/runtime/convolution/direct.h>
 #include <tracefold/runtime/elementwise/arithmetic.h>
-#include <tracefold/runtime/kernels/caches.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -37,23 +37,23 @@ std::optional<View> bind_prologue(const Binder& binder, const Arithmetic& arithm
   return operands.front();
 }
 
-void add_stage_step(Binder& binder, const Stage& stage, const Matrix& in, const Matrix& out) {
-  if (stage.kind != Stage::Kind::Dense) return add_banded_step(binder, {&stage, 1}, in, out);
-  stage.product(in.stride).add_step(binder, stage.work().kernel, in, stage.epilogue, out);
+void add_stage_step(Binder& binder, const Stage& stage, const View& x, const Matrix& out) {
+  if (stage.kind != Stage::Kind::Dense) return add_banded_step(binder, {&stage, 1}, x, out);
+  add_direct_step(binder, stage.convolution(), x, stage.destination(out), stage.prologue);
 }
 
 // Each task of a band computes the rows at its borders again, so with few rows for each, the stages go one by one.
 // The sums are the same either way.
-void add_steps(Binder& binder, std::span<const Stage> stages, Matrix in, const Matrix& out) {
+void add_steps(Binder& binder, std::span<const Stage> stages, View x, const Matrix& out) {
   constexpr int64_t kLeastRowsOfTask = 3;
   const Extent& last = stages.back().out;
   if (stages.size() > 1 && last.images * last.height >= kLeastRowsOfTask * binder.threads_for(kInfinity))
-    return add_banded_step(binder, stages, in, out);
-  for (const Stage& stage : stages) {
-    const Matrix next =
-        &stage == &stages.back() ? out : as_pixels(binder, binder.allocate(stage.out.sizes(), channels_last(4)));
-    add_stage_step(binder, stage, std::exchange(in, next), next);
+    return add_banded_step(binder, stages, x, out);
+  for (const Stage& stage : stages.first(stages.size() - 1)) {
+    const View next = binder.allocate(stage.out.sizes(), channels_last(4));
+    add_stage_step(binder, stage, std::exchange(x, next), as_pixels(binder, next));
   }
+  add_stage_step(binder, stages.back(), x, out);
 }
 
 bool bind_series(Binder& binder, const Series& series) {
@@ -68,7 +68,7 @@ bool bind_series(Binder& binder, const Series& series) {
   // Bands pay when the value between two stages would not stay in the second-level cache.
   for (size_t i = 1; i < stages.size(); ++i) {
     const Extent& between = stages[i - 1].out;
-    if (between.height == 1 || between.pixels() * between.channels < kLevel2Floats / 2 ||
+    if (between.height == 1 || between.pixels() * between.channels < kernels::kLevel2Floats / 2 ||
         !stages[i].measure(binder, stages[i - 1].sizes) || stages[i].in.sizes() != between.sizes())
       return false;
   }
@@ -76,16 +76,16 @@ bool bind_series(Binder& binder, const Series& series) {
   for (Stage& stage : stages) stage.arrange_addend(binder);
   const View floats = as_floats(binder, *x);
   const Matrix out = stages.back().allocate_result(binder);
-  add_steps(binder, stages, stages.front().load_input(binder, floats), out);
+  add_steps(binder, stages, stages.front().in.as_batch(floats), out);
   return true;
 }
 
 // The weights of a band must stay in the second-level cache.
 bool continues_band(const std::vector<Stage>& stages, const Stage& next) {
-  int64_t weights = next.layer.weight_count();
-  for (const Stage& stage : stages) weights += stage.layer.weight_count();
+  int64_t weights = next.weight_count();
+  for (const Stage& stage : stages) weights += stage.weight_count();
   return stages.size() < kMostStages && (next.kind != Stage::Kind::Dense || next.is_pointwise()) &&
-         weights <= kLevel2Floats * 3 / 16;
+         weights <= kernels::kLevel2Floats * 3 / 16;
 }
 
 Bind convolutions(Parts& parts, const Shared& shared) {
@@ -99,7 +99,7 @@ Bind convolutions(Parts& parts, const Shared& shared) {
     if (!next || !continues_band(series.stages, *next)) break;
     series.stages.push_back(*next);
   }
-  if (series.stages.size() == 1 && first->kind == Stage::Kind::Dense && !first->is_pointwise()) return {};
+  if (series.stages.size() == 1 && first->kind == Stage::Kind::Dense && !series.prologue) return {};
   return [series = std::move(series)](Binder& binder) { return bind_series(binder, series); };
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/runtime/matrix/product.h>
+#include <tracefold/runtime/convolution/convolution.h>
 
 namespace tracefold::runtime {
 
@@ -27,10 +27,10 @@ struct Extent {
 
 /// How many results a window gives along an axis of this size.
 int64_t output_size(const kernels::Sweep& sweep, int64_t size, bool rounds_up);
-/// One for each spatial axis of a convolution or a pool; none if our kernels cannot run it.
+/// One for each spatial axis of a pool; none if our kernels cannot run it.
 std::vector<kernels::Sweep> sweeps_of(const Expr& expr);
 
-/// A convolution or a pool on our own kernels, with what is fused to it.
+/// A pool, a depthwise convolution or one with a single group, over images or signals, with what is fused to it.
 struct Stage {
   enum class Kind : std::uint8_t { Dense, Depthwise, Pool };
 
@@ -59,18 +59,15 @@ struct Stage {
   }
   Work work() const;
 
-  /// The input of a dense stage with its padding written out.
-  Extent padded_input() const;
-  /// How a dense stage reads that input, whose pixels lie this far apart.
-  template <class T>
-  PatchLayout<T> patches(int64_t pixel_stride) const;
-  Product product(int64_t pixel_stride) const { return {layer, patches<float>(pixel_stride), prologue}; }
+  int64_t weight_count() const { return layer.shape().columns() * layer.shape().depth(); }
+  /// For a dense stage.
+  Convolution convolution() const {
+    return {layer, in.images, {1, in.height, in.width}, {1, out.height, out.width}};
+  }
+  Destination destination(const Matrix& pixels) const { return {pixels, epilogue, layer.bias()}; }
 
-  // These give matrices of pixels.
-  /// The input, padded if the stage cannot do so itself.
-  Matrix load_input(Binder& binder, const View& x) const;
   void arrange_addend(Binder& binder, bool may_be_bytes = false);
-  /// Binds the result to it.
+  /// Binds the result to a matrix of pixels.
   Matrix allocate_result(Binder& binder, kernels::Encoding encoding = {}) const;
 };
 

@@ -22,9 +22,9 @@ bool bind_volume_pool(Binder& binder, const Expr& expr, const std::vector<kernel
                      .window = {sweeps[0], {}},
                      .in = {images, channels, depth, sizes[3] * sizes[4]},
                      .out = {images, channels, sizes[2], sizes[3] * sizes[4]}};
-  const Matrix in = as_pixels(binder, as_floats(binder, *x));
-  const Matrix slices = as_pixels(binder, binder.allocate(within.out.sizes(), channels_last(4)));
-  add_banded_step(binder, {&within, 1}, in, slices);
+  const View floats = as_floats(binder, *x);
+  const View slices = binder.allocate(within.out.sizes(), channels_last(4));
+  add_banded_step(binder, {&within, 1}, floats, as_pixels(binder, slices));
   add_banded_step(binder, {&across, 1}, slices,
                   as_pixels(binder, binder.allocate_result(*expr.result(), sizes, channels_last(5))));
   return true;

@@ -2,7 +2,7 @@
 
 #include <tracefold/runtime/elementwise/epilogue.h>
 #include <tracefold/runtime/plan/layouts.h>
-#include <tracefold/runtime/weights/packing.h>
+#include <tracefold/runtime/weights/layer_shape.h>
 
 namespace tracefold::runtime {
 namespace {

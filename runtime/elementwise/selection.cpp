@@ -7,7 +7,7 @@ namespace tracefold::runtime {
 void add_select(Binder& binder, View flags, const View& a, const View& b, const View& out, const Dims& order) {
   // A bool is a byte on the grid of 0 and 1.
   flags.dtype = at::kByte;
-  flags.encoding = {1, 0, 1};
+  flags.encoding = {kernels::Format::U8, 1, 0, 1};
   const Walk walk(aligned_with(binder, out, order, {flags, a, b}));
   const auto count = static_cast<double>(out.numel());
   binder.add_step({"select", count}, walk.split(binder.threads_for(count / 2)),

@@ -6,7 +6,7 @@
 #define TRACEFOLD_BYTES_INL_H
 #endif
 
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/cells.h>
 #include <tracefold/runtime/kernels/vectors-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -74,13 +74,13 @@ class QuickRequantization {
     Vec bias;
   };
 
-  static bool takes(const Requantization& how) {
+  static bool takes(const Output& how) {
     return how.out.encoding.has_bytes() && how.row_scales == nullptr && how.first == Activation() &&
            how.last.kind == Activation::Kind::Clamp &&
            (how.addend.data == nullptr || how.addend.encoding.has_bytes());
   }
 
-  HWY_INLINE explicit QuickRequantization(const Requantization& how)
+  HWY_INLINE explicit QuickRequantization(const Output& how)
       : how_(&how), inverse_(1 / how.out.encoding.scale), addend_scale_(how.addend.encoding.scale * inverse_) {
     // With a half added, the conversion's truncation rounds.
     const float origin = static_cast<float>(how.out.encoding.zero_point) + 0.5F;
@@ -108,7 +108,7 @@ class QuickRequantization {
  private:
   Vec low_;
   Vec high_;
-  const Requantization* how_;
+  const Output* how_;
   float inverse_;
   float addend_scale_;
   float shift_;
@@ -130,7 +130,7 @@ HWY_INLINE auto narrow_together(const auto& vector) {
 }
 
 template <bool kHasAddend>
-HWY_INLINE void requantize_to_bytes(Rows<const int32_t> sums, const Requantization& how, int64_t first_row,
+HWY_INLINE void requantize_to_bytes(Rows<const int32_t> sums, const Output& how, int64_t first_row,
                                     int64_t first_column, int64_t rows, int64_t columns) {
   const QuickRequantization quick(how);
   const Rows<uint8_t> out = how.out.bytes().from(first_row, first_column);
@@ -160,14 +160,14 @@ inline constexpr int64_t kMostTileRows = 8;
 inline constexpr int64_t kMostTileColumns = 256;
 
 /// Finishes sums, whose rows can be read in whole vectors, as the result's cells from this row and column on.
-HWY_INLINE void requantize_tile(Rows<const int32_t> sums, const Requantization& how, int64_t first_row,
+HWY_INLINE void requantize_tile(Rows<const int32_t> sums, const Output& how, int64_t first_row,
                                 int64_t first_column, int64_t rows, int64_t columns) {
   if (QuickRequantization::takes(how)) {
     return how.addend.data != nullptr
                ? requantize_to_bytes<true>(sums, how, first_row, first_column, rows, columns)
                : requantize_to_bytes<false>(sums, how, first_row, first_column, rows, columns);
   }
-  const Requantization here = how.from(first_row, first_column);
+  const Output here = how.from(first_row, first_column);
   HWY_ALIGN float results[kMostTileRows * kMostTileColumns];
   HWY_ALIGN float addends[kMostTileRows * kMostTileColumns];
   const Rows<float> values = here.out.encoding.has_bytes() ? Rows<float>{results, columns} : here.out.floats();

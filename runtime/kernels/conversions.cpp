@@ -1,5 +1,5 @@
 // Between floats, sums and bytes. Floats are rounded to a grid as ATen's fake quantize does it, ties included.
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/cells.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -56,11 +56,11 @@ void quantize_rows_for(Rows<const float> from, Rows<uint8_t> to, float* scales, 
     });
     const float scale = std::max(hn::ReduceMax(Tag(), largest) / 127, std::numeric_limits<float>::min());
     scales[row] = scale + hn::ReduceSum(Tag(), poison);
-    quantize_row(from[row], {scale, 128}, to[row], columns);
+    quantize_row(from[row], {Format::U8, scale, 128}, to[row], columns);
   }
 }
 
-void requantize_for(Rows<const int32_t> sums, const Requantization& how, int64_t rows, int64_t columns) {
+void requantize_for(Rows<const int32_t> sums, const Output& how, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; row += kMostTileRows) {
     for (int64_t column = 0; column < columns; column += kMostTileColumns) {
       requantize_tile(sums.from(row, column), how, row, column, std::min(kMostTileRows, rows - row),
@@ -93,7 +93,7 @@ void quantize_rows(Rows<const float> from, Rows<uint8_t> to, float* scales, int6
   HWY_DYNAMIC_DISPATCH(quantize_rows_for)(from, to, scales, rows, columns);
 }
 
-void requantize(Rows<const int32_t> sums, const Requantization& how, int64_t rows, int64_t columns) {
+void requantize(Rows<const int32_t> sums, const Output& how, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(requantize_for)(sums, how, rows, columns);
 }
 
@@ -132,6 +132,14 @@ void apply(const Formula& formula, std::span<const CellOperand> operands, const 
                        {column, std::min(column + width, columns)});
     }
   }
+}
+
+void finish(Rows<float> values, const Output& how, int64_t rows, int64_t columns) {
+  const bool adds = how.addend.data != nullptr;
+  if (adds) finish({.last = how.first}, values, rows, columns);
+  const Formula formula{.kind = adds ? Formula::Kind::WeightedSum : Formula::Kind::First, .activation = how.last};
+  const std::array operands{CellOperand{Cells::of(values)}, CellOperand{how.addend}};
+  apply(formula, std::span(operands).first(adds ? 2 : 1), how.out, rows, columns);
 }
 
 }  // namespace tracefold::kernels

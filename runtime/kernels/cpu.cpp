@@ -1,5 +1,6 @@
-// What the CPU at hand offers.
-#include <tracefold/runtime/kernels/kernels.h>
+#define TRACEFOLD_WITH_VNNI
+#include <tracefold/runtime/kernels/cpu.h>
+
 #include <tracefold/runtime/kernels/targets.h>
 
 #include <chrono>
@@ -8,24 +9,25 @@
 #define HWY_TARGET_INCLUDE "tracefold/runtime/kernels/cpu.cpp"
 #include <hwy/foreach_target.h>  // Must come before the rest of Highway.
 //
-#include <tracefold/runtime/kernels/vectors-inl.h>
+#include <tracefold/runtime/kernels/bytes-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-int64_t lanes_for() { return kLanes; }
-
-// Zen 4 runs AVX-512 on units of 256 bits.
-bool splits_vectors_for() {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return __builtin_cpu_is("amdfam19h");
-#else
-  return false;
+const Cpu& cpu_for() {
+  static const Cpu model = [] {
+    Cpu found{HWY_TARGET, hwy::TargetName(HWY_TARGET), kLanes, kPanelWidth, kSumsExactly, false, false};
+#if HWY_ARCH_X86
+    __builtin_cpu_init();
+    // Zen 4 runs AVX-512 on units of 256 bits.
+    found.splits_vectors = HWY_TARGET <= HWY_AVX3 && __builtin_cpu_is("amdfam19h") != 0;
+    found.needs_prefetches = __builtin_cpu_is("amd") != 0;
 #endif
+    return found;
+  }();
+  return model;
 }
-
-const char* instruction_set_for() { return hwy::TargetName(HWY_TARGET); }
 
 // The best of several short bursts of independent multiply-adds.
 double measure_peak_for() {
@@ -56,16 +58,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tracefold::kernels {
 
-HWY_EXPORT(lanes_for);
-HWY_EXPORT(splits_vectors_for);
-HWY_EXPORT(instruction_set_for);
+HWY_EXPORT(cpu_for);
 HWY_EXPORT(measure_peak_for);
 
-int64_t lanes() { return HWY_DYNAMIC_DISPATCH(lanes_for)(); }
-
-bool splits_vectors() { return HWY_DYNAMIC_DISPATCH(splits_vectors_for)(); }
-
-std::string instruction_set() { return HWY_DYNAMIC_DISPATCH(instruction_set_for)(); }
+const Cpu& cpu() { return HWY_DYNAMIC_DISPATCH(cpu_for)(); }
 
 double measure_peak_gflops() { return HWY_DYNAMIC_DISPATCH(measure_peak_for)(); }
 

@@ -2,22 +2,15 @@
 // time. They run on the calling thread, allocate nothing, and keep NaN. Sizes and strides count floats.
 #pragma once
 
+#include <tracefold/runtime/kernels/cpu.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
 #include <span>
-#include <string>
 
 namespace tracefold::kernels {
-
-/// Floats in a vector.
-int64_t lanes();
-/// Whether the core splits each vector in two, and so does half as much in a cycle as its lanes suggest.
-bool splits_vectors();
-std::string instruction_set();
-/// The rate of multiply-adds that one core reaches with nothing else to do.
-double measure_peak_gflops();
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
@@ -171,62 +164,9 @@ void reduce_rows(Reduction reduction, Rows<const float> x, float* out, int64_t r
 /// `out` gets one number for each column.
 void reduce_columns(Reduction reduction, Rows<const float> x, float* out, int64_t rows, int64_t columns);
 
-// ---- Matrix products ----
+// ---- Matrix products, apart from those of matrix/micro_kernel.h ----
 
 inline constexpr int64_t kTileRows = 6;
-inline constexpr int64_t kMostGemmRows = 384;
-
-/// A packed matrix is a series of panels of this many columns, each stored row by row. The last panel's width is
-/// rounded up to whole vectors only, and filled with zeros.
-int64_t panel_width();
-
-/// The left operand of a product, as a convolution sees its input. Row m starts at the m-th pixel of a walk over
-/// images, and consists of segments of equal length at fixed offsets from there.
-template <class T>
-struct PatchesOf {
-  static constexpr int64_t kNoOffset = 0;
-
-  const T* origin = nullptr;
-  int64_t pixel_step = 0;
-  int64_t segment_length = 0;
-  std::span<const int64_t> segment_offsets{&kNoOffset, 1};
-  int64_t width = std::numeric_limits<int32_t>::max();
-  int64_t row_step = 0;
-  int64_t height = 1;
-  int64_t image_step = 0;
-  std::span<const T> source_ahead;  ///< If the rows are a copy, what the next block will be copied from.
-
-  void find_starts(Range rows, const T** starts) const {
-    int64_t x = rows.begin % width;
-    int64_t y = rows.begin / width % height;
-    const T* image = origin + (rows.begin / width / height * image_step);
-    for (int64_t i = 0; i < rows.size(); ++i) {
-      starts[i] = image + (y * row_step) + (x * pixel_step);
-      if (++x < width) continue;
-      x = 0;
-      if (++y < height) continue;
-      y = 0;
-      image += image_step;
-    }
-  }
-};
-using Patches = PatchesOf<float>;
-
-/// `out = epilogue(a[rows] * panels + bias)`, for at most kMostGemmRows rows. `out` and the addend start at the
-/// first of them. `bias` is null, or padded to whole vectors.
-void gemm(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
-          const Epilogue& epilogue, Rows<float> out);
-
-/// How far the operands of one product lie from those that were given.
-struct Shifts {
-  int64_t left;
-  int64_t panels;
-  int64_t out;
-};
-
-/// Many small products of the same sizes, without bias or epilogue.
-void gemm_series(const Patches& a, int64_t rows, const float* panels, int64_t columns, Rows<float> out,
-                 std::span<const Shifts> series);
 
 /// `out = x * matrix`, for a matrix that is not packed. One of its two strides must be 1.
 void vector_product(const float* x, Rows<const float> matrix, int64_t column_stride, float* out, int64_t depth,

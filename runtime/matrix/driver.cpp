@@ -1,60 +1,114 @@
 #include <tracefold/runtime/matrix/driver.h>
 
-#include <tracefold/runtime/kernels/caches.h>
-
 namespace tracefold::runtime {
 namespace {
 
-using kernels::kTileRows;
+using kernels::ceil_div;
+using kernels::Range;
 
 // Small weights stay in the second-level cache, so a block can be as small as pays for starting it. Large ones come
 // from further away for each block, so it is as large as the second-level cache allows.
-int64_t choose_block_rows(const MatrixKernel& kernel, int64_t depth, int64_t columns) {
-  constexpr int64_t kLeastRowsForLargeWeights = 11 * kTileRows;
-  const bool is_small = depth * columns * kernel.weight_bytes <= kLevel2Bytes / 4;
-  const int64_t elements = is_small ? kLevel1Bytes / 2 / (depth + columns) : kLevel2Bytes * 7 / 16 / depth;
-  return std::clamp(elements / kernel.operand_bytes / kTileRows * kTileRows,
-                    is_small ? kernel.least_block_rows : kLeastRowsForLargeWeights, kernels::kMostGemmRows);
+int64_t choose_block_rows(const kernels::MicroKernel& kernel, const MatrixDriver::Weight& weight) {
+  constexpr int64_t kLeastRowsForLargeWeights = 11 * kernels::kTileRows;
+  const int64_t columns = weight.layout.columns;
+  const bool is_small = columns * weight.layout.column_bytes() <= kernels::kLevel2Bytes / 4;
+  const int64_t bytes = is_small ? kernels::kLevel1Bytes / 2 / (weight.depth + columns)
+                                 : kernels::kLevel2Bytes * 7 / 16 / weight.depth;
+  const int64_t rows =
+      std::clamp(bytes / kernel.input_bytes, is_small ? kernel.least_block_rows : kLeastRowsForLargeWeights,
+                 kernels::kMostBlockRows);
+  return rows / kernel.tile_rows * kernel.tile_rows;
 }
 
 }  // namespace
 
-MatrixDriver::MatrixDriver(const MatrixKernel& kernel, const void* panels, int64_t depth, int64_t columns)
-    : kernel_(&kernel),
-      panels_(static_cast<const std::byte*>(panels)),
-      depth_(depth),
-      columns_(columns),
-      block_rows_(choose_block_rows(kernel, depth, columns)) {}
+MatrixDriver::MatrixDriver(const kernels::MicroKernel& kernel, const Weight& weight)
+    : kernel_(&kernel), weight_(weight), block_rows_(choose_block_rows(kernel, weight)) {}
+
+bool MatrixDriver::has_small_weights(Range columns) const {
+  constexpr int64_t kMostDepth = 512;  // That a tile takes in one go.
+  return kernel_->weight == kernels::Format::F32 && weight_.depth <= kMostDepth &&
+         columns.size() * weight_.layout.column_bytes() <= kernels::kLevel2Bytes / 4;
+}
+
+int64_t MatrixDriver::scratch_floats(int64_t rows) const {
+  return kernel_->scratch_floats != nullptr ? std::min(rows, block_rows_) * kernel_->scratch_floats(weight_.depth)
+                                            : 0;
+}
 
 Tasks MatrixDriver::split(const Binder& binder, int64_t rows) const {
   constexpr int64_t kLeastRowsOfCost = 8;  // With fewer, loading the weights takes the time.
   constexpr int64_t kStepsToFinish = 8;    // What an element's epilogue costs, in steps of its sum.
-  const int64_t steps =
-      std::max(rows, kLeastRowsOfCost) * columns_ * ((depth_ / kernel_->depth_of_lane) + kStepsToFinish);
+  const kernels::PanelLayout& layout = weight_.layout;
+  const int64_t steps = std::max(rows, kLeastRowsOfCost) * layout.columns *
+                        ((weight_.depth / kernel_->depth_of_lane) + kStepsToFinish);
   return {binder.threads_for(static_cast<double>(steps) / static_cast<double>(2 * kernels::lanes())),
-          {rows, kernel_->row_unit},
-          {columns_, kernels::panel_width()},
+          {rows, kernel_->row_step},
+          {layout.columns, weight_.group_columns > 0 ? layout.bundle : layout.width},
           kCostOfLoad};
 }
 
-// A piece is some blocks of rows or, if one is much work, some of its columns.
+// A piece is some blocks of rows or, if one is much work, some of its columns. A kernel that prepares its input
+// would do so again for each of those.
 Tasks MatrixDriver::split_in_pieces(const Binder& binder, int64_t rows, bool keeps_rows_whole) const {
   constexpr int64_t kStepsOfPiece = 4 << 20;
   constexpr int64_t kLeastColumns = 256;
   const Tasks tasks = split(binder, rows);
+  if (weight_.group_columns > 0) return tasks;
+  const int64_t all = weight_.layout.columns;
   const int64_t steps_of_column =
-      std::clamp<int64_t>(tasks.most_rows(), 1, block_rows_) * kernels::ceil_div(depth_, kernel_->depth_of_lane);
-  const int64_t columns = kernels::round_up(kernels::ceil_div(kStepsOfPiece, steps_of_column), kLeastColumns);
-  const int64_t blocks = kernels::ceil_div(kStepsOfPiece, steps_of_column * columns_);
-  return tasks.in_pieces({blocks * block_rows_, kTileRows},
-                         {keeps_rows_whole ? columns_ : columns, 2 * kernels::panel_width()});
+      std::clamp<int64_t>(tasks.most_rows(), 1, block_rows_) * ceil_div(weight_.depth, kernel_->depth_of_lane);
+  const int64_t columns = kernels::round_up(ceil_div(kStepsOfPiece, steps_of_column), kLeastColumns);
+  const int64_t blocks = ceil_div(kStepsOfPiece, steps_of_column * all);
+  return tasks.in_pieces(
+      {blocks * block_rows_, kernel_->tile_rows},
+      {keeps_rows_whole || kernel_->scratch_floats != nullptr ? all : columns, 2 * weight_.layout.width});
 }
 
-void MatrixDriver::run(kernels::Range rows, kernels::Range columns,
-                       c10::function_ref<void(kernels::Range, const void*)> multiply) const {
-  const int64_t blocks = kernels::ceil_div(rows.size(), block_rows_);
-  for (int64_t block = 0; block < blocks; ++block)
-    multiply(rows.part(block, blocks, kTileRows), panels_ + (columns.begin * depth_ * kernel_->weight_bytes));
+void MatrixDriver::for_blocks(Range rows, c10::function_ref<void(Range)> visit) const {
+  if (rows.size() <= block_rows_) return rows.size() > 0 ? visit(rows) : void();
+  const int64_t blocks = ceil_div(rows.size(), block_rows_);
+  for (int64_t block = 0; block < blocks; ++block) visit(rows.part(block, blocks, kernel_->tile_rows));
+}
+
+void MatrixDriver::multiply(const kernels::RowBlock& left, Range columns, const kernels::Output& out,
+                            float* scratch, std::span<const float> upcoming) const {
+  const auto& [layout, panels, depth, group_inputs, group_columns, scales] = weight_;
+  const int64_t step = group_columns > 0 && !kernel_->is_for_small_groups ? group_columns : columns.size();
+  for (int64_t first = columns.begin; first < columns.end; first += step) {
+    kernels::Product product{
+        left,
+        {panels + layout.offset_of(first), layout.units, std::min(step, columns.end - first), group_columns},
+        out.from(0, first),
+        scratch,
+        upcoming};
+    if (group_columns > 0) product.left.shift += first / group_columns * group_inputs;
+    if (scales != nullptr) product.out.scales = scales + first;
+    kernel_->multiply(product);
+  }
+}
+
+// Small weights are in cache after the first block. Then it pays to fetch the next block of the widest operand, if
+// that has no gaps.
+void MatrixDriver::run(const kernels::Cells& matrix, Range rows, Range columns, const kernels::Output& out,
+                       float* scratch) const {
+  kernels::RowTable table;
+  for_blocks(rows, [&](Range block) {
+    const kernels::Output here = out.from(block.begin - rows.begin);
+    std::span<const float> upcoming;
+    if (block.begin > 0 && has_small_weights(columns)) {
+      const kernels::Cells& result = here.addend.data != nullptr ? here.addend : here.out;
+      const kernels::Rows<float> widest =
+          weight_.depth > columns.size() ? matrix.floats().from(block.begin) : result.floats();
+      if (widest.stride == std::max(weight_.depth, columns.size()))
+        upcoming = {widest[block.size()], widest[2 * block.size()]};
+    }
+    multiply(kernels::rows_of(matrix, weight_.depth, block, table), columns, here, scratch, upcoming);
+  });
+}
+
+const kernels::MicroKernel& plain_float_kernel() {
+  return kernels::choose_micro_kernel(kernels::Format::F32, {.panel_width = kernels::panel_width()});
 }
 
 }  // namespace tracefold::runtime

@@ -1,45 +1,57 @@
 #pragma once
 
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/plan/binder.h>
 
 namespace tracefold::runtime {
 
-/// What blocking needs to know of a micro-kernel, and of the packing that it reads.
-struct MatrixKernel {
-  int64_t operand_bytes;  ///< Of an element of the left operand.
-  int64_t weight_bytes;   ///< Of a packed weight.
-  int64_t depth_of_lane;  ///< The multiply-adds that one lane of one instruction makes.
-  int64_t row_unit;       ///< Fewer rows than this cost as much.
-  int64_t least_block_rows;
-};
-
-inline constexpr MatrixKernel kFloatKernel{4, 4, 1, 1, 16 * kernels::kTileRows};
-inline constexpr MatrixKernel kByteKernel{1, 1, 4, kernels::kTileRows, 11 * kernels::kTileRows};
-
-/// Cuts a product with packed weights into tasks, and each task into blocks of rows, for any micro-kernel.
+/// Runs a matrix product with any micro-kernel, for any source of rows. It cuts the work into tasks, each task into
+/// blocks of rows that suit the caches, and each block into groups.
 class MatrixDriver {
  public:
-  MatrixDriver(const MatrixKernel& kernel, const void* panels, int64_t depth, int64_t columns);
+  /// The right operand.
+  struct Weight {
+    kernels::PanelLayout layout;
+    const std::byte* panels = nullptr;
+    int64_t depth = 0;  ///< The terms of each sum.
+    // Each group has the next inputs and the next columns. Zero if there is one.
+    int64_t group_inputs = 0;
+    int64_t group_columns = 0;
+    const float* scales = nullptr;  ///< For an `Output` that has none.
+  };
 
-  int64_t depth() const { return depth_; }
+  MatrixDriver(const kernels::MicroKernel& kernel, const Weight& weight);
+
+  const kernels::MicroKernel& kernel() const { return *kernel_; }
+  const Weight& weight() const { return weight_; }
   int64_t block_rows() const { return block_rows_; }
+  /// Whether they stay in the second-level cache, so that it is better to fetch the next block meanwhile.
+  bool has_small_weights(kernels::Range columns) const;
+  /// What the kernel needs for each task.
+  int64_t scratch_floats(int64_t rows) const;
+
   Work work(std::string name, int64_t rows) const {
-    return {std::move(name), 2.0 * static_cast<double>(rows * columns_ * depth_), true};
+    return {std::move(name), 2.0 * static_cast<double>(rows * weight_.layout.columns * weight_.depth), true};
   }
   Tasks split(const Binder& binder, int64_t rows) const;
   /// The same, in pieces that any thread may take. If it `keeps_rows_whole`, they have all their task's columns.
   Tasks split_in_pieces(const Binder& binder, int64_t rows, bool keeps_rows_whole = false) const;
 
-  /// Calls the micro-kernel for each block of the rows, with the panels from the first of the columns on.
-  void run(kernels::Range rows, kernels::Range columns,
-           c10::function_ref<void(kernels::Range block, const void* panels)> multiply) const;
+  void for_blocks(kernels::Range rows, c10::function_ref<void(kernels::Range)> visit) const;
+  /// For one block. `out` starts at its first row, and at column 0. `columns` begin with a panel.
+  void multiply(const kernels::RowBlock& left, kernels::Range columns, const kernels::Output& out,
+                float* scratch = nullptr, std::span<const float> upcoming = {}) const;
+  /// All blocks of these rows of a matrix. `out` starts at the first of them.
+  void run(const kernels::Cells& matrix, kernels::Range rows, kernels::Range columns, const kernels::Output& out,
+           float* scratch = nullptr) const;
 
  private:
-  const MatrixKernel* kernel_;
-  const std::byte* panels_;
-  int64_t depth_;
-  int64_t columns_;
+  const kernels::MicroKernel* kernel_;
+  Weight weight_;
   int64_t block_rows_;
 };
+
+/// For floats in panels of `kernels::panel_width()`, about which nothing is known.
+const kernels::MicroKernel& plain_float_kernel();
 
 }  // namespace tracefold::runtime

@@ -1,3 +1,4 @@
+// A linear layer, on floats or on bytes, with a weight in any format.
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/matrix/needed_rows.h>
 #include <tracefold/runtime/matrix/product.h>
@@ -5,36 +6,69 @@
 namespace tracefold::runtime {
 namespace {
 
-bool bind_linear(Binder& binder, const PackedLayer& layer, Epilogue epilogue, const Value& result) {
+// Returns the bytes and their scales.
+std::pair<Matrix, Matrix> quantize_by_row(Binder& binder, const Matrix& floats) {
+  const Matrix bytes =
+      as_matrix(binder, binder.allocate({floats.rows, floats.columns}, {0, 1}, {kernels::Format::U8, 1, 128}));
+  const Matrix scales = as_matrix(binder, binder.allocate({floats.rows}, {0}));
+  const Tasks tasks(binder.threads_for(static_cast<double>(floats.rows * floats.columns) / 2), {floats.rows});
+  binder.add_step({"quantize rows"}, tasks, [floats, bytes, scales](const Frame& frame, const Task& task) {
+    const int64_t first = task.rows.begin;
+    kernels::quantize_rows(frame.floats(floats).from(first), frame.bytes(bytes).from(first),
+                           frame.floats(scales).data + first, task.rows.size(), floats.columns);
+  });
+  return {bytes, scales};
+}
+
+// A compressed weight's kernel goes by its own name, as in "int4 weights".
+std::string name_for(const PackedLayer& layer, bool is_on_bytes) {
+  if (is_on_bytes) return "int8 gemm";
+  const kernels::MicroKernel& kernel = layer.driver().kernel();
+  std::string name(kernel.weight == kernels::Format::F32 ? "gemm" : kernel.name);
+  std::ranges::replace(name, '_', ' ');
+  return name;
+}
+
+bool bind_linear(Binder& binder, const PackedLayer& layer, const Epilogue& epilogue, const Value& result) {
   const View* x = binder.floats(*layer.expr().operand(0));
-  if (x == nullptr || x->rank() == 0 || x->sizes.back() != layer.inputs()) return false;
+  if (x == nullptr || x->rank() == 0 || x->sizes.back() != layer.shape().inputs) return false;
   Dims sizes = x->sizes;
-  sizes.back() = layer.outputs();
+  sizes.back() = layer.shape().outputs;
   if (!epilogue.fits(binder, sizes)) return false;
   const Expr* hint = result.produced_by(Op::Needed);
   const std::optional<NeededRows> needed = hint != nullptr ? NeededRows::of(binder, *hint, sizes) : std::nullopt;
 
-  if (epilogue.addend != nullptr)
-    epilogue.addend_rows = as_matrix(binder, as_floats(binder, *binder.view(*epilogue.addend)));
-  const Matrix in = as_matrix(binder, as_floats(binder, *x));
-  const Matrix out = as_matrix(binder, binder.allocate_result(result, sizes, row_major(x->rank())));
-  const Product product(layer, {{nullptr, in.stride, in.columns}});
+  const bool is_on_bytes = layer.has_integers() && (x->encoding.has_bytes() || x->may_round_rows);
+  const auto load = [&](const View& view) {
+    return as_matrix(binder, is_on_bytes ? view : as_floats(binder, view));
+  };
+  Destination destination{.epilogue = epilogue, .bias = layer.bias()};
+  if (epilogue.addend != nullptr) destination.epilogue.addend_rows = load(*binder.view(*epilogue.addend));
+  const Matrix given = load(*x);
+  Matrix in = given;
+  if (is_on_bytes && !in.encoding.has_bytes())
+    std::tie(in, destination.row_scales) = quantize_by_row(binder, given);
+  const kernels::Encoding encoding = is_on_bytes ? binder.encoding_for(result) : kernels::Encoding();
+  destination.out = as_matrix(binder, binder.allocate_result(result, sizes, row_major(x->rank()), encoding));
+
+  const Product product(layer, in.encoding);
   if (needed) {
-    std::vector sources{in};
-    if (epilogue.addend != nullptr) sources.push_back(epilogue.addend_rows);
-    product.add_step_for_flagged(binder, needed->add_step(binder, std::move(sources), out), in, epilogue, out);
+    std::vector sources{given};
+    if (epilogue.addend != nullptr) sources.push_back(destination.epilogue.addend_rows);
+    const View flags = needed->add_step(binder, std::move(sources), destination.out);
+    product.add_step_for_flagged(binder, name_for(layer, is_on_bytes) + " of needed rows", flags, in, destination);
   } else {
-    product.add_step(binder, "gemm", in, epilogue, out);
+    product.add_step(binder, name_for(layer, is_on_bytes), in, destination);
   }
   return true;
 }
 
 Bind linear(Parts& parts, const Shared& shared) {
-  if (!packing_of(*parts.next())) return {};
-  const PackedLayer layer(parts.advance(), shared.weights);
+  const std::optional<PackedLayer> layer = PackedLayer::of(parts.advance(), shared.weights);
+  if (!layer) return {};
   const Epilogue epilogue = Epilogue::take(parts);
   if (parts.is_read_by(Op::Needed) && parts.flows_on()) parts.advance();
-  return [layer, epilogue, &result = parts.result()](Binder& binder) {
+  return [layer = *layer, epilogue, &result = parts.result()](Binder& binder) {
     return bind_linear(binder, layer, epilogue, result);
   };
 }

@@ -14,12 +14,17 @@ View with_batch(const View& matrices, Dims batch) {
   return matrices.broadcast_to(batch);
 }
 
-// The task's rows are counted over the batch.
+MatrixDriver driver_for(const kernels::MicroKernel& kernel, const float* panels, int64_t depth, int64_t columns) {
+  return {kernel,
+          {{columns, depth, sizeof(float), kernel.panel_width, kernel.last_width_step},
+           reinterpret_cast<const std::byte*>(panels),
+           depth}};
+}
+
+// The task's rows are counted over the batch. The driver is for one panel.
 void multiply(const Frame& frame, const Task& task, const View& left, const View& right, const Matrix& out,
-              float* panel) {
+              const MatrixDriver& driver, float* panel) {
   const int64_t height = left.sizes[left.rank() - 2];
-  const int64_t depth = left.sizes.back();
-  const MatrixDriver driver(kFloatKernel, panel, depth, kernels::panel_width());
   for (int64_t index = task.rows.begin / height; index * height < task.rows.end; ++index) {
     const Range rows{std::max<int64_t>(task.rows.begin - (index * height), 0),
                      std::min(task.rows.end - (index * height), height)};
@@ -33,10 +38,8 @@ void multiply(const Frame& frame, const Task& task, const View& left, const View
     for (int64_t column = task.columns.begin; column < task.columns.end; column += kernels::panel_width()) {
       const Range columns{column, std::min(column + kernels::panel_width(), task.columns.end)};
       pack_matrix(frame, right, index, columns, panel);
-      driver.run(rows, {}, [&](Range block, const void* /*panels*/) {
-        kernels::gemm({a.data, a.stride, depth}, block, panel, columns.size(), nullptr, {},
-                      frame.floats(out).from((index * height) + block.begin, column));
-      });
+      const kernels::Cells results = frame.cells(out).from((index * height) + rows.begin, column);
+      driver.run(kernels::Cells::of(a), rows, {0, columns.size()}, {.out = results});
     }
   }
 }
@@ -49,7 +52,8 @@ bool bind_matmul(Binder& binder, const Expr& expr) {
     return false;
   const auto batch = broadcast_sizes(c10::IntArrayRef(a->sizes).slice(0, a->rank() - 2),
                                      c10::IntArrayRef(b->sizes).slice(0, b->rank() - 2));
-  if (!batch || (b->sizes.back() < kLeastColumns && a->sizes[a->rank() - 2] > kernels::kMostGemmRows)) return false;
+  if (!batch || (b->sizes.back() < kLeastColumns && a->sizes[a->rank() - 2] > kernels::kMostBlockRows))
+    return false;
 
   View left = as_floats(binder, *a);
   left = with_batch(left.strides.back() == 1 ? left : as_dense(binder, left, row_major(left.rank())), *batch);
@@ -58,12 +62,16 @@ bool bind_matmul(Binder& binder, const Expr& expr) {
   sizes.back() = right.sizes.back();
   const Matrix out = as_matrix(binder, binder.allocate_result(*expr.result(), sizes, row_major(left.rank())));
 
-  const MatrixDriver whole(kFloatKernel, nullptr, left.sizes.back(), out.columns);
+  const kernels::MicroKernel& kernel = plain_float_kernel();
+  const int64_t depth = left.sizes.back();
+  const MatrixDriver whole = driver_for(kernel, nullptr, depth, out.columns);
   const Tasks tasks = whole.split(binder, out.rows);
-  const Matrix scratch = binder.allocate_scratch(tasks, whole.depth() * kernels::panel_width());
+  const Matrix scratch = binder.allocate_scratch(tasks, depth * kernel.panel_width);
   binder.add_step(whole.work("matmul", out.rows), tasks,
-                  [left, right, out, scratch](const Frame& frame, const Task& task) {
-                    multiply(frame, task, left, right, out, frame.floats(scratch)[task.index]);
+                  [left, right, out, scratch, depth, &kernel](const Frame& frame, const Task& task) {
+                    float* panel = frame.floats(scratch)[task.index];
+                    multiply(frame, task, left, right, out, driver_for(kernel, panel, depth, kernel.panel_width),
+                             panel);
                   });
   return true;
 }

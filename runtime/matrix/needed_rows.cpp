@@ -114,10 +114,13 @@ View NeededRows::add_step(Binder& binder, std::vector<Matrix> sources, const Mat
                       needed.flag(frame, entry, flags.subspan(entry * count, count));
                     for (int64_t row = task.rows.begin * count; row < task.rows.end * count; ++row) {
                       const auto is_tame = [&](const Matrix& source) {
-                        return kernels::largest_magnitude(frame.floats(source)[row], source.columns) < kHuge;
+                        return source.encoding.has_bytes() ||
+                               kernels::largest_magnitude(frame.floats(source)[row], source.columns) < kHuge;
                       };
                       if (flags[row] == 0 && !std::ranges::all_of(sources, is_tame)) flags[row] = 1;
-                      if (flags[row] == 0) std::fill_n(frame.floats(out)[row], out.columns, 0);
+                      if (flags[row] == 0)
+                        std::memset(frame.cells(out).from(row).data, out.encoding.zero_point,
+                                    out.columns * out.encoding.element_bytes());
                     }
                   });
   return all;

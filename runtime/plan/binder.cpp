@@ -165,6 +165,7 @@ View Binder::allocate_result(const Value& value, const Dims& sizes, const Dims& 
 }
 
 Matrix Binder::allocate_scratch(const Tasks& tasks, int64_t floats) {
+  if (floats == 0) return {};
   const auto stride = static_cast<int64_t>(aligned(floats * sizeof(float)) / sizeof(float));
   return Matrix::at(allocate({tasks.count() * stride}, {0}), tasks.count(), floats, stride);
 }

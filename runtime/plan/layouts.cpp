@@ -10,6 +10,8 @@ void copy_bytes(kernels::Rows<const uint8_t> from, int64_t column_stride, kernel
   for (int64_t row = 0; row < rows; ++row) {
     if (column_stride == 1) {
       std::copy_n(from[row], columns, to[row]);
+    } else if (column_stride == 0) {
+      std::fill_n(to[row], columns, *from[row]);
     } else {
       for (int64_t column = 0; column < columns; ++column) to[row][column] = from[row][column * column_stride];
     }
@@ -54,12 +56,13 @@ void add_copy(Binder& binder, const View& from, const View& to) {
 }
 
 void add_padded_copy(Binder& binder, const View& x, const Dims& start, double value, const View& whole) {
+  const View filler = View::of_number(value, whole.encoding);
   View inside = whole;
   for (const int64_t axis : whole.order()) {
     const int64_t end = start[axis] + x.sizes[axis];
     for (const View& border :
          {inside.narrowed(axis, 0, start[axis]), inside.narrowed(axis, end, whole.sizes[axis] - end)}) {
-      if (border.numel() > 0) add_copy(binder, View::of_number(value).broadcast_to(border.sizes), border);
+      if (border.numel() > 0) add_copy(binder, filler.broadcast_to(border.sizes), border);
     }
     inside = inside.narrowed(axis, start[axis], x.sizes[axis]);
   }

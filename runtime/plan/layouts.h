@@ -8,7 +8,8 @@ namespace tracefold::runtime {
 /// Both have the same sizes. They have the same dtype too, unless one or both are bytes on a grid.
 void add_copy(Binder& binder, const View& from, const View& to);
 
-/// Copies floats into `whole`, from the place `start` on, and fills the rest of it with `value`.
+/// Copies `x` into `whole`, from the place `start` on, and fills the rest of it with `value`, which for bytes must
+/// be 0.
 void add_padded_copy(Binder& binder, const View& x, const Dims& start, double value, const View& whole);
 
 /// Floats for bytes on a grid, in the same layout. Anything else stays as it is.

@@ -42,7 +42,8 @@ Values inputs_of(const Expr& expr) {
 
 kernels::Encoding encoding_of(const QuantizeAttrs& attrs) {
   if (attrs.is_dynamic()) return {};
-  return {static_cast<float>(attrs.scale), static_cast<int32_t>(attrs.zero_point), static_cast<int32_t>(attrs.max)};
+  return {kernels::Format::U8, static_cast<float>(attrs.scale), static_cast<int32_t>(attrs.zero_point),
+          static_cast<int32_t>(attrs.max)};
 }
 
 ValueTable::ValueTable(const Graph& graph, std::span<const Group> groups) : entries_(graph.value_count()) {

@@ -11,8 +11,12 @@ View View::of(const at::Tensor& tensor, Buffer buffer) {
   return {std::move(buffer), 0, Dims(tensor.sizes()), Dims(tensor.strides()), tensor.scalar_type()};
 }
 
-View View::of_number(double number) {
-  return of_constant(at::detail::scalar_tensor_static(static_cast<float>(number), at::kFloat, at::kCPU));
+View View::of_number(double number, const kernels::Encoding& encoding) {
+  View view = of_constant(encoding.has_bytes()
+                              ? at::detail::scalar_tensor_static(encoding.zero_point, at::kByte, at::kCPU)
+                              : at::detail::scalar_tensor_static(static_cast<float>(number), at::kFloat, at::kCPU));
+  view.encoding = encoding;
+  return view;
 }
 
 Dims View::order() const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/cells.h>
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/accumulate.h>
@@ -42,8 +42,8 @@ struct View {
   static View of(const at::Tensor& tensor, Buffer buffer);
   static View of_constant(const at::Tensor& tensor) { return of(tensor, {Buffer::Kind::Constant, 0, tensor}); }
 
-  /// One float, without axes.
-  static View of_number(double number);
+  /// One float, or the byte that stands for zero, without axes.
+  static View of_number(double number, const kernels::Encoding& encoding = {});
 
   int64_t rank() const { return std::ssize(sizes); }
   int64_t numel() const { return c10::multiply_integers(sizes); }

@@ -3,7 +3,6 @@
 #include <tracefold/runtime/recurrent/recurrence.h>
 
 #include <tracefold/runtime/kernels/recurrent.h>
-#include <tracefold/runtime/matrix/product.h>
 #include <tracefold/runtime/plan/layouts.h>
 
 namespace tracefold::runtime {
@@ -21,11 +20,6 @@ int64_t gates_of_unit(Cell cell) {
 
 bool has_sizes(const Value* parameter, c10::IntArrayRef sizes) {
   return is_plain_float(*parameter) && parameter->tensor().sizes() == sizes;
-}
-
-const float* panels_of(const Value& weight, const Weights& weights) {
-  return weights.derived<float>(weight, "recurrent panels", packed_floats(weight.tensor(), Packing::Matrix),
-                                [&](float* panels) { pack(weight.tensor(), Packing::Matrix, panels); });
 }
 
 void take_step(Cell cell, const kernels::Gates& gates, const float* previous, float* memory, float* state,
@@ -54,8 +48,8 @@ std::optional<Recurrence> Recurrence::of(Cell cell, int64_t directions, std::spa
       const Value* bias = count == 4 && !parameters[i + 2]->is_none() ? parameters[i + 2] : nullptr;
       if (!has_sizes(parameters[i], {gates, depths.at(i)}) || (bias != nullptr && !has_sizes(bias, {gates})))
         return std::nullopt;
-      both.at(i) = {panels_of(*parameters[i], weights),
-                    bias != nullptr ? padded_vector(*bias, gates, weights) : nullptr, depths.at(i)};
+      both.at(i) = {&float_driver(*parameters[i], {depths.at(i), gates}, weights),
+                    bias != nullptr ? padded_vector(*bias, gates, weights) : nullptr};
     }
     recurrence.directions_.push_back({both[0], both[1]});
   }
@@ -72,17 +66,11 @@ View Recurrence::add_steps(Binder& binder, const View& x, const View& first_stat
                       as_matrix(binder, first_states), as_matrix(binder, cells), as_matrix(binder, states),
                       x.sizes[1]};
   for (int64_t direction = 0; direction < directions; ++direction) {
-    const Projection& projection = directions_[direction].of_input;
-    const MatrixDriver driver(kFloatKernel, projection.panels, projection.depth, gates());
-    binder.add_step(driver.work("gemm", in.rows), driver.split(binder, in.rows),
+    const auto [driver, bias] = directions_[direction].of_input;
+    binder.add_step(driver->work("gemm", in.rows), driver->split(binder, in.rows),
                     [=, out = places.gates](const Frame& frame, const Task& task) {
-                      const int64_t column = task.columns.begin;
-                      driver.run(task.rows, task.columns, [&](Range rows, const void* panels) {
-                        kernels::gemm(kernels::Patches{frame.floats(in).data, in.stride, in.columns}, rows,
-                                      static_cast<const float*>(panels), task.columns.size(),
-                                      Rows<const float>{projection.bias}.from(0, column).data, {},
-                                      frame.floats(out).from((direction * in.rows) + rows.begin, column));
-                      });
+                      const kernels::Cells results = frame.cells(out).from((direction * in.rows) + task.rows.begin);
+                      driver->run(frame.cells(in), task.rows, task.columns, {.bias = bias, .out = results});
                     });
   }
 
@@ -104,19 +92,20 @@ View Recurrence::add_steps(Binder& binder, const View& x, const View& first_stat
 void Recurrence::run(const Frame& frame, const Places& places, int64_t direction, Range sequences,
                      float* scratch) const {
   constexpr int64_t kStripColumns = 256;
-  const auto [panels, bias, size] = directions_[direction].of_state;
+  const auto [driver, bias] = directions_[direction].of_state;
+  const int64_t size = driver->weight().depth;
   const int64_t times = places.states.rows / places.batch;
   const int64_t strips = kernels::ceil_div(gates(), kStripColumns);
   const Rows<float> products{scratch, gates()};
   const Rows<float> cells = frame.floats(places.cells).from((direction * places.batch) + sequences.begin);
-  Rows<const float> previous = frame.floats(places.first_states).from((direction * places.batch) + sequences.begin);
+  Rows<float> previous = frame.floats(places.first_states).from((direction * places.batch) + sequences.begin);
   for (int64_t step = 0; step < times; ++step) {
     // Every other step goes through the weights backwards, and so starts with those that are still in cache.
     for (int64_t strip = 0; strip < strips; ++strip) {
       const int64_t column = (step % 2 == 0 ? strip : strips - 1 - strip) * kStripColumns;
-      kernels::gemm(kernels::Patches{previous.data, previous.stride, size}, {0, sequences.size()},
-                    panels + (column * size), std::min(kStripColumns, gates() - column),
-                    Rows<const float>{bias}.from(0, column).data, {}, products.from(0, column));
+      driver->run(kernels::Cells::of(previous), {0, sequences.size()},
+                  {column, std::min(column + kStripColumns, gates())},
+                  {.bias = bias, .out = kernels::Cells::of(products)});
     }
     const int64_t row = ((direction == 0 ? step : times - 1 - step) * places.batch) + sequences.begin;
     const Rows<float> inputs = frame.floats(places.gates).from((direction * places.states.rows) + row);

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <tracefold/runtime/matrix/driver.h>
-#include <tracefold/runtime/weights/weights.h>
+#include <tracefold/runtime/matrix/layer.h>
 
 namespace tracefold::runtime {
 
@@ -15,8 +14,8 @@ class Recurrence {
   static std::optional<Recurrence> of(Cell cell, int64_t directions, std::span<Value* const> parameters,
                                       const Weights& weights);
 
-  int64_t inputs() const { return directions_.front().of_input.depth; }
-  int64_t size() const { return directions_.front().of_state.depth; }
+  int64_t inputs() const { return directions_.front().of_input.driver->weight().depth; }
+  int64_t size() const { return directions_.front().of_state.driver->weight().depth; }
   int64_t outputs() const { return std::ssize(directions_) * size(); }
 
   /// Adds the steps for `x`, which is [time, batch, inputs], and returns all states, as [time, batch, outputs].
@@ -25,9 +24,8 @@ class Recurrence {
 
  private:
   struct Projection {
-    const float* panels;
+    const MatrixDriver* driver;
     const float* bias;
-    int64_t depth;
   };
   struct Direction {
     Projection of_input;

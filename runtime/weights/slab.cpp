@@ -1,21 +1,28 @@
 #include <tracefold/runtime/weights/slab.h>
 
+#include <tracefold/core/support/forks.h>
+
 #include <algorithm>
 
 namespace tracefold::runtime {
 
-void* Slab::take(size_t bytes) {
+std::shared_ptr<std::byte> Slab::take(size_t bytes) {
   constexpr size_t kSmallestChunk = size_t{256} << 10U;
   constexpr size_t kLargestChunk = size_t{64} << 20U;
+  const ForkSafeLock lock(mutex_);
   bytes = aligned(bytes);
-  if (chunks_.empty() || used_ + bytes > chunks_.back().size()) {
-    const size_t grown = chunks_.empty() ? kSmallestChunk : std::min(8 * chunks_.back().size(), kLargestChunk);
-    chunks_.emplace_back(std::max(bytes, grown));
+  if (chunk_ == nullptr || used_ + bytes > chunk_->size()) {
+    const size_t grown = chunk_ == nullptr ? kSmallestChunk : std::min(8 * chunk_->size(), kLargestChunk);
+    chunk_ = std::make_shared<Pages>(std::max(bytes, grown));
     used_ = 0;
   }
-  used_ += bytes;
   taken_ += bytes;
-  return chunks_.back().data() + used_ - bytes;
+  return {chunk_, chunk_->data() + std::exchange(used_, used_ + bytes)};
+}
+
+size_t Slab::taken_bytes() const {
+  const ForkSafeLock lock(mutex_);
+  return taken_;
 }
 
 }  // namespace tracefold::runtime

@@ -1,100 +1,78 @@
 #pragma once
 
-#include <tracefold/core/ir/graph.h>
-#include <tracefold/runtime/weights/packing.h>
-#include <tracefold/runtime/weights/slab.h>
+#include <tracefold/runtime/weights/packer.h>
 
 #include <c10/util/FunctionRef.h>
 
-#include <functional>
 #include <map>
-#include <memory>
-#include <mutex>
-#include <set>
-#include <span>
 
 namespace tracefold::runtime {
 
-class NarrowWeight;
+/// Says what is derived from a constant.
+struct Form {
+  enum class Kind : std::uint8_t {
+    Panels,
+    FloatDriver,
+    IntegerProduct,
+    IntegerDepthwise,
+    IntegerWinograd,
+    WinogradWeights,
+    WinogradGains,
+    PaddedVector,
+    Padding,
+  };
 
-/// Whether it is a dequantize or a decompress of constants, which a program takes as a constant.
-bool is_stored_weight(const Expr& expr);
+  Kind kind;
+  std::array<int64_t, 4> numbers{};  ///< Whatever else it depends on.
+  WeightLayout layout;
 
-/// A layer's weight as signed bytes, with a scale for each output.
-struct IntegerWeight {
-  at::Tensor values;
-  at::Tensor scales;
-};
-
-/// On what terms the runtime gets the tensors of its graphs.
-struct Loan {
-  /// Gives the tensor, or a copy if it belongs to someone who may change it. Packed weights need neither.
-  std::function<at::Tensor(const at::Tensor&)> keep = [](const at::Tensor& tensor) { return tensor; };
-  /// Nobody else will read them, so their memory goes as they are packed, even if others still refer to it.
-  bool is_gift = false;
+  auto operator<=>(const Form&) const = default;
 };
 
 /// A module's weights in the kernels' layouts, shared by all its programs, plans and threads.
 class Weights {
  public:
-  /// Turns each dequantize of constants into a constant, and packs the weights of the layers. Those that are
-  /// integers wait until a plan says in which form it wants them. Where nothing else needs an original, the graphs
-  /// give it up for a placeholder of the same shape. They must have no fused expressions.
-  Weights(std::span<Graph> graphs, const Loan& loan);
+  /// See `pack_weights`.
+  Weights(std::span<Graph> graphs, GivenTensors given);
 
-  /// `packing_of(layer)` must have a value.
-  const float* packed(const Expr& layer) const;
-  /// Whether the layer's weight is known to hold no infinity and no NaN.
-  bool is_finite(const Expr& layer) const;
-  /// Null unless the layer's weight was stored as such.
-  const IntegerWeight* integers(const Expr& layer) const;
-
-  /// Null unless the constant stands for a matrix that is held in fewer bits. Such a placeholder has no elements,
-  /// so no kernel for floats takes it.
-  const NarrowWeight* narrow(const Value& constant) const;
-
+  const Placeholders& placeholders() const { return placeholders_; }
   bool is_placeholder(const Value& constant) const;
-  /// The original of a constant, made again if it was given up.
-  at::Tensor original(const Value& constant) const;
+  at::Tensor original(const Value& constant) const { return placeholders_.original(constant.tensor()); }
+  // These three are null unless the constant is such a placeholder.
+  const PackedPart* part(const Value& constant) const;
+  const Values* dequantized(const Value& constant) const;
+  const CompressedWeight* compressed(const Value& constant) const;
 
-  /// Elements that are derived from a constant. They start as zeros, and are filled at the first request for each
-  /// `form`.
-  template <class T>
-  const T* derived(const Value& constant, const std::string& form, size_t count,
-                   c10::function_ref<void(T*)> fill) const {
-    return static_cast<const T*>(
-        derived_bytes(constant, form, count * sizeof(T), [&](void* memory) { fill(static_cast<T*>(memory)); }));
+  /// Unless the constant was given up for this very layout, it is packed at the first request.
+  const PackedWeight& packed(const Value& constant, const WeightLayout& layout) const;
+
+  /// What `make` gave at the first request for this form of the constant. It lives as long as the module.
+  template <class Make>
+  const auto& derived(const Value& constant, const Form& form, const Make& make) const {
+    using Made = const std::invoke_result_t<Make>;
+    return *static_cast<Made*>(find_or_make(constant, form, [&] { return std::make_shared<Made>(make()); }));
   }
+  Slab& slab() const { return slab_; }
 
-  size_t packed_bytes() const;
+  size_t packed_bytes() const { return slab_.taken_bytes() + adopted_bytes_; }
+  /// Those among them that lie in a mapped file, or in another module.
+  size_t shared_bytes() const { return are_adopted_shared_ ? adopted_bytes_ : 0; }
 
  private:
-  using Identity = const void*;  // Of a tensor, which may be a constant of several graphs.
-  using Holders = std::vector<std::pair<Graph*, Value*>>;
-
   struct Derived {
-    std::mutex mutex;  // Held while it is filled, so that only those who need this very one wait.
-    void* memory = nullptr;
-    bool is_filled = false;
+    std::mutex mutex;  // Held while it is made, so that only those who need this very one wait.
+    std::shared_ptr<const void> object;
   };
 
-  void pack_narrow(std::span<Graph> graphs, const Loan& loan);
-  void expand_integers(std::span<Graph> graphs);
-  void adopt(const Holders& holders, const Loan& loan);
-  const void* derived_bytes(const Value& constant, const std::string& form, size_t bytes,
-                            c10::function_ref<void(void*)> fill) const;
+  const void* find_or_make(const Value& constant, const Form& form,
+                           c10::function_ref<std::shared_ptr<const void>()> make) const;
 
-  std::map<Identity, std::array<at::Tensor, 3>> quantized_;  // The operands of the dequantize.
-  std::map<const Expr*, IntegerWeight> integers_;
-  std::map<std::pair<Identity, Packing>, const float*> packed_;
-  std::map<Identity, Packing> given_up_;
-  std::set<Identity> finite_;
-  std::map<Identity, std::shared_ptr<const NarrowWeight>> narrow_;
-  std::map<Identity, std::pair<const NarrowWeight*, size_t>> narrow_parts_;  // And the operand that each was.
-
-  mutable std::mutex mutex_;
   mutable Slab slab_;
-  mutable std::map<std::pair<Identity, std::string>, Derived> derived_;
+  Placeholders placeholders_;
+  size_t adopted_bytes_ = 0;  // Of the weights that were given packed, and are used so.
+  bool are_adopted_shared_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<Identity, Form>, Derived> derived_;
 };
 
 }  // namespace tracefold::runtime

@@ -24,8 +24,8 @@ def test_a_cpu_module_of_a_newer_version_says_so(tracefold, root, tmp_path):
     ):
         for name in old.namelist():
             # In the pickle, the version is the one-byte integer that opens the program's tuple.
-            new.writestr(name, old.read(name).replace(b"(K\x01X", b"(K\x03X"))
-    assert "has format version 3" in tracefold("show", "new.pt", status=2).stderr
+            new.writestr(name, old.read(name).replace(b"(K\x01X", b"(K\x04X"))
+    assert "has format version 4" in tracefold("show", "new.pt", status=2).stderr
 
 
 @pytest.mark.parametrize(("version", "least_sqnr"), [(1, 12), (2, 24)])

@@ -6,7 +6,7 @@
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/text/input_shape.h>
 #include <tracefold/core/text/text.h>
-#include <tracefold/runtime/saved_context.h>
+#include <tracefold/runtime/saving/saved_context.h>
 
 #include "../cli/numpy.h"
 

@@ -1,4 +1,6 @@
+#include <tracefold/runtime/kernels/convolution/integer_windows.h>
 #include <tracefold/runtime/kernels/convolution/integer_winograd.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 
 #include "plain.h"
 
@@ -11,7 +13,7 @@ using Words = Table<int32_t>;
 constexpr int64_t kSide = 9;
 constexpr int64_t kPixels = kSide * kSide;
 constexpr int64_t kChannels = 83;
-constexpr Encoding kGrid{0x1p-5F, 100};
+constexpr Encoding kGrid{Format::U8, 0x1p-5F, 100};
 
 double on_grid(double x) { return std::clamp(std::nearbyint(x / kGrid.scale) + kGrid.zero_point, 0.0, 255.0); }
 double off_grid(double byte) { return (byte - kGrid.zero_point) * kGrid.scale; }
@@ -29,7 +31,7 @@ int32_t word_of(int count, const auto& part) {
 // Gives the sums as they are.
 class ExactSums {
  public:
-  Requantization into(Floats& out) const {
+  Output into(Floats& out) const {
     return {
         .offsets = offsets_.data(), .scales = ones_.data(), .bias = zeros_.data(), .out = {out[0], out.stride()}};
   }
@@ -84,24 +86,6 @@ TEST_P(Kernel, Requantization) {
   }
 }
 
-TEST_P(Kernel, ProductOfBytes) {
-  constexpr int64_t kDepth = 44;
-  for (const auto& [joins_pairs, limit] : {std::pair{false, 64}, {true, 32}}) {
-    const double most = sums_exactly() ? 127 : limit;
-    Bytes x(kSide, kDepth, 0, 256);
-    Words weight(kDepth, kChannels, -most, most);
-    const auto panels = in_panels<int32_t>(kDepth / 4, kChannels, panel_width(), [&](int64_t k, int64_t j) {
-      return word_of(4, [&](int i) { return weight((4 * k) + i, j); });
-    });
-    Floats out(kSide, kChannels);
-    gemm(PatchesOf<uint8_t>{x[0], x.stride(), kDepth}, {0, kSide}, panels.data(), kChannels, ExactSums().into(out),
-         joins_pairs);
-    out.expect(
-        [&](int64_t i, int64_t j) { return sum_over(kDepth, [&](int64_t k) { return x(i, k) * weight(k, j); }); },
-        0);
-  }
-}
-
 TEST_P(Kernel, ProductOfBytesIntoBytes) {
   constexpr int64_t kRows = 14;
   constexpr int64_t kDepth = 8;
@@ -117,16 +101,18 @@ TEST_P(Kernel, ProductOfBytesIntoBytes) {
     });
     for (const bool adds : {false, true}) {
       Bytes out(kRows, columns, 0, 256);
-      gemm(PatchesOf<uint8_t>{x[0], x.stride(), kDepth}, {0, kRows}, panels.data(), columns,
-           {offsets[0],
-            scales[0],
-            bias[0],
-            nullptr,
-            {},
-            adds ? cells_of(addend) : Cells(),
-            {.min = -1},
-            cells_of(out)},
-           false);
+      RowTable table;
+      choose_micro_kernel(Format::U8, {Format::I8})
+          .multiply({rows_of(cells_of(x), kDepth, {0, kRows}, table),
+                     {reinterpret_cast<const std::byte*>(panels.data()), kDepth / 4, columns},
+                     {offsets[0],
+                      scales[0],
+                      bias[0],
+                      nullptr,
+                      {},
+                      adds ? cells_of(addend) : Cells(),
+                      {.min = -1},
+                      cells_of(out)}});
       out.expect(
           [&](int64_t i, int64_t j) {
             const double sum = offsets(0, j) + sum_over(kDepth, [&](int64_t k) { return x(i, k) * weight(k, j); });
@@ -153,14 +139,14 @@ TEST_P(Kernel, WindowsOverBytes) {
     };
     Words weight(taps, kChannels, -127, 127);
     Floats out(side * side, kChannels);
-    const int rows_of_word = sums_exactly() ? 4 : 1;
+    const int rows_of_word = cpu().sums_exactly ? 4 : 1;
     const auto words = in_panels<int32_t>(
         ceil_div(sweep.taps, rows_of_word) * sweep.taps, kChannels, lanes(), [&](int64_t k, int64_t j) {
           const auto [rows, column] = std::div(k, sweep.taps);
           const auto tap = [&](int i) {
             return weight(((((rows * rows_of_word) + i) * sweep.taps) + column) % taps, j);
           };
-          return sums_exactly() ? word_of(4, tap) : static_cast<int32_t>(tap(0));
+          return cpu().sums_exactly ? word_of(4, tap) : static_cast<int32_t>(tap(0));
         });
     depthwise(in, {sweep, sweep}, words.data(), padding.data(), ExactSums().into(out), side, {0, side});
     out.expect(

@@ -1,38 +1,18 @@
 #include <tracefold/runtime/kernels/attention.h>
-#include <tracefold/runtime/kernels/matrix/compressed.h>
-#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 
 #include "plain.h"
-
-#include <bit>
 
 namespace tracefold::kernels {
 namespace {
 
-TEST_P(Kernel, MatrixProduct) {
-  for (const auto& [rows, depth, columns] : {std::tuple<int64_t, int64_t, int64_t>{1, 37, 277},
-                                             {1, 9, 721},
-                                             {5, 1031, 70},
-                                             {17, 531, 83},
-                                             {29, 5, 3},
-                                             {50, 19, 27},
-                                             {13, 21, 8},
-                                             {13, 530, 9}}) {
-    Floats x(rows, depth);
-    Floats weight(depth, columns, -0.2, 0.2);
-    Floats bias(1, columns);
-    Floats addend(rows, columns);
-    const auto panels = in_panels<float>(depth, columns, panel_width(), weight);
-    for (const Epilogue& epilogue :
-         {Epilogue{{}, addend.all(), {.min = 0}}, Epilogue{{Activation::Kind::Silu}, addend.all()}}) {
-      Floats out(rows, columns);
-      gemm(Patches{x[0], x.stride(), depth}, {0, rows}, panels.data(), columns, bias[0], epilogue, out.all());
-      out.expect([&](int64_t i, int64_t j) {
-        return finished(epilogue, bias(0, j) + sum_over(depth, [&](int64_t k) { return x(i, k) * weight(k, j); }),
-                        i, j);
-      });
-    }
-  }
+void multiply(bool is_finite, Floats& x, Range rows, const std::vector<float>& panels, int64_t depth,
+              int64_t columns, const Output& out) {
+  RowTable table;
+  choose_micro_kernel(Format::F32, {.is_finite = is_finite})
+      .multiply({rows_of(Cells::of(x.all()), depth, rows, table),
+                 {reinterpret_cast<const std::byte*>(panels.data()), depth, columns},
+                 out});
 }
 
 // With the given share of its elements left as they were, and zeros for the others.
@@ -52,13 +32,16 @@ TEST_P(Kernel, SparseProductHasTheNumbersOfTheWhole) {
       Floats bias(1, columns);
       Floats addend(kRows, columns);
       const auto panels = in_panels<float>(depth, columns, panel_width(), Floats(depth, columns));
-      for (const Epilogue& epilogue :
-           {Epilogue(), Epilogue{{}, addend.all(), {.min = 0}}, Epilogue{{Activation::Kind::Silu}, addend.all()}}) {
-        const Patches left{x[0], x.stride(), depth};
+      const Cells added = Cells::of(addend.all());
+      for (Output output : {Output(), Output{.addend = added, .last = {.min = 0}},
+                            Output{.first = {Activation::Kind::Silu}, .addend = added}}) {
         Floats whole(kRows, columns);
         Floats out(kRows - 2, columns);
-        gemm(left, {2, kRows}, panels.data(), columns, bias[0], epilogue, whole.all());
-        sparse_gemm(left, {2, kRows}, panels.data(), columns, bias[0], epilogue, out.all());
+        output.bias = bias[0];
+        for (Floats* result : {&whole, &out}) {
+          output.out = Cells::of(result->all());
+          multiply(result == &out, x, {2, kRows}, panels, depth, columns, output);
+        }
         out.expect(whole, 0);
       }
     }
@@ -74,8 +57,7 @@ TEST_P(Kernel, SparseProductLeavesOutZerosOnlyIfTheyAreMany) {
     auto panels = in_panels<float>(kSide, kSide, panel_width(), Floats(kSide, kSide));
     panels.front() = NAN;
     Floats out(kSide, kSide);
-    sparse_gemm(Patches{x[0], x.stride(), kSide}, {0, kSide}, panels.data(), kSide, Floats(1, kSide)[0], {},
-                out.all());
+    multiply(true, x, {0, kSide}, panels, kSide, kSide, {.bias = Floats(1, kSide)[0], .out = Cells::of(out.all())});
     EXPECT_EQ(std::isnan(out(kSide / 2, 0)), density > 0.5);
   }
 }
@@ -120,77 +102,6 @@ TEST_P(Kernel, Attention) {
       const int64_t seen = is_causal ? i + 1 : kKeys;
       return sum_over(seen, [&](int64_t key) { return weight(key) * values(key, j); }) / sum_over(seen, weight);
     });
-  }
-}
-
-// A weight that has a whole number of eighths, from -1 up, in each place.
-class Eighths {
- public:
-  static constexpr int64_t kOutputs = 83;
-  static constexpr int64_t kInputs = 75;
-
-  explicit Eighths(NarrowFormat format)
-      : matrix_{format, kOutputs, kInputs, panel_width()}, units_(matrix_.unit_count()) {
-    matrix_.units = units_.data();
-    for (int64_t output = 0; output < kOutputs; ++output) {
-      for (int64_t input = 0; input < kInputs; ++input) store(output, input);
-    }
-  }
-
-  const NarrowMatrix& matrix() const { return matrix_; }
-  double operator()(int64_t output, int64_t input) const { return (steps_(output, input) / 8) - 1; }
-
- private:
-  static uint16_t bf16(double x) { return std::bit_cast<uint32_t>(static_cast<float>(x)) >> 16U; }
-
-  static uint16_t f16(double x) {
-    const auto bits = std::bit_cast<uint32_t>(static_cast<float>(std::abs(x) * 0x1p-112));
-    return (x < 0 ? 0x8000U : 0U) | (bits >> 13U);
-  }
-
-  void store(int64_t output, int64_t input) {
-    const auto unit = [&](int64_t number) -> uint16_t& {
-      return units_[matrix_.start_of(output) +
-                    (((input / kGroup * units_of_group(matrix_.format)) + number) * matrix_.width)];
-    };
-    const int64_t place = input % kGroup;
-    const auto steps = static_cast<unsigned>(steps_(output, input));
-    if (matrix_.format == NarrowFormat::Int8) {
-      unit(0) = bf16(0.125);
-      unit(1 + (place / 2)) |= ((steps - 8) & 0xFFU) << (place % 2 * 8);
-    } else if (matrix_.format == NarrowFormat::Int4) {
-      unit(0) = bf16(0.125);
-      unit(1) = bf16(-1);
-      unit(2 + (place % 16 / 2)) |= steps << ((place % 2 * 8) + (place / 16 * 4));
-    } else {
-      unit(place) = (matrix_.format == NarrowFormat::Bf16 ? bf16 : f16)((*this)(output, input));
-    }
-  }
-
-  Table<uint8_t> steps_{kOutputs, kInputs, 0, 16};
-  NarrowMatrix matrix_;
-  std::vector<uint16_t> units_;
-};
-
-TEST_P(Kernel, NarrowWeights) {
-  using enum NarrowFormat;
-  for (const NarrowFormat format : {Bf16, F16, Int8, Int4}) {
-    const Eighths weight(format);
-    Floats row(1, Eighths::kInputs);
-    widen_row(weight.matrix(), 70, row[0]);
-    row.expect([&](int64_t /*row*/, int64_t k) { return weight(70, k); }, 0);
-    for (const int64_t rows : {1, 3, 43}) {
-      Floats x(rows, Eighths::kInputs);
-      Floats bias(1, Eighths::kOutputs);
-      Floats out(rows, Eighths::kOutputs);
-      std::vector<float> scratch(narrow_scratch_floats(weight.matrix(), rows));
-      narrow_gemm(x.all(), rows, weight.matrix(), {0, Eighths::kOutputs}, bias[0], {}, out.all(), scratch.data());
-      out.expect(
-          [&](int64_t i, int64_t j) {
-            return bias(0, j) + sum_over(Eighths::kInputs, [&](int64_t k) { return x(i, k) * weight(j, k); });
-          },
-          1e-3);
-    }
   }
 }
 

@@ -1,5 +1,5 @@
 #include <tracefold/runtime/kernels/convolution/winograd.h>
-#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 
 #include "plain.h"
 
@@ -38,24 +38,6 @@ struct Layer {
     return all;
   }
 
-  std::vector<Tap> taps() const {
-    std::vector<Tap> all;
-    for (int64_t tap = 0; tap < sweep.taps * sweep.taps; ++tap) {
-      const auto shift = [&](int64_t step) { return sweep.first(0) + (step * sweep.dilation); };
-      all.push_back({{0, shift(tap / sweep.taps), shift(tap % sweep.taps)}, tap * inputs});
-    }
-    return all;
-  }
-
-  Neighbourhoods neighbourhoods(std::span<const Tap> of_taps) {
-    return {{x.all(), {1, kSide, kSide}, inputs},
-            {1, side, side},
-            {1, sweep.stride, sweep.stride},
-            of_taps,
-            depth,
-            groups};
-  }
-
   void expect(double tolerance = 1e-5) const {
     out.expect(
         [&](int64_t i, int64_t j) {
@@ -68,53 +50,6 @@ struct Layer {
         tolerance);
   }
 };
-
-TEST_P(Kernel, Convolution) {
-  for (const Sweep& sweep : {kSweeps[0], kSweeps[6], Sweep{9, 2, 1, 4, 4}}) {
-    Layer layer{sweep, 2, 5, 19};
-    gemm(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
-         layer.packed(layer.weight, layer.depth, 1).data(), layer.outputs, layer.packed(layer.bias, 1, 1).data(),
-         layer.epilogue, layer.out.all());
-    layer.expect();
-  }
-}
-
-TEST_P(Kernel, SparseConvolution) {
-  for (const Sweep& sweep : {kSweeps[1], kSweeps[6], Sweep{9, 4, 1, 4, 4}}) {
-    Layer layer{sweep, 1, 107, 67};
-    for (int64_t i = 0; i < kSide * kSide * layer.x.stride(); ++i) layer.x[0][i] *= draw(0, 1) < 0.1 ? 1 : 0;
-    sparse_gemm(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
-                layer.packed(layer.weight, layer.depth, 1).data(), layer.outputs,
-                layer.packed(layer.bias, 1, 1).data(), layer.epilogue, layer.out.all());
-    layer.expect();
-  }
-}
-
-TEST_P(Kernel, SmallGroups) {
-  for (const auto& [sweep, inputs, outputs] :
-       {std::tuple{kSweeps[0], 2, 2}, {kSweeps[1], 1, 2}, {Sweep{9, 2, 1, 4, 4}, 2, 1}}) {
-    Layer layer{sweep, 11, inputs, outputs};
-    layer.x[40][3] = NAN;
-    const int64_t bundle = lanes() / 2;
-    convolve_bundles(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
-                     {bundle, outputs, layer.packed(layer.weight, layer.depth, bundle).data(),
-                      layer.packed(layer.bias, 1, bundle).data(), layer.zeros.data()},
-                     layer.epilogue, layer.out.all());
-    layer.expect();
-  }
-}
-
-TEST_P(Kernel, GroupsOfOneVector) {
-  for (const Sweep& sweep : {kSweeps[0], kSweeps[1], Sweep{9, 2, 1, 4, 4}}) {
-    Layer layer{sweep, 3, lanes(), lanes()};
-    layer.x[40][3] = NAN;
-    convolve_bundles(layer.neighbourhoods(layer.taps()), {0, layer.side * layer.side},
-                     {1, lanes(), layer.packed(layer.weight, layer.depth, 1).data(),
-                      layer.packed(layer.bias, 1, 1).data(), layer.zeros.data()},
-                     layer.epilogue, layer.out.all());
-    layer.expect();
-  }
-}
 
 Image image_of(Floats& pixels, int64_t side, int64_t channels) {
   return {pixels[0], side, side, channels, pixels.stride()};
@@ -181,11 +116,15 @@ TEST_P(Kernel, Winograd) {
     winograd_input({layer.x.all(), {1, kSide, kSide}, layer.inputs}, tiling, pieces, {0, tiling.count()},
                    layer.zeros.data(), inputs.all(), {gains.data(), is_uneven.data()});
     EXPECT_EQ(std::ranges::count(is_uneven, true), 0);
-    std::vector<Shifts> series(tiling.positions());
-    for (int64_t p = 0; p < tiling.positions(); ++p)
-      series[p] = {p * inputs.stride(), tiling.form_of(p) * depth * width, p * products.stride()};
-    gemm_series({inputs[0], round_up(depth, lanes()), depth}, tiling.count(), weights.data(), width,
-                {products[0], width}, series);
+    RowTable table;
+    for (int64_t p = 0; p < tiling.positions(); ++p) {
+      const Panels form{reinterpret_cast<const std::byte*>(&weights[tiling.form_of(p) * depth * width]), depth,
+                        width};
+      choose_micro_kernel(Format::F32, {})
+          .multiply({rows_of({inputs[p], round_up(depth, lanes())}, depth, {0, tiling.count()}, table),
+                     form,
+                     {.out = {products[p], width}}});
+    }
     winograd_output(products.all(), tiling, {0, tiling.count()}, layer.bias[0], layer.epilogue,
                     {layer.out.all(), tiling.outputs, layer.outputs});
     layer.expect(1e-4);

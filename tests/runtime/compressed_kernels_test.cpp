@@ -40,7 +40,7 @@ TEST_P(CompressedKernels, TheModelsOwnWeights) {
 
 TEST_P(CompressedKernels, TablesAloneAndTied) {
   for (const auto& [weights, kernel] : kWeightFormats) {
-    expect_runs_with_weights(weights, "narrow embedding", R"(
+    expect_runs_with_weights(weights, "packed embedding", R"(
       graph(%x: f32[2, 2, 45]) {
         %table = identity(random[70, 45])
         %tied = aten::embedding(%table, i64[2, 2]{0, 69, 64, 17})

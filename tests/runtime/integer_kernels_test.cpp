@@ -1,6 +1,6 @@
 // Each 8-bit kernel against the simulation on ATen, on sizes that leave partial vectors, tiles and panels.
 
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/cells.h>
 
 #include "support/program_fixture.h"
 
@@ -40,6 +40,8 @@ TEST_P(IntegerKernels, GemmWithScalesFoundAtRunTime) {
 TEST_P(IntegerKernels, ProductsDoNotSaturate) {
   expect_runs_in_int8("int8 gemm",
                       "graph(%x: f32[5, 64]) { return linear(sigmoid(add(%x, 9.0)), random[20, 64]{0.9, 1.0}) }");
+  expect_runs_in_int8("int8 grouped conv 1x1", R"(
+    graph(%x: f32[1, 32, 4, 4]) { return conv(sigmoid(add(%x, 9.0)), random[32, 16, 1, 1]{0.9, 1.0}, groups=2) })");
 }
 
 // A few large weights among small ones, as training leaves them, let the kernel join pairs.
@@ -54,7 +56,7 @@ TEST_P(IntegerKernels, JoinedPairsDoNotSaturate) {
          "(%x: f32[1, 3, 9, 9]) { return conv(sigmoid(add(%x, 9.0)), pow(random[20, 3, 3, 3]{0.0, 1.0}, "
          "exponent=9.0)) }"}}) {
     const auto run = [&] { expect_runs_in_int8(kernel, std::string("graph") + graph); };
-    EXPECT_NE(takes(kernels::FastPath::JoinsPairs, run), kernels::sums_exactly()) << graph;
+    EXPECT_NE(takes(kernels::FastPath::JoinsPairs, run), kernels::cpu().sums_exactly) << graph;
   }
 }
 
@@ -71,7 +73,7 @@ TEST_P(IntegerKernels, Convolutions) {
 }
 
 TEST_P(IntegerKernels, WinogradWithoutVnni) {
-  const std::string kernel = kernels::sums_exactly() ? "int8 conv 3x3" : "int8 conv 3x3 winograd";
+  const std::string kernel = kernels::cpu().sums_exactly ? "int8 conv 3x3" : "int8 conv 3x3 winograd";
   expect_runs_in_int8(
       kernel,
       between_layers(
@@ -100,10 +102,45 @@ TEST_P(IntegerKernels, Depthwise) {
   }
 }
 
-TEST_P(IntegerKernels, PaddingOnAVolumeThinnerThanTheKernel) {
-  expect_runs_in_int8("conv 3x3x3", R"(
-    graph(%x: f32[1, 1, 1, 9, 4]) { return conv(%x, random[20, 1, 3, 3, 3], pad_begin=[1, 1, 1], pad_end=[1, 1, 1]) })",
+// A tap of many channels is a segment of its own, and may lie outside the image.
+TEST_P(IntegerKernels, WindowsOverTheBorder) {
+  expect_runs_in_int8(
+      "int8 conv 3x3",
+      between_layers(51, "conv(%x, random[19, 51, 3, 3], stride=[2, 2], pad_begin=[1, 4], pad_end=[2, 1])", 19));
+  expect_runs_in_int8("int8 conv 9x9",
+                      between_layers(50, "conv(%x, random[9, 50, 9, 9], pad_begin=[4, 4], pad_end=[4, 4])", 9));
+}
+
+TEST_P(IntegerKernels, GroupedConvolutions) {
+  for (const auto& [groups, inputs, outputs] :
+       {std::tuple{2, 4, 12}, {2, 19, 21}, {12, 2, 2}, {6, 1, 3}, {17, 3, 1}}) {
+    const std::string conv =
+        format("relu(conv(%x, random[{0}, {1}, 3, 3], random[{0}], groups={2}, pad_begin=[1, 1]))",
+               groups * outputs, inputs, groups);
+    expect_runs_in_int8("int8 grouped conv 3x3", between_layers(groups * inputs, conv, groups * outputs));
+  }
+}
+
+// Each phase meets other taps, and a window that is smaller than the stride leaves some with none.
+TEST_P(IntegerKernels, TransposedConvolutions) {
+  for (const auto& [taps, stride, groups] : {std::tuple{4, 2, 1}, {3, 2, 2}, {2, 3, 8}, {3, 1, 1}}) {
+    const std::string conv = format(
+        "silu(conv(%x, random[16, {0}, {1}, {1}], random[24], transposed=true, groups={3}, stride=[{2}, {2}], "
+        "pad_begin=[1, 0], pad_end=[1, 0]))",
+        24 / groups, taps, stride, groups);
+    expect_runs_in_int8("int8 ?(grouped )transposed conv *", between_layers(16, conv, 24));
+  }
+  expect_runs_in_int8("int8 transposed conv 2x2", R"(
+    graph(%x: f32[2, 5, 3, 4], %y: f32[2, 7, 6, 8]) { return relu(add(conv(%x, random[5, 7, 2, 2], transposed=true, stride=[2, 2]), %y)) })",
                       /*may_use_floats=*/true);
+}
+
+TEST_P(IntegerKernels, Volumes) {
+  for (const auto& [channels, depth] : {std::pair{1, 1}, {50, 5}}) {
+    expect_runs_in_int8("int8 conv 3x3x3", format(R"(
+      graph(%x: f32[2, {0}, {1}, 9, 4]) {{ return conv(%x, random[20, {0}, 3, 3, 3], pad_begin=[1, 1, 1], pad_end=[1, 1, 1]) }})",
+                                                  channels, depth));
+  }
 }
 
 TEST_P(IntegerKernels, Pools) {

@@ -107,9 +107,11 @@ TEST(Program, GivesConcurrentCallersTheBitsOfASingleOne) {
 
 TEST(Program, UnpacksItsWeightsExactly) {
   const GraphText original = print(parse(kNetwork));
-  const GraphText unpacked = Context(parse(kNetwork), {}).printed().front();
+  const Context context(parse(kNetwork), {});
+  const GraphText unpacked = context.printed().front();
   ASSERT_EQ(unpacked.text, original.text);
-  for (size_t i = 0; i < original.tensors.size(); ++i) expect_close(unpacked.tensors[i], original.tensors[i], 0);
+  for (size_t i = 0; i < original.tensors.size(); ++i)
+    expect_close(context.weights().placeholders().original(unpacked.tensors[i]), original.tensors[i], 0);
 }
 
 TEST(Program, KeepsAWeightThatMoreThanALayerReads) {
@@ -270,7 +272,7 @@ TEST(Context, PacksAWeightOnceForAllItsPrograms) {
   for (int copy = 0; copy < 2; ++copy)
     graphs.push_back(parse("graph(%x: tensor) { return linear(%x, f32[64, 64]#0) }", weight));
   const Context context(std::move(graphs), {});
-  EXPECT_LT(context.weight_bytes(), 2 * weight[0].nbytes());
+  EXPECT_LT(context.weights().packed_bytes(), 2 * weight[0].nbytes());
   expect_close(context.run({noise({2, 64})}, 1).front(), noise({2, 64}).matmul(weight[0].t()));
 }
 

@@ -5,7 +5,7 @@
 #include <tracefold/core/text/text.h>
 #define TRACEFOLD_WITH_VNNI
 #include <tracefold/runtime/context.h>
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/cells.h>
 #include <tracefold/runtime/kernels/targets.h>
 #include <tracefold/runtime/plan/recorder.h>
 
@@ -20,6 +20,9 @@ namespace tracefold {
 namespace {
 
 using Names = std::vector<std::string>;
+
+// Work is cut for as many threads as a test asks for, on any machine.
+[[maybe_unused]] const int kHasManyCores = setenv("TRACEFOLD_CORES", "64", 1);  // NOLINT(concurrency-mt-unsafe)
 
 bool has_kernel(const Names& names, std::string_view pattern) {
   return std::ranges::any_of(names, [&](const std::string& name) {
@@ -65,7 +68,7 @@ void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_vi
   const Stack simulated = Interpreter(graph).run(inputs);
 
   // A near tie may round the other way. Without exact sums, the weights are rounded again too.
-  const double tolerance = kernels::sums_exactly() ? 0.01 : 0.04;
+  const double tolerance = kernels::cpu().sums_exactly ? 0.01 : 0.04;
   const Names kernels = run_and_compare(runtime::Context(std::move(graph), {}), inputs, simulated, tolerance);
   EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
   EXPECT_TRUE(may_use_floats || !has_family(kernels, "dequantize")) << testing::PrintToString(kernels);

@@ -74,7 +74,8 @@ class CpuBackend final : public Backend {
           cut_out(*graph, part, attribute, parts.size() > 1 ? std::optional(std::ssize(programs)) : std::nullopt));
     // A weight that a pass made is now the programs' alone, and goes as it is packed.
     for (Method& method : model.methods) method.graph.release_unread_constants();
-    holder->context = std::make_unique<const runtime::Context>(std::move(programs), config_, runtime::Loan{keep});
+    holder->context =
+        std::make_unique<const runtime::Context>(std::move(programs), config_, runtime::GivenTensors{keep});
   }
 
   Callable observed_instance(const Subject& module) override {

@@ -21,7 +21,7 @@ void ContextHolder::run(Stack& stack) {
 // unloads a large model expects all of it back.
 ContextHolder::~ContextHolder() {
   constexpr size_t kLeastWorthTrimming = size_t{8} << 20U;
-  const bool is_large = context != nullptr && context->weight_bytes() >= kLeastWorthTrimming;
+  const bool is_large = context != nullptr && context->weights().packed_bytes() >= kLeastWorthTrimming;
   context.reset();
   if (is_large) trim_heap();
 }

@@ -1,7 +1,8 @@
 // Depthwise convolution and pools on bytes, channels last. As with floats, a block is 7 neighbouring output pixels,
 // whose inputs are found through a table. Here padding is not zero, so rows outside the image are summed too.
 #define TRACEFOLD_WITH_VNNI
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/convolution/integer_windows.h>
+
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -130,7 +131,7 @@ HWY_INLINE void fill_table(const ImageOf<uint8_t>& in, const Window& window, con
 // a whole row.
 template <int kTaps, int kStride>
 void convolve(const ImageOf<uint8_t>& in, const Window& window, const int32_t* taps, const uint8_t* padding,
-              const Requantization& how, int64_t out_width, Range rows) {
+              const Output& how, int64_t out_width, Range rows) {
   const uint8_t* entries[kMostWindowTaps * kPixels];
   HWY_ALIGN int32_t sums[kPixels * kMostTileColumns];
   Table table{entries, window.y.taps, window.x.taps / kTaps, 0};
@@ -152,7 +153,7 @@ void convolve(const ImageOf<uint8_t>& in, const Window& window, const int32_t* t
 }
 
 void integer_depthwise_for(const ImageOf<uint8_t>& in, const Window& window, const int32_t* taps,
-                           const uint8_t* padding, const Requantization& how, int64_t out_width, Range rows) {
+                           const uint8_t* padding, const Output& how, int64_t out_width, Range rows) {
   const auto is = [&](int64_t count, int64_t stride) {
     return window.x.taps == count && window.x.stride == stride && window.x.dilation == 1;
   };
@@ -206,7 +207,7 @@ HWY_EXPORT(max_pool_for);
 HWY_EXPORT(column_sums_for);
 
 void depthwise(const ImageOf<uint8_t>& in, const Window& window, const int32_t* taps, const uint8_t* padding,
-               const Requantization& how, int64_t out_width, Range rows) {
+               const Output& how, int64_t out_width, Range rows) {
   HWY_DYNAMIC_DISPATCH(integer_depthwise_for)(in, window, taps, padding, how, out_width, rows);
 }
 

@@ -1,7 +1,7 @@
 // Winograd's F(4 x 4, 3 x 3) on bytes. It is exact, since it computes in integers.
 #pragma once
 
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/cells.h>
 
 namespace tracefold::kernels {
 

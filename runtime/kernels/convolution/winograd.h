@@ -1,7 +1,7 @@
 // The transforms of Winograd's convolution, for tiles of 1x4, 2x2 or 4x4 results.
 #pragma once
 
-#include <tracefold/runtime/kernels/matrix/windows.h>
+#include <tracefold/runtime/kernels/convolution/volumes.h>
 
 #include <utility>
 

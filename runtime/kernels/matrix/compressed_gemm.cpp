@@ -3,9 +3,11 @@
 //
 // Integer weights meet rows that are rounded to 16 bits, with a scale for each group. Pairs of their products sum
 // at twice the rate of floats, and never saturate. Bytes would be faster still, but a channel that is a hundred
-// times its neighbours, as language models have, would leave those one bit.
+// times its neighbours, as language models have, would leave those one bit. A group that is not finite gives
+// NaN. Each row is one segment, since only linear layers have such weights.
 #define TRACEFOLD_WITH_VNNI
 #include <tracefold/runtime/kernels/matrix/compressed.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #include <bit>
@@ -21,7 +23,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-using enum NarrowFormat;
+using enum Format;
 
 constexpr int kMostRows = kPanelVectors == 4 ? 5 : 4;  // Their sums leave room for both nibbles of the weights.
 
@@ -50,9 +52,9 @@ struct RoundedGroup {
     const float bound = std::max(hn::ReduceMax(Tag(), largest), 0x1p-112F);
     const float step = std::bit_cast<float>(std::bit_cast<uint32_t>(bound) & kExponent) * 0x1p-14F;
     const Vec inverse = splat(1 / step);
-    const hn::Rebind<int16_t, Tag> narrowed;
+    const hn::Rebind<int16_t, Tag> words;
     TRACEFOLD_UNROLL for (int64_t i = 0; i < kGroup; i += kLanes) {
-      hn::StoreU(hn::DemoteTo(narrowed, hn::NearestInt(hn::Mul(load(x + i), inverse))), narrowed, values + i);
+      hn::StoreU(hn::DemoteTo(words, hn::NearestInt(hn::Mul(load(x + i), inverse))), words, values + i);
     }
     sum = hn::ReduceSum(Tag(), total);
     scale = step + (sum * 0);  // NaN, unless all were finite.
@@ -65,19 +67,21 @@ struct RoundedGroup {
   }
 };
 
-template <NarrowFormat kFormat>
-using GroupFor = std::conditional_t<kFormat == Int8 || kFormat == Int4, RoundedGroup, FloatGroup>;
+template <Format kFormat>
+using GroupFor = std::conditional_t<kFormat == I8InGroups || kFormat == I4InGroups, RoundedGroup, FloatGroup>;
 
 // Lays the rows of a tile out as [group][row].
 template <class Group>
-HWY_INLINE void fill_tile(Rows<const float> x, int64_t rows, int64_t inputs, Group* groups) {
+HWY_INLINE void fill_tile(const RowBlock& a, Range rows, Group* groups) {
+  const float* x[kMostRows];
+  for (int64_t row = 0; row < rows.size(); ++row) x[row] = a.find<float>(rows.begin + row, 0);
   int64_t first = 0;
-  for (; first + kGroup <= inputs; first += kGroup) {
-    for (int64_t row = 0; row < rows; ++row) groups++->fill(x[row] + first);
+  for (; first + kGroup <= a.length; first += kGroup) {
+    for (int64_t row = 0; row < rows.size(); ++row) groups++->fill(x[row] + first);
   }
-  for (int64_t row = 0; first < inputs && row < rows; ++row) {
+  for (int64_t row = 0; first < a.length && row < rows.size(); ++row) {
     float padded[kGroup] = {};
-    std::copy(x[row] + first, x[row] + inputs, padded);
+    std::copy(x[row] + first, x[row] + a.length, padded);
     groups++->fill(padded);
   }
 }
@@ -96,7 +100,7 @@ HWY_INLINE void prefetch_after(const uint16_t* units) {
       __builtin_prefetch(units + kUnitsAhead + i);
 }
 
-template <NarrowFormat kFormat, int kRows>
+template <Format kFormat, int kRows>
 HWY_INLINE void add_group(const FloatGroup* x, const uint16_t* units, float* totals) {
   using Half = std::conditional_t<kFormat == Bf16, hwy::bfloat16_t, hwy::float16_t>;
   Vec sums[kRows * kPanelVectors];
@@ -116,9 +120,9 @@ HWY_INLINE void add_group(const FloatGroup* x, const uint16_t* units, float* tot
   }
 }
 
-template <NarrowFormat kFormat, int kRows>
+template <Format kFormat, int kRows>
 HWY_INLINE void add_group(const RoundedGroup* x, const uint16_t* units, float* totals) {
-  constexpr int64_t kParameters = kFormat == Int4 ? 2 : 1;
+  constexpr int64_t kParameters = kFormat == I4InGroups ? 2 : 1;
   constexpr int64_t kValues = units_of_group(kFormat) - kParameters;
   Sums sums[kRows * kPanelVectors];
   TRACEFOLD_UNROLL for (Sums& sum : sums) sum = hn::Zero(SumTag());
@@ -135,7 +139,7 @@ HWY_INLINE void add_group(const RoundedGroup* x, const uint16_t* units, float* t
   _Pragma("GCC unroll 4") for (int64_t i = 0; i < kValues; ++i) {
     const uint16_t* values = units + ((kParameters + i) * kPanelWidth);
     prefetch_after(values);
-    if constexpr (kFormat == Int4) {
+    if constexpr (kFormat == I4InGroups) {
       Pairs bytes[kPanelVectors];
       TRACEFOLD_UNROLL for (int v = 0; v < kPanelVectors; ++v) bytes[v] =
           widen_to_pairs(reinterpret_cast<const uint8_t*>(values + (v * kLanes)));
@@ -154,92 +158,70 @@ HWY_INLINE void add_group(const RoundedGroup* x, const uint16_t* units, float* t
       float* place = totals + (r * kPanelWidth) + (v * kLanes);
       Vec total =
           hn::MulAdd(hn::Mul(to_floats(sums[(r * kPanelVectors) + v]), splat(x[r].scale)), scale, load(place));
-      if constexpr (kFormat == Int4) total = hn::MulAdd(offset, splat(x[r].sum), total);
+      if constexpr (kFormat == I4InGroups) total = hn::MulAdd(offset, splat(x[r].sum), total);
       store(total, place);
     }
   }
 }
 
-template <NarrowFormat kFormat, int kRows>
+template <Format kFormat, int kRows>
 HWY_NOINLINE void multiply_tile(const GroupFor<kFormat>* x, const uint16_t* panel, int64_t groups, float* totals) {
   TRACEFOLD_UNROLL for (int i = 0; i < kRows * kPanelVectors; ++i) store(splat(0), totals + (i * kLanes));
   for (int64_t group = 0; group < groups; ++group)
     add_group<kFormat, kRows>(x + (group * kRows), panel + (group * units_of_group(kFormat) * kPanelWidth), totals);
 }
 
-template <NarrowFormat kFormat, int... kIndices>
+template <Format kFormat, int... kIndices>
 constexpr auto tiles_by_height(std::integer_sequence<int, kIndices...> /*indices*/) {
   return std::array{multiply_tile<kFormat, kIndices + 1>...};
 }
 
-// A block's rows stay in the second-level cache while all panels pass.
-int64_t block_rows(const NarrowMatrix& weight) {
-  constexpr int64_t kMostFloats = 96 << 10;
-  return kMostRows * std::clamp<int64_t>(kMostFloats / (weight.groups() * kGroup) / kMostRows, 4, 32);
-}
-
-template <NarrowFormat kFormat>
-void multiply_block(Rows<const float> x, int64_t rows, const NarrowMatrix& weight, Range columns, const float* bias,
-                    Rows<float> out, float* scratch) {
+template <Format kFormat>
+void multiply_compressed(const Product& product) {
   constexpr auto kTiles = tiles_by_height<kFormat>(std::make_integer_sequence<int, kMostRows>());
-  auto* const groups = reinterpret_cast<GroupFor<kFormat>*>(scratch);
-  const int64_t count = weight.groups();
+  const RowBlock& a = product.left;
+  const Output& how = product.out;
+  const Rows<float> out = how.out.floats();
+  const int64_t rows = a.rows();
+  const int64_t columns = product.right.columns;
+  auto* const groups = reinterpret_cast<GroupFor<kFormat>*>(product.scratch);
+  const int64_t count = ceil_div(a.length, kGroup);
   for (int64_t row = 0; row < rows; row += kMostRows)
-    fill_tile(x.from(row), std::min<int64_t>(kMostRows, rows - row), weight.inputs, groups + (row * count));
+    fill_tile(a, {row, std::min(row + kMostRows, rows)}, groups + (row * count));
 
   HWY_ALIGN float totals[kMostRows * kPanelWidth];
-  for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
-    const uint16_t* panel = weight.units + (column * weight.units_of_output());
+  for (int64_t column = 0; column < columns; column += kPanelWidth) {
     for (int64_t row = 0; row < rows; row += kMostRows) {
       const int64_t height = std::min<int64_t>(kMostRows, rows - row);
-      kTiles[height - 1](groups + (row * count), panel, count, totals);
-      for_vectors(std::min(kPanelWidth, columns.end - column), [&](int64_t i, auto access) TRACEFOLD_INLINE {
-        const Vec scale = weight.scales != nullptr ? access.get(weight.scales + column + i) : splat(1);
-        const Vec shift = bias != nullptr ? access.get(bias + column + i) : splat(0);
+      kTiles[height - 1](groups + (row * count), product.right.at<uint16_t>(column), count, totals);
+      for_vectors(std::min(kPanelWidth, columns - column), [&](int64_t i, auto access) TRACEFOLD_INLINE {
+        const Vec scale = how.scales != nullptr ? load(how.scales + column + i) : splat(1);
+        const Vec shift = how.bias != nullptr ? load(how.bias + column + i) : splat(0);
         for (int64_t r = 0; r < height; ++r)
           access.put(hn::MulAdd(load(totals + (r * kPanelWidth) + i), scale, shift), out[row + r] + column + i);
       });
     }
   }
+  finish(how.epilogue(), out, rows, columns);
 }
 
-void narrow_gemm_for(Rows<const float> x, int64_t rows, const NarrowMatrix& weight, Range columns,
-                     const float* bias, const Epilogue& epilogue, Rows<float> out, float* scratch) {
-  constexpr std::array kByFormat{multiply_block<Bf16>, multiply_block<F16>, multiply_block<Int8>,
-                                 multiply_block<Int4>};
-  const int64_t blocks = ceil_div(rows, block_rows(weight));
-  for (int64_t index = 0; index < blocks; ++index) {
-    const Range block = Range{0, rows}.part(index, blocks, kMostRows);
-    kByFormat[static_cast<size_t>(weight.format)](x.from(block.begin), block.size(), weight, columns, bias,
-                                                  out.from(block.begin), scratch);
-    finish(epilogue.from(block.begin, columns.begin), out.from(block.begin, columns.begin), block.size(),
-           columns.size());
-  }
-}
-
-int64_t narrow_scratch_floats_for(const NarrowMatrix& weight, int64_t rows) {
+int64_t floats_of_groups(int64_t length) {
   static_assert(sizeof(RoundedGroup) <= kGroup * sizeof(float));
-  return std::min(rows, block_rows(weight)) * weight.groups() * kGroup;
+  return round_up(length, kGroup);
 }
 
 }  // namespace
 }  // namespace tracefold::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace tracefold::kernels {
-
-HWY_EXPORT(narrow_gemm_for);
-HWY_EXPORT(narrow_scratch_floats_for);
-
-void narrow_gemm(Rows<const float> x, int64_t rows, const NarrowMatrix& weight, Range columns, const float* bias,
-                 const Epilogue& epilogue, Rows<float> out, float* scratch) {
-  HWY_DYNAMIC_DISPATCH(narrow_gemm_for)(x, rows, weight, columns, bias, epilogue, out, scratch);
-}
-
-int64_t narrow_scratch_floats(const NarrowMatrix& weight, int64_t rows) {
-  return HWY_DYNAMIC_DISPATCH(narrow_scratch_floats_for)(weight, rows);
-}
-
-}  // namespace tracefold::kernels
-#endif
+// The four rows differ only in the format, and in whether the input is rounded to pairs of 16 bits.
+#define TRACEFOLD_COMPRESSED(label, format, depth, most_error)                                           \
+  TRACEFOLD_MICRO_KERNEL(label, .weight = (format), .unit_bytes = 2, .panel_width = kPanelWidth,         \
+                         .last_width_step = kPanelWidth, .tile_rows = kMostRows, .row_step = kMostRows,  \
+                         .input_bytes = 4 / (depth), .depth_of_lane = (depth), .rate = (depth) * kLanes, \
+                         .error = (most_error), .scratch_floats = floats_of_groups,                      \
+                         .multiply = multiply_compressed<format>)
+TRACEFOLD_COMPRESSED(bf16_weights, Bf16, 1, 1e-6)
+TRACEFOLD_COMPRESSED(f16_weights, F16, 1, 1e-6)
+TRACEFOLD_COMPRESSED(int8_weights, I8InGroups, 2, 1e-4)
+TRACEFOLD_COMPRESSED(int4_weights, I4InGroups, 2, 1e-4)

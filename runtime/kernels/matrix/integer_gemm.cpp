@@ -1,12 +1,12 @@
 // The 8-bit matrix product. Panels and prefetching are those of the float product, with four bytes of depth in each
 // lane. The sums of a few tiles pass through a small buffer to their requantization, unless that can run in
-// registers.
+// registers. A segment is read in whole lanes, and its weights are filled up with zeros.
 //
 // Without VNNI, widening the 16-bit products takes a second multiplication. Two steps may share that one, and since
 // they hold twice the weights in registers, their tiles are half as high.
 #define TRACEFOLD_WITH_VNNI
 #include <tracefold/runtime/kernels/fast_paths.h>
-#include <tracefold/runtime/kernels/integer_kernels.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #include <cstring>
@@ -22,7 +22,7 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 struct Panel {
-  const PatchesOf<uint8_t>* a;
+  const RowBlock* a;
   const int32_t* weights;
   const char* prefetch;
   int64_t prefetch_step;  // For each step.
@@ -65,14 +65,20 @@ HWY_INLINE void add_steps(Sums (&sums)[kRows][kVectors], const uint8_t* const (&
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void add_panel(Sums (&sums)[kRows][kVectors], Panel& panel, const uint8_t* const* starts) {
+HWY_INLINE void add_panel(Sums (&sums)[kRows][kVectors], Panel& panel, int64_t first_row) {
+  const RowBlock& a = *panel.a;
+  const bool is_clear = a.clear_rows_from(first_row) >= kRows;
   const uint8_t* rows[kRows];
-  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r];
-  const int32_t* weights = panel.weights;
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<const uint8_t*>(a.starts[first_row + r]);
   const char* prefetch = panel.prefetch;
   const int64_t prefetch_step = panel.prefetch_step;
-  for (int64_t k : panel.a->segment_offsets) {
-    const int64_t end = k + panel.a->segment_length;
+  for (int64_t segment = 0; segment < std::ssize(a.segments); ++segment) {
+    if (!is_clear) {
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = a.find<uint8_t>(first_row + r, segment);
+    }
+    const int32_t* weights = panel.weights + (a.segments[segment].panel_row * kVectors * kLanes);
+    int64_t k = is_clear ? a.offset(segment) : 0;
+    const int64_t end = k + a.length;
     if constexpr (!kSumsExactly) {
       for (const int64_t last = panel.joins_pairs ? end - 4 : k; k < last;) {
         __builtin_prefetch(prefetch += 2 * prefetch_step, 0, 2);
@@ -88,10 +94,10 @@ HWY_INLINE void add_panel(Sums (&sums)[kRows][kVectors], Panel& panel, const uin
 }
 
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tile(Panel& panel, const uint8_t* const* starts, int32_t* out) {
+HWY_NOINLINE void multiply_tile(Panel& panel, int64_t first_row, int32_t* out) {
   Sums sums[kRows][kVectors];
   TRACEFOLD_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(SumTag());
-  add_panel(sums, panel, starts);
+  add_panel(sums, panel, first_row);
   TRACEFOLD_UNROLL for (int i = 0; i < kRows * kVectors; ++i)
       store_sums(sums[i / kVectors][i % kVectors], out + (i * kLanes));
 }
@@ -103,8 +109,7 @@ constexpr auto kTiles = []<int... kIndices>(std::integer_sequence<int, kIndices.
 
 // Whole tiles, one under another, whose requantization is quick.
 template <int kVectors>
-HWY_NOINLINE void multiply_into_bytes(Panel& panel, std::span<const uint8_t* const> starts,
-                                      const Requantization& how, Range columns) {
+HWY_NOINLINE void multiply_into_bytes(Panel& panel, int64_t rows, const Output& how, Range columns) {
   const QuickRequantization quick(how);
   const auto lines = [&]<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) TRACEFOLD_INLINE {
     return std::array{quick.line(columns.begin + (kIndices * kLanes))...};
@@ -112,11 +117,11 @@ HWY_NOINLINE void multiply_into_bytes(Panel& panel, std::span<const uint8_t* con
   const int32_t* offsets = how.offsets + columns.begin;
   Rows<uint8_t> out = how.out.bytes().from(0, columns.begin);
   Rows<uint8_t> addend = how.addend.bytes().from(0, columns.begin);
-  for (; !starts.empty(); starts = starts.subspan(kRowsOfTile)) {
+  for (int64_t first_row = 0; first_row < rows; first_row += kRowsOfTile) {
     Sums sums[kRowsOfTile][kVectors];
     TRACEFOLD_UNROLL for (int i = 0; i < kRowsOfTile * kVectors; ++i) sums[i / kVectors][i % kVectors] =
         load_sums(offsets + (i % kVectors * kLanes));
-    add_panel(sums, panel, starts.data());
+    add_panel(sums, panel, first_row);
     const auto finish_rows = [&](auto has_addend) TRACEFOLD_INLINE {
       TRACEFOLD_UNROLL for (const auto& row : sums) {
         const auto bytes = narrow_together<kVectors>([&](int v) TRACEFOLD_INLINE {
@@ -131,68 +136,55 @@ HWY_NOINLINE void multiply_into_bytes(Panel& panel, std::span<const uint8_t* con
 }
 
 // Returns how many rows it has done. Without VNNI, storing a part of a vector of bytes is slow.
-int64_t multiply_quickly(Panel& panel, std::span<const uint8_t* const> starts, const Requantization& how,
-                         Range columns) {
+int64_t multiply_quickly(Panel& panel, const Output& how, Range columns) {
   if constexpr (kSumsExactly && kPanelVectors == 4) {
     constexpr std::array kByVectors{multiply_into_bytes<1>, multiply_into_bytes<2>, multiply_into_bytes<3>,
                                     multiply_into_bytes<4>};
     if (QuickRequantization::takes(how)) {
-      const int64_t rows = std::ssize(starts) / kRowsOfTile * kRowsOfTile;
-      kByVectors[ceil_div(columns.size(), kLanes) - 1](panel, starts.first(rows), how, columns);
+      const int64_t rows = panel.a->rows() / kRowsOfTile * kRowsOfTile;
+      kByVectors[ceil_div(columns.size(), kLanes) - 1](panel, rows, how, columns);
       return rows;
     }
   }
   return 0;
 }
 
-void integer_gemm_for(const PatchesOf<uint8_t>& a, Range rows, const int32_t* panels, int64_t columns,
-                      const Requantization& how, bool joins_pairs) {
-  constexpr int64_t kCacheLine = 64;
-  const uint8_t* starts[kMostGemmRows];
-  a.find_starts(rows, starts);
-  const int64_t quads = a.segment_length / 4 * std::ssize(a.segment_offsets);
+template <bool kJoinsPairs>
+void multiply_bytes(const Product& product) {
+  const auto& [a, right, how, scratch, upcoming] = product;
+  if (kJoinsPairs) note_taken(FastPath::JoinsPairs);
   const int64_t prefetch_step =
-      std::min(kCacheLine, ceil_div(kPanelWidth * sizeof(int32_t), ceil_div(rows.size(), kRowsOfTile)));
+      std::min(kCacheLine, ceil_div(kPanelWidth * sizeof(int32_t), ceil_div(a.rows(), kRowsOfTile)));
   constexpr int64_t kBufferRows = 4 * kTileRows;
   static_assert(kBufferRows * kPanelWidth <= kMostTileRows * kMostTileColumns);
   HWY_ALIGN int32_t buffer[kBufferRows * kPanelWidth];
-  for (int64_t column = 0; column < columns; column += kPanelWidth) {
-    const int64_t width = std::min(kPanelWidth, columns - column);
+  for (int64_t column = 0; column < right.columns; column += kPanelWidth) {
+    const int64_t width = std::min(kPanelWidth, right.columns - column);
     const int64_t vectors = ceil_div(width, kLanes);
-    const int32_t* weights = panels + (column * quads);
-    Panel panel{&a, weights, reinterpret_cast<const char*>(weights + (quads * vectors * kLanes)), prefetch_step,
-                joins_pairs};
+    const auto* weights = right.at<int32_t>(column);
+    Panel panel{&a, weights, reinterpret_cast<const char*>(weights + (right.rows * vectors * kLanes)),
+                prefetch_step, kJoinsPairs};
     const Rows<int32_t> sums{buffer, vectors * kLanes};
-    const int64_t done = multiply_quickly(panel, {starts, starts + rows.size()}, how, {column, column + width});
-    for (int64_t row = done; row < rows.size(); row += kBufferRows) {
-      const int64_t height = std::min(kBufferRows, rows.size() - row);
+    for (int64_t row = multiply_quickly(panel, how, {column, column + width}); row < a.rows(); row += kBufferRows) {
+      const int64_t height = std::min(kBufferRows, a.rows() - row);
       for (int64_t i = 0; i < height; i += kRowsOfTile)
-        kTiles[((vectors - 1) * kRowsOfTile) + std::min(kRowsOfTile, height - i) - 1](panel, starts + row + i,
-                                                                                      sums[i]);
+        kTiles[((vectors - 1) * kRowsOfTile) + std::min(kRowsOfTile, height - i) - 1](panel, row + i, sums[i]);
       requantize_tile(sums, how, row, column, height, width);
     }
   }
 }
 
-bool sums_exactly_for() { return kSumsExactly; }
-
 }  // namespace
 }  // namespace tracefold::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace tracefold::kernels {
-
-HWY_EXPORT(integer_gemm_for);
-HWY_EXPORT(sums_exactly_for);
-
-void gemm(const PatchesOf<uint8_t>& a, Range rows, const int32_t* panels, int64_t columns,
-          const Requantization& how, bool joins_pairs) {
-  if (joins_pairs) note_taken(FastPath::JoinsPairs);
-  if (rows.size() > 0) HWY_DYNAMIC_DISPATCH(integer_gemm_for)(a, rows, panels, columns, how, joins_pairs);
-}
-
-bool sums_exactly() { return HWY_DYNAMIC_DISPATCH(sums_exactly_for)(); }
-
-}  // namespace tracefold::kernels
+TRACEFOLD_MICRO_KERNEL(bytes, .input = Format::U8, .weight = Format::I8, .terms_in_16_bits = kSumsExactly ? 0 : 2,
+                       .panel_width = kPanelWidth, .last_width_step = kLanes, .row_step = kTileRows,
+                       .least_block_rows = 11 * kTileRows, .input_bytes = 1, .depth_of_lane = 4,
+                       .rate = (kSumsExactly ? 4 : 1.3) * kLanes, .multiply = multiply_bytes<false>)
+#if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL
+TRACEFOLD_MICRO_KERNEL(bytes_in_joined_pairs, .input = Format::U8, .weight = Format::I8, .terms_in_16_bits = 4,
+                       .panel_width = kPanelWidth, .last_width_step = kLanes, .row_step = kTileRows,
+                       .least_block_rows = 11 * kTileRows, .input_bytes = 1, .depth_of_lane = 4,
+                       .rate = 1.6 * kLanes, .multiply = multiply_bytes<true>)
 #endif

@@ -3,7 +3,7 @@
 // A vector holds a bundle of neighbouring groups. A pixel's channels of that bundle are loaded once for each tap;
 // a shuffle then hands each lane the next input of its own group. No lane meets another group's input, so a NaN
 // stays in its group. A group that is alone in its vector needs no shuffle. Padding reads zeros.
-#include <tracefold/runtime/kernels/matrix/windows.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -21,14 +21,15 @@ constexpr int kBroadcastRows = 10;                          // Each takes a regi
 
 // They take turns at a bundle's weights while those are in the first-level cache.
 constexpr int64_t kTilesOfRun = 5;
+constexpr int64_t kMostTaps = 64;  // At a time.
 
 // For each input of a group, the lane in which each output finds it.
 class Shuffles {
  public:
-  Shuffles(int64_t inputs, const Bundles& bundles) {
+  Shuffles(int64_t inputs, int64_t outputs, int64_t groups) {
     for (int64_t input = 0; input < inputs; ++input) {
       for (int64_t lane = 0; lane < kLanes; ++lane)
-        sources_[input][lane] = static_cast<int32_t>((lane / bundles.outputs % bundles.groups * inputs) + input);
+        sources_[input][lane] = static_cast<int32_t>((lane / outputs % groups * inputs) + input);
     }
   }
 
@@ -41,19 +42,16 @@ class Shuffles {
 // The pixels that some rows read. A tile that is short of rows repeats its last.
 template <int kRows>
 struct Tile {
-  std::span<const Tap> taps;
+  std::span<const Segment> taps;
   int64_t rows = 0;
-  const float* pixels[kMostLocatedTaps][kRows];
+  const float* pixels[kMostTaps][kRows];
 
-  void find(const Neighbourhoods& a, std::span<const Location> locations, const float* zeros) {
-    taps = a.taps;
-    rows = std::ssize(locations);
-    for (size_t tap = 0; tap < taps.size(); ++tap) {
-      const int64_t shift = a.offset_of(static_cast<int64_t>(tap));
-      for (int64_t row = 0; row < kRows; ++row) {
-        const auto [offset, outside] = locations[std::min(row, rows - 1)];
-        pixels[tap][row] = ((outside >> tap) & 1) != 0 ? zeros : a.in.pixels.data + (offset + shift);
-      }
+  void find(const RowBlock& a, Range some_rows, Range some_taps) {
+    taps = a.segments.subspan(some_taps.begin, some_taps.size());
+    rows = some_rows.size();
+    for (int64_t tap = 0; tap < some_taps.size(); ++tap) {
+      for (int64_t row = 0; row < kRows; ++row)
+        pixels[tap][row] = a.find<float>(some_rows.begin + std::min(row, rows - 1), some_taps.begin + tap);
     }
   }
 };
@@ -75,7 +73,7 @@ HWY_INLINE void multiply(const Tile<kRows>& tile, const Bundle& bundle, const Sh
   for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
     Vec x[kRows];
     TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = reads.get(tile.pixels[tap][r] + bundle.first_input);
-    const Rows<const float> weights{bundle.panel + (tile.taps[tap].row * kLanes), kLanes};
+    const Rows<const float> weights{bundle.panel + (tile.taps[tap].panel_row * kLanes), kLanes};
     for (int64_t input = 0; input < bundle.inputs; ++input) {
       const auto shuffle = shuffles[input];
       const Vec weight = load(weights[input]);
@@ -98,7 +96,7 @@ HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle, 
   for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
     const float* x[kRows];
     TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = tile.pixels[tap][r];
-    const Rows<const float> weights{bundle.panel + (tile.taps[tap].row * kLanes), kLanes};
+    const Rows<const float> weights{bundle.panel + (tile.taps[tap].panel_row * kLanes), kLanes};
     int64_t first = bundle.first_input;
     asm("" : "+r"(first));  // Or GCC keeps an offset for each input.
     TRACEFOLD_UNROLL for (const float* pixel : x) __builtin_prefetch(pixel + first + kLanes);
@@ -119,68 +117,65 @@ HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle, 
   }
 }
 
+// How many groups share a vector.
+int64_t groups_of_bundle(const Product& product) {
+  return kLanes / std::max(product.left.length, product.right.group_columns);
+}
+
 template <bool kIsAlone, int kRows>
-void multiply_bundles(std::span<const Tile<kRows>> tiles, const Neighbourhoods& a, const Bundles& bundles,
-                      const Shuffles& shuffles, bool is_first, Rows<float> out) {
-  const int64_t inputs = a.in.channels;
-  const Rows<const float> panels{bundles.panels, a.panel_rows * kLanes};
-  for (int64_t group = 0, number = 0; group < a.groups; group += bundles.groups, ++number) {
-    const int64_t groups = std::min(bundles.groups, a.groups - group);
+void multiply_bundles(std::span<const Tile<kRows>> tiles, const Product& product, const Shuffles& shuffles,
+                      bool is_first, Rows<float> out) {
+  const int64_t inputs = product.left.length;
+  const int64_t outputs = product.right.group_columns;
+  const int64_t count = product.right.columns / outputs;
+  const int64_t step = groups_of_bundle(product);
+  const Rows<const float> panels{product.right.at<float>(0), product.right.rows * kLanes};
+  for (int64_t group = 0, number = 0; group < count; group += step, ++number) {
+    const int64_t groups = std::min(step, count - group);
     for (int64_t i = 0; i < std::ssize(tiles); ++i) {
-      const Rows<float> sums = out.from(i * kRows, group * bundles.outputs);
+      const Rows<float> sums = out.from(i * kRows, group * outputs);
       const Bundle bundle{
           group * inputs, inputs, panels[number],
-          is_first ? Rows<const float>{bundles.bias + (number * kLanes), 0} : Rows<const float>(sums), sums};
+          is_first ? Rows<const float>{product.out.bias + (group * outputs), 0} : Rows<const float>(sums), sums};
       if constexpr (kIsAlone) {
         multiply_alone(tiles[i], bundle, panels[number + 1] + (i * panels.stride / 4));
-      } else if (groups * inputs == kLanes && groups * bundles.outputs == kLanes) {
+      } else if (groups * inputs == kLanes && groups * outputs == kLanes) {
         multiply(tiles[i], bundle, shuffles, Whole(), Whole());
       } else {
         multiply(tiles[i], bundle, shuffles, Part{static_cast<size_t>(groups * inputs)},
-                 Part{static_cast<size_t>(groups * bundles.outputs)});
+                 Part{static_cast<size_t>(groups * outputs)});
       }
     }
   }
 }
 
 template <bool kIsAlone>
-void convolve(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
-              Rows<float> out) {
+void convolve(const Product& product) {
   constexpr int kRows = kIsAlone ? kBroadcastRows : kShuffledRows;
-  const Shuffles shuffles(a.in.channels, bundles);
-  Location locations[kMostGemmRows];
+  const RowBlock& a = product.left;
+  const int64_t taps = std::ssize(a.segments);
+  const Shuffles shuffles(a.length, product.right.group_columns, groups_of_bundle(product));
   Tile<kRows> tiles[kTilesOfRun];
-  for_tap_runs(a, [&](const Neighbourhoods& some, bool is_first, bool is_last) {
-    locate(some, rows, locations);
-    for (int64_t first = 0; first < rows.size(); first += kTilesOfRun * kRows) {
-      const int64_t end = std::min(first + (kTilesOfRun * kRows), rows.size());
+  for (int64_t first = 0; first < a.rows(); first += kTilesOfRun * kRows) {
+    const int64_t end = std::min(first + (kTilesOfRun * kRows), a.rows());
+    const Rows<float> out = product.out.out.floats().from(first);
+    for (int64_t tap = 0; tap < taps; tap += kMostTaps) {
       size_t count = 0;
       for (int64_t row = first; row < end; row += kRows)
-        tiles[count++].find(some, {locations + row, locations + std::min(row + kRows, end)}, bundles.zeros);
-      multiply_bundles<kIsAlone, kRows>({tiles, count}, a, bundles, shuffles, is_first, out.from(first));
-      if (is_last) finish(epilogue.from(first), out.from(first), end - first, a.groups * bundles.outputs);
+        tiles[count++].find(a, {row, std::min(row + kRows, end)}, {tap, std::min(tap + kMostTaps, taps)});
+      multiply_bundles<kIsAlone, kRows>({tiles, count}, product, shuffles, tap == 0, out);
     }
-  });
+    finish(product.out.epilogue().from(first), out, end - first, product.right.columns);
+  }
 }
 
-void convolve_bundles_for(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
-                          Rows<float> out) {
-  (bundles.groups == 1 ? convolve<true> : convolve<false>)(a, rows, bundles, epilogue, out);
+void multiply_small_groups(const Product& product) {
+  (groups_of_bundle(product) == 1 ? convolve<true> : convolve<false>)(product);
 }
 
 }  // namespace
 }  // namespace tracefold::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace tracefold::kernels {
-
-HWY_EXPORT(convolve_bundles_for);
-
-void convolve_bundles(const Neighbourhoods& a, Range rows, const Bundles& bundles, const Epilogue& epilogue,
-                      Rows<float> out) {
-  if (rows.size() > 0) HWY_DYNAMIC_DISPATCH(convolve_bundles_for)(a, rows, bundles, epilogue, out);
-}
-
-}  // namespace tracefold::kernels
-#endif
+TRACEFOLD_MICRO_KERNEL(small_groups, .is_for_small_groups = true, .panel_width = kLanes, .last_width_step = kLanes,
+                       .rate = kLanes, .error = 1e-6, .multiply = multiply_small_groups)

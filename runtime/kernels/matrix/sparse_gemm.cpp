@@ -5,6 +5,7 @@
 #include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
 
 #include <tracefold/runtime/kernels/fast_paths.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -15,6 +16,9 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
+
+void multiply_floats(const Product& product);
+
 namespace {
 
 constexpr int kMostVectors = 8;
@@ -45,7 +49,7 @@ double relative_time_for(double density, int64_t rows, int64_t length, int64_t c
   constexpr double kMargin = HWY_ARCH_X86 ? 1.05 : 1.5;  // Some of Arm's cores load less than they multiply.
   const Cuts cuts(length, columns);
   if (rows < kLeastRows || cuts.columns == 0) return std::numeric_limits<double>::infinity();
-  const double cycle = splits_vectors() ? 1 : 2;
+  const double cycle = cpu().splits_vectors ? 1 : 2;
   const double vectors = static_cast<double>(cuts.vectors) / static_cast<double>(cuts.strips);
   const double depth = static_cast<double>(length) / static_cast<double>(cuts.slices);
   const double term = std::max(vectors + 1, 4.5 * cycle);  // Its loads, or the latency of its sums.
@@ -67,57 +71,42 @@ HWY_INLINE uint64_t mark(const float* x, int64_t count) {
   return ~zeros & ((uint64_t{1} << count) - 1);
 }
 
-// Judges from a few rows, so that a product without zeros loses no time. `start_of` may give null.
-bool looks_sparse(Range rows, int64_t length, int64_t columns, const auto& start_of) {
+// Judges from a few rows, so that a product without zeros loses no time.
+bool looks_sparse(const RowBlock& a, int64_t columns) {
   constexpr int64_t kSamples = 4;
   constexpr double kDoubt = 1.05;
-  if (rows.size() < kLeastRows) return false;
-  const int64_t count = std::min(length, kWordBits);
+  if (a.rows() < kLeastRows) return false;
+  const int64_t count = std::min(a.length, kWordBits);
   int64_t found = 0;
   for (int64_t i = 0; i < kSamples; ++i) {
-    const float* start = start_of(rows.begin + (rows.size() * ((2 * i) + 1) / (2 * kSamples)));
-    if (start != nullptr) found += std::popcount(mark(start + ((length - count) * i / (kSamples - 1)), count));
+    const auto* start = a.find<float>(a.rows() * ((2 * i) + 1) / (2 * kSamples), std::ssize(a.segments) / 2);
+    found += std::popcount(mark(start + ((a.length - count) * i / (kSamples - 1)), count));
     if (i == 0 && found == count) return false;
   }
   const double density = static_cast<double>(found) / static_cast<double>(kSamples * count);
-  return relative_time_for(density, rows.size(), length, columns) < kDoubt;
+  return relative_time_for(density, a.rows(), a.length, columns) < kDoubt;
 }
 
-struct Segment {
-  int64_t offset;  // From a row's start.
-  int64_t panel_row;
-};
-
-// Either kind of left operand.
-struct Left {
-  const float* origin;
-  std::span<const Location> rows;
-  std::span<const Segment> segments;
-  int64_t length;
-  int64_t panel_rows;
-};
-
 // Fills in [segment][slice][row], and returns the share of the elements that are marked.
-double mark_all(const Left a, uint64_t* marks) {
+double mark_all(const RowBlock a, uint64_t* marks) {
   int64_t found = 0;
-  for (const auto [offset, outside] : a.rows) {
+  for (int64_t row = 0; row < a.rows(); ++row) {
     uint64_t* word = marks++;
-    for (size_t segment = 0; segment < a.segments.size(); ++segment) {
-      const bool is_outside = ((outside >> segment) & 1U) != 0;
-      const int64_t start = offset + a.segments[segment].offset;
-      for (int64_t k = 0; k < a.length; k += kWordBits, word += a.rows.size()) {
-        *word = is_outside ? 0 : mark(a.origin + (start + k), a.length - k);
+    for (int64_t segment = 0; segment < std::ssize(a.segments); ++segment) {
+      const auto* start = a.find<float>(row, segment);
+      for (int64_t k = 0; k < a.length; k += kWordBits, word += a.rows()) {
+        *word = start == a.padding ? 0 : mark(start + k, a.length - k);
         found += std::popcount(*word);
       }
     }
   }
-  return static_cast<double>(found) / static_cast<double>(std::ssize(a.rows) * std::ssize(a.segments) * a.length);
+  return static_cast<double>(found) / static_cast<double>(a.rows() * std::ssize(a.segments) * a.length);
 }
 
 // Some columns of the result, and what makes them.
 struct Strip {
   int64_t columns;
-  const float* panels;
+  Rows<const float> panels;
   const float* bias;
   const QuickEpilogue* epilogue;
   Rows<const float> addend;
@@ -136,9 +125,8 @@ struct Slice {
 template <int kVectors>
 class SliceWeights {
  public:
-  HWY_INLINE SliceWeights(const Left& a, const float* panels, const Slice& slice)
-      : share_(round_up(ceil_div(kWordBits * kPanelWidth, std::ssize(a.rows)), kLineFloats)) {
-    const Rows<const float> all{panels, a.panel_rows * kPanelWidth};
+  HWY_INLINE SliceWeights(int64_t rows, Rows<const float> all, const Slice& slice)
+      : share_(round_up(ceil_div(kWordBits * kPanelWidth, rows), kLineFloats)) {
     TRACEFOLD_UNROLL for (int p = 0; p < kPanels; ++p) {
       current_[p] = all[p] + (slice.start.panel_row * width_of(p));
       next_[p] = slice.is_last ? all[kPanels + p] : all[p] + (slice.next_row * width_of(p));
@@ -176,10 +164,11 @@ class SliceWeights {
 
 // `last` is the access to the last vector of a row.
 template <int kVectors>
-HWY_INLINE void multiply_rows(const Left a, const Strip strip, const Slice slice, auto last) {
+HWY_INLINE void multiply_rows(const std::span<const void* const> starts, const Strip strip, const Slice slice,
+                              auto last) {
   constexpr int64_t kRowsAhead = 2;
-  const SliceWeights<kVectors> weights(a, strip.panels, slice);
-  for (int64_t row = 0; row < std::ssize(a.rows); ++row) {
+  const SliceWeights<kVectors> weights(std::ssize(starts), strip.panels, slice);
+  for (int64_t row = 0; row < std::ssize(starts); ++row) {
     weights.fetch_ahead(row);
     uint64_t bits = slice.marks[row];
     if (bits == 0 && !slice.is_first && !slice.is_last) continue;
@@ -195,7 +184,8 @@ HWY_INLINE void multiply_rows(const Left a, const Strip strip, const Slice slice
     for (int64_t i = 0; adds && i < kVectors * kLanes; i += kLineFloats)
       __builtin_prefetch(strip.addend[row + kRowsAhead] + i, 0, 2);
 
-    for (const float* x = a.origin + (a.rows[row].offset + slice.start.offset); bits != 0; bits &= bits - 1) {
+    for (const float* x = static_cast<const float*>(starts[row]) + slice.start.offset; bits != 0;
+         bits &= bits - 1) {
       const uint64_t k = hwy::Num0BitsBelowLS1Bit_Nonzero64(bits);
       weights.add_term(sums, splat(x[k]), k);
     }
@@ -212,22 +202,22 @@ HWY_INLINE void multiply_rows(const Left a, const Strip strip, const Slice slice
 }
 
 template <int kVectors>
-HWY_NOINLINE void multiply_slice(const Left& a, const Strip& strip, const Slice& slice) {
-  if (strip.columns == kVectors * kLanes) return multiply_rows<kVectors>(a, strip, slice, Whole());
-  multiply_rows<kVectors>(a, strip, slice, Part{static_cast<size_t>(strip.columns) % kLanes});
+HWY_NOINLINE void multiply_slice(const RowBlock& a, const Strip& strip, const Slice& slice) {
+  if (strip.columns == kVectors * kLanes) return multiply_rows<kVectors>(a.starts, strip, slice, Whole());
+  multiply_rows<kVectors>(a.starts, strip, slice, Part{static_cast<size_t>(strip.columns) % kLanes});
 }
 
-void multiply_strip(const Left& a, const Strip& strip, const uint64_t* marks) {
+void multiply_strip(const RowBlock& a, const Strip& strip, const uint64_t* marks) {
   static constexpr auto kByVectors = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
     return std::array{multiply_slice<kIndices + 1>...};
   }(std::make_integer_sequence<int, kMostVectors>());
   for (size_t i = 0; i < a.segments.size(); ++i) {
     const auto [offset, panel_row] = a.segments[i];
     const int64_t after = a.segments[std::min(i + 1, a.segments.size() - 1)].panel_row;
-    for (int64_t k = 0; k < a.length; k += kWordBits, marks += a.rows.size()) {
+    for (int64_t k = 0; k < a.length; k += kWordBits, marks += a.rows()) {
       const bool ends_segment = k + kWordBits >= a.length;
       kByVectors[ceil_div(strip.columns, kLanes) - 1](a, strip,
-                                                      {{offset + k, panel_row + k},
+                                                      {{a.shift + offset + k, panel_row + k},
                                                        marks,
                                                        ends_segment ? after : panel_row + k + kWordBits,
                                                        i == 0 && k == 0,
@@ -236,106 +226,57 @@ void multiply_strip(const Left& a, const Strip& strip, const uint64_t* marks) {
   }
 }
 
-// These three return how many columns they have done.
-
-int64_t multiply(const Left& a, const float* panels, int64_t columns, const float* bias, const Epilogue& epilogue,
-                 Rows<float> out) {
-  const Cuts cuts(a.length, columns);
-  const int64_t rows = std::ssize(a.rows);
+// Returns how many columns it has done.
+int64_t multiply_marked(const Product& product) {
+  const auto& [a, right, out, scratch, upcoming] = product;
+  const Cuts cuts(a.length, right.columns);
   uint64_t marks[kMostWords];
-  if (rows * std::ssize(a.segments) * cuts.slices > kMostWords ||
-      relative_time_for(mark_all(a, marks), rows, a.length, columns) >= 1)
+  if (a.rows() * std::ssize(a.segments) * cuts.slices > kMostWords ||
+      relative_time_for(mark_all(a, marks), a.rows(), a.length, right.columns) >= 1)
     return 0;
 
   note_taken(FastPath::SkipsZeros);
+  const Epilogue epilogue = out.epilogue();
   const QuickEpilogue quick(epilogue);
   for (int64_t index = 0; index < cuts.strips; ++index) {
     const auto [first, end] = cuts.strip(index);
     multiply_strip(a,
-                   {end - first, panels + (first * a.panel_rows), bias + first, &quick,
-                    quick.addend().from(0, first), out.from(0, first)},
+                   {end - first,
+                    {right.at<float>(first), right.rows * kPanelWidth},
+                    out.bias + first,
+                    &quick,
+                    quick.addend().from(0, first),
+                    out.out.floats().from(0, first)},
                    marks);
   }
-  quick.finish_stored(out, 0, rows, cuts.columns);
+  quick.finish_stored(out.out.floats(), 0, a.rows(), cuts.columns);
   return cuts.columns;
 }
 
-int64_t patches_for(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
-                    const Epilogue& epilogue, Rows<float> out) {
-  const float* starts[kMostGemmRows];
-  const auto start_of = [&](int64_t row) {
-    a.find_starts({row, row + 1}, starts);
-    return starts[0] + a.segment_offsets.front();
-  };
-  const int64_t count = std::ssize(a.segment_offsets);
-  if (count > kMostLocatedTaps || !looks_sparse(rows, a.segment_length, columns, start_of)) return 0;
-
-  Location locations[kMostGemmRows];
-  a.find_starts(rows, starts);
-  for (int64_t row = 0; row < rows.size(); ++row) locations[row] = {starts[row] - a.origin, 0};
-  Segment segments[kMostLocatedTaps];
-  for (int64_t i = 0; i < count; ++i) segments[i] = {a.segment_offsets[i], i * a.segment_length};
-  return multiply({a.origin,
-                   {locations, locations + rows.size()},
-                   {segments, segments + count},
-                   a.segment_length,
-                   count * a.segment_length},
-                  panels, columns, bias, epilogue, out);
-}
-
-int64_t neighbourhoods_for(const Neighbourhoods& a, Range rows, const float* panels, int64_t columns,
-                           const float* bias, const Epilogue& epilogue, Rows<float> out) {
-  const int64_t count = std::ssize(a.taps);
-  if (a.groups > 1 || count > kMostLocatedTaps) return 0;
-  Location locations[kMostGemmRows];
-  const int64_t middle = count / 2;
-  const auto start_of = [&](int64_t row) {
-    locate(a, {row, row + 1}, locations);
-    const auto [offset, outside] = locations[0];
-    return ((outside >> middle) & 1U) != 0 ? nullptr : a.in.pixels.data + (offset + a.offset_of(middle));
-  };
-  if (!looks_sparse(rows, a.in.channels, columns, start_of)) return 0;
-
-  locate(a, rows, locations);
-  Segment segments[kMostLocatedTaps];
-  for (int64_t i = 0; i < count; ++i) segments[i] = {a.offset_of(i), a.taps[i].row};
-  return multiply({a.in.pixels.data,
-                   {locations, locations + rows.size()},
-                   {segments, segments + count},
-                   a.in.channels,
-                   a.panel_rows},
-                  panels, columns, bias, epilogue, out);
+void multiply_sparse(const Product& product) {
+  const Panels& right = product.right;
+  const bool may_gain = product.out.bias != nullptr && looks_sparse(product.left, right.columns);
+  const int64_t done = may_gain ? multiply_marked(product) : 0;
+  if (done == 0) return multiply_floats(product);
+  const Panels rest{reinterpret_cast<const std::byte*>(right.at<float>(done)), right.rows, right.columns - done};
+  if (rest.columns > 0) multiply_floats({product.left, rest, product.out.from(0, done)});
 }
 
 }  // namespace
 }  // namespace tracefold::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
+// Zero times an infinity is NaN.
+TRACEFOLD_MICRO_KERNEL(floats_without_zeros, .needs_finite_weights = true, .panel_width = kPanelWidth,
+                       .last_width_step = kLanes, .rate = 1.2 * kLanes, .error = 1e-6, .multiply = multiply_sparse)
+
 #if HWY_ONCE
 namespace tracefold::kernels {
 
 HWY_EXPORT(relative_time_for);
-HWY_EXPORT(patches_for);
-HWY_EXPORT(neighbourhoods_for);
 
 double relative_time_of_sparse(double density, int64_t rows, int64_t length, int64_t columns) {
   return HWY_DYNAMIC_DISPATCH(relative_time_for)(density, rows, length, columns);
-}
-
-void sparse_gemm(const Patches& a, Range rows, const float* panels, int64_t columns, const float* bias,
-                 const Epilogue& epilogue, Rows<float> out) {
-  const int64_t done = HWY_DYNAMIC_DISPATCH(patches_for)(a, rows, panels, columns, bias, epilogue, out);
-  if (done == columns) return;
-  gemm(a, rows, panels + (done * a.segment_length * std::ssize(a.segment_offsets)), columns - done, bias + done,
-       epilogue.from(0, done), out.from(0, done));
-}
-
-void sparse_gemm(const Neighbourhoods& a, Range rows, const float* panels, int64_t columns, const float* bias,
-                 const Epilogue& epilogue, Rows<float> out) {
-  const int64_t done = HWY_DYNAMIC_DISPATCH(neighbourhoods_for)(a, rows, panels, columns, bias, epilogue, out);
-  if (done == columns) return;
-  gemm(a, rows, panels + (done * a.panel_rows), columns - done, bias + done, epilogue.from(0, done),
-       out.from(0, done));
 }
 
 }  // namespace tracefold::kernels

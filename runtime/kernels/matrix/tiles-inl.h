@@ -17,7 +17,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 
 inline constexpr int kDepthUnroll = 4;
-inline constexpr int64_t kCacheLine = 64;
 
 /// Memory that is fetched in streams, since several run faster than one. There is one for each cache line in a row
 /// of the panel.
@@ -46,11 +45,11 @@ struct SliceSegment {
   const float* weights;
 };
 
-/// How a tile goes through the left operand.
+/// Where a tile finds the left operand.
 struct Indirection {
   std::span<const SliceSegment> segments;
-  const float* const* starts;  ///< One for each row.
-  int64_t starts_step = 0;     ///< From those of one segment to the next's.
+  const void* const* starts;  ///< One for each row.
+  int64_t starts_step = 0;    ///< From those of one segment to the next's.
 };
 
 // Calls `body(sum, place, access)` for each vector of a tile. `last` is the access to the last vector of a row.
@@ -73,11 +72,11 @@ HWY_INLINE void prefetch_tile(Rows<const float> tile) {
 
 template <bool kLeadsWeights, int kRows, int kVectors>
 HWY_INLINE void add_steps(Vec (&sums)[kRows][kVectors], Slice& slice, const SliceSegment& segment,
-                          const float* const* starts) {
+                          const void* const* starts) {
   constexpr int64_t kStepsAhead = 6;
   constexpr int64_t kStreams = streams_for(kVectors * kLanes);
   const float* rows[kRows];
-  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r];
+  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<const float*>(starts[r]);
   const float* weights = segment.weights;
   const auto step = [&](int64_t k) TRACEFOLD_INLINE {
     TRACEFOLD_UNROLL for (int v = 0; v < (kLeadsWeights ? kVectors : 0); ++v)
@@ -101,7 +100,7 @@ HWY_INLINE void add_steps(Vec (&sums)[kRows][kVectors], Slice& slice, const Slic
 
 template <int kRows, int kVectors>
 HWY_INLINE void add_segment(Vec (&sums)[kRows][kVectors], Slice& slice, const SliceSegment& segment,
-                            const float* const* starts) {
+                            const void* const* starts) {
   if constexpr (streams_for(kVectors * kLanes) > 2) {
     if (slice.leads_weights) return add_steps<true>(sums, slice, segment, starts);
   }
@@ -115,13 +114,14 @@ template <int kHalves, int kRows>
 HWY_INLINE void add_segments_in_pairs(Vec (&sums)[kRows][1], Slice& slice, const Indirection& indirection) {
   Vec pairs[kRows][2];
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) pairs[r][0] = pairs[r][1] = splat(0);
-  const float* const* starts = indirection.starts;
+  const void* const* starts = indirection.starts;
   const int64_t length = slice.segment_length;
   const char* prefetch = slice.prefetch.next;
   const int64_t prefetch_step = ceil_div(slice.prefetch.step, 2);
   for (const SliceSegment& segment : indirection.segments) {
     const float* rows[kRows];
-    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = starts[r] + segment.offset;
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] =
+        static_cast<const float*>(starts[r]) + segment.offset;
     starts += indirection.starts_step;
     TRACEFOLD_UNROLL for (const float* row : rows) __builtin_prefetch(row + length, 0, 2);  // The next group's.
     const float* weights = segment.weights;
@@ -197,7 +197,7 @@ HWY_NOINLINE void multiply_tiles(Slice& slice, const Indirection& first, int64_t
       slice.columns <= kLanes / 2 ? add_segments_in_pairs<1>(sums, slice, indirection)
                                   : add_segments_in_pairs<2>(sums, slice, indirection);
     } else {
-      const float* const* starts = indirection.starts;
+      const void* const* starts = indirection.starts;
       for (const SliceSegment& segment : indirection.segments)
         add_segment(sums, slice, segment, std::exchange(starts, starts + indirection.starts_step));
     }
@@ -214,7 +214,7 @@ HWY_NOINLINE void multiply_plain_tiles(Slice& slice, const Indirection& indirect
                                        Rows<const float> addend, Rows<float> out) {
   const SliceSegment segment = indirection.segments.front();
   const Activation activation = slice.epilogue->last;
-  for (const float* const* starts = indirection.starts; count > 0; --count, starts += kRows) {
+  for (const void* const* starts = indirection.starts; count > 0; --count, starts += kRows) {
     Vec sums[kRows][kPanelVectors];
     start_tile(sums, slice, addend, out, Whole());
     add_segment(sums, slice, segment, starts);

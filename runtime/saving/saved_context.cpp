@@ -1,9 +1,10 @@
-#include <tracefold/runtime/saved_context.h>
+#include <tracefold/runtime/saving/saved_context.h>
 
 #include <tracefold/core/analysis/filters.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/zip.h>
 #include <tracefold/runtime/plan/view.h>
+#include <tracefold/runtime/saving/saved_weights.h>
 
 #include <ATen/Parallel.h>
 #include <fmt/ranges.h>
@@ -11,7 +12,7 @@
 namespace tracefold::runtime {
 namespace {
 
-constexpr int64_t kFormatVersion = 2;
+constexpr int64_t kFormatVersion = 3;
 constexpr char kBetweenGraphs = '\f';  // Graph text has it only as an escape.
 
 using Settings = c10::Dict<std::string, int64_t>;
@@ -30,14 +31,17 @@ RuntimeConfig read_config(const Settings& settings) {
           read_count(settings, "max_arena_bytes").value_or(defaults.max_arena_bytes)};
 }
 
-// The archive has checksums too, but `torch::jit::load` does not look at them.
-int64_t checksum_of(std::string_view text, const std::vector<at::Tensor>& tensors) {
+// The archive has checksums too, but `torch::jit::load` does not look at them. Since version 3, what only repeats
+// counts once, as the one element of a placeholder does.
+int64_t checksum_of(int64_t version, std::string_view text, const std::vector<at::Tensor>& tensors) {
   std::vector<std::string> parts(tensors.size());
   at::parallel_for(0, std::ssize(tensors), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const at::Tensor& tensor = tensors[i];
       if (!is_addressable(tensor)) continue;
-      const at::Tensor dense = tensor.contiguous();
+      const View view = View::of_constant(tensor);
+      const at::Tensor dense =
+          (version > 2 ? tensor.as_strided(view.without_repeats().sizes, view.strides) : tensor).contiguous();
       parts[i] =
           fmt::format("{} {}", fmt::join(tensor.sizes(), "x"),
                       tracefold::checksum_of({static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()}));
@@ -47,9 +51,6 @@ int64_t checksum_of(std::string_view text, const std::vector<at::Tensor>& tensor
 }
 
 std::vector<Graph> read_graphs(std::string_view text, std::vector<at::Tensor> tensors, const Settings& settings) {
-  for (at::Tensor& tensor : tensors) tensor = tensor.cpu();
-  if (const auto stored = read_count(settings, "checksum"); stored && stored != checksum_of(text, tensors))
-    fail("it does not have its checksum, so the file is damaged; copy or save it again");
   std::vector<Graph> graphs;
   for (const auto letters : std::views::split(text, kBetweenGraphs)) {
     const int64_t first = read_count(settings, first_tensor_key(graphs.size())).value_or(0);
@@ -92,7 +93,8 @@ SavedContext save_context(const Context& context) {
     text += graphs[i].text;
     tensors.insert(tensors.end(), graphs[i].tensors.begin(), graphs[i].tensors.end());
   }
-  settings.insert("checksum", checksum_of(text, tensors));
+  settings.insert("packed_weights", append_packed(tensors, context.weights().placeholders()));
+  settings.insert("checksum", checksum_of(kFormatVersion, text, tensors));
   return {kFormatVersion, std::move(text), std::move(tensors), settings};
 }
 
@@ -102,10 +104,15 @@ std::unique_ptr<const Context> load_context(SavedContext saved) {
     fail("the module has format version {}, and this tracefold reads up to {}; upgrade it", version,
          kFormatVersion);
   try {
+    for (at::Tensor& tensor : tensors) tensor = tensor.cpu();
+    if (const auto stored = read_count(settings, "checksum");
+        stored && stored != checksum_of(version, text, tensors))
+      fail("it does not have its checksum, so the file is damaged; copy or save it again");
+    GivenTensors given = take_packed(tensors, read_count(settings, "packed_weights").value_or(0));
+    given.may_discard_weights = version == 2;  // Only there is each float weight sure to be a copy of its own.
     std::vector<Graph> graphs = read_graphs(text, std::move(tensors), settings);
     if (version == 1) std::ranges::for_each(graphs, keep_direct_method);
-    // In version 1, a tensor may also be another program's, or an attribute of the module.
-    return std::make_unique<const Context>(std::move(graphs), read_config(settings), Loan{.is_gift = version > 1});
+    return std::make_unique<const Context>(std::move(graphs), read_config(settings), std::move(given));
   } catch (const std::exception& error) {
     fail("cannot read the module's compiled program: {}", cause_of(error));
   }

@@ -1,0 +1,99 @@
+#include <tracefold/runtime/convolution/winograd_choice.h>
+
+#include <tracefold/core/analysis/filters.h>
+#include <tracefold/core/ops/op_info.h>
+#include <tracefold/runtime/convolution/direct.h>
+#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
+
+namespace tracefold::runtime {
+namespace {
+
+using kernels::ceil_div;
+using kernels::Point;
+using kernels::Tiling;
+
+std::optional<Tiling> tiling_of(const Convolution& convolution, const Point& tile) {
+  Tiling tiling{tile, convolution.out, {}, {1, 1, 1}};
+  for (size_t axis = 0; axis < tile.size(); ++axis) {
+    const kernels::Sweep& sweep = convolution.shape().sweeps.at(axis);
+    tiling.strides.at(axis) = sweep.stride;
+    if (tile.at(axis) == 1) continue;
+    if (sweep.taps < 3 || sweep.stride != convolution.shape().sweeps[2].stride ||
+        (sweep.stride > 1 && sweep.dilation > 1))
+      return std::nullopt;
+    tiling.gaps.at(axis) = sweep.dilation;
+  }
+  return tiling;
+}
+
+int64_t count_pieces(const LayerShape& shape, const Tiling& tiling) {
+  const Point taps = shape.taps();
+  return taps[0] * ceil_div(taps[1], taps_of_piece(tiling)[1]) * ceil_div(taps[2], 3);
+}
+
+// The cost model for one group, in cycles of two vector multiply-adds. Each of its outputs has `sums`, with `steps`
+// terms in all.
+double cycles_of_products(const LayerShape& shape, double sums, double steps, int64_t weight_rows) {
+  constexpr double kStepsToFinish = 4;
+  const double weights_per_cycle = kernels::cpu().splits_vectors ? 2 : 1.5;  // From memory.
+  const int64_t vectors = ceil_div(shape.outputs, kernels::lanes());
+  return std::max((steps + (kStepsToFinish * sums)) * static_cast<double>(vectors) / 2,
+                  static_cast<double>(weight_rows * vectors * kernels::lanes()) / weights_per_cycle);
+}
+
+// A ReLU straight after a layer gives zeros about half of the time, and the direct method leaves them out.
+double share_of_direct_steps(const PackedLayer& layer, int64_t pixels) {
+  const LayerShape& shape = layer.shape();
+  if (shape.groups > 1 || !layer.driver().kernel().needs_finite_weights) return 1;
+  const Expr* relu = layer.expr().operand(0)->producer();
+  if (relu == nullptr || relu->op() != Op::Clamp || relu->attrs<ClampAttrs>().min != 0) return 1;
+  const Expr* before = relu->operand(0)->producer();
+  if (before == nullptr || !has_trait(*before, Trait::Layer)) return 1;
+  return std::min(kernels::relative_time_of_sparse(0.5, pixels, shape.inputs, shape.outputs), 1.0);
+}
+
+double cycles_of_direct(const Convolution& convolution) {
+  const LayerShape& shape = convolution.shape();
+  const int64_t pixels = convolution.images * kernels::volume_of(convolution.out);
+  const double steps = Direct::count_products(convolution) / static_cast<double>(shape.groups * shape.outputs);
+  return cycles_of_products(shape, static_cast<double>(pixels),
+                            steps * share_of_direct_steps(convolution.layer, pixels),
+                            std::min(shape.depth(), static_cast<int64_t>(steps)));
+}
+
+}  // namespace
+
+Point taps_of_piece(const Tiling& tiling) { return {1, tiling.tile[1] > 1 ? 3 : 1, 3}; }
+
+double cycles_with(const Convolution& convolution, const Tiling& tiling) {
+  // One vector. With the most positions, even a small block leaves the second-level cache.
+  const double cycles_to_transform = tiling.positions() > 36 ? 6 : 3;
+  constexpr double kCostOfSmallProducts = 1.15;
+  const LayerShape& shape = convolution.shape();
+  const int64_t pieces = count_pieces(shape, tiling);
+  const int64_t depth = pieces * shape.inputs;
+  const auto sums = static_cast<double>(convolution.images * tiling.count() * tiling.positions());
+  const int64_t vectors =
+      (pieces * ceil_div(shape.inputs, kernels::lanes())) + ceil_div(shape.outputs, kernels::lanes());
+  return (kCostOfSmallProducts *
+          cycles_of_products(shape, sums, sums * static_cast<double>(depth), tiling.forms() * depth)) +
+         (cycles_to_transform * sums * static_cast<double>(vectors));
+}
+
+std::optional<Tiling> choose_tiling(const Convolution& convolution) {
+  constexpr int64_t kMostDepth = 4096;  // Beyond it, a block of transformed tiles leaves the cache.
+  const LayerShape& shape = convolution.shape();
+  const Expr& conv = convolution.layer.expr();
+  if (conv.attrs<ConvAttrs>().exact || shape.has_small_groups() || !suits_winograd(conv)) return std::nullopt;
+  std::optional<Tiling> best;
+  double least = cycles_of_direct(convolution);
+  for (const Point& tile : {Point{1, 1, 4}, Point{1, 2, 2}, Point{1, 4, 4}}) {
+    const std::optional<Tiling> tiling = tiling_of(convolution, tile);
+    if (!tiling || count_pieces(shape, *tiling) * shape.inputs > kMostDepth) continue;
+    if (const double cycles = cycles_with(convolution, *tiling); cycles < least)
+      std::tie(best, least) = std::pair(tiling, cycles);
+  }
+  return best;
+}
+
+}  // namespace tracefold::runtime
