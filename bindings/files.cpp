@@ -4,6 +4,7 @@
 #include <tracefold/bindings/torchscript/executor.h>
 #include <tracefold/bindings/torchscript/export.h>
 #include <tracefold/bindings/torchscript/graph_file.h>
+#include <tracefold/bindings/torchscript/mapped_archive.h>
 #include <tracefold/bindings/torchscript/write_archive.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/zip.h>
@@ -26,6 +27,7 @@ constexpr std::string_view kHowToSave =
     "save the model with torch.export.save(torch.export.export(model.eval(), (example,)), path)";
 
 using Reader = caffe2::serialize::PyTorchStreamReader;
+using Records = std::map<std::string, c10::Storage>;
 
 // LibTorch's reader does not look at the checksums.
 std::unique_ptr<Reader> open_archive(std::istream& file) {
@@ -59,8 +61,8 @@ torch::jit::ExtraFilesMap read_extra_files(Reader& archive) {
   return found;
 }
 
-torch::jit::Module load_torchscript(std::istream& file, Reader& archive) {
-  torch::jit::Module module = torch::jit::load(file);
+torch::jit::Module load_torchscript(std::istream& file, Reader& archive, const Records& mapped) {
+  torch::jit::Module module = mapped.empty() ? torch::jit::load(file) : load_with_records(archive, mapped);
   prepare_executor(module);
   if (!archive.hasRecord("traced_inputs.pkl")) return module;
   // The archive has the shapes and dtypes of the tensors that a method was traced with, but not their elements.
@@ -71,15 +73,18 @@ torch::jit::Module load_torchscript(std::istream& file, Reader& archive) {
   return module;
 }
 
-Model read_exported(Reader& archive) {
-  return pt2::read_program([&](const std::string& name) { return read_record(archive, name); });
+Model read_exported(Reader& archive, const Records& mapped = {}) {
+  return pt2::read_program([&](const std::string& name) {
+    return mapped.contains(name) ? mapped.at(name) : read_record(archive, name);
+  });
 }
 
-Loaded load_archive(std::istream& file, torch::jit::ExtraFilesMap* extra_files) {
+Loaded load_archive(std::istream& file, torch::jit::ExtraFilesMap* extra_files, MappedArchive* mapping = nullptr) {
   const std::unique_ptr<Reader> archive = open_archive(file);
+  const Records mapped = mapping != nullptr ? mapping->records(*archive) : Records();
   if (extra_files != nullptr) *extra_files = read_extra_files(*archive);
-  if (archive->hasRecord("constants.pkl")) return load_torchscript(file, *archive);
-  if (archive->hasRecord("archive_format")) return read_exported(*archive);
+  if (archive->hasRecord("constants.pkl")) return load_torchscript(file, *archive, mapped);
+  if (archive->hasRecord("archive_format")) return read_exported(*archive, mapped);
   if (archive->hasRecord("data.pkl"))
     fail("it holds weights or a pickled nn.Module, not TorchScript; {}", kHowToSave);
   fail("not a TorchScript file; {}", kHowToSave);
@@ -99,19 +104,27 @@ torch::jit::Module as_module(Loaded loaded) {
   return model != nullptr ? export_module(std::move(*model)) : std::get<torch::jit::Module>(loaded);
 }
 
-}  // namespace
-
-Loaded load_model(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
+Loaded load_file(const std::filesystem::path& path, const LoadOptions& options) {
   require_readable(path);
   try {
     return with_plain_errors([&]() -> Loaded {
       if (path.extension() == ".graph") return module_from(read_graph_file(path));
+      if (options.mmap) {
+        MappedArchive mapping(path);
+        return load_archive(mapping.stream(), options.extra_files, &mapping);
+      }
       std::ifstream file(path, std::ios::binary);
-      return load_archive(file, extra_files);
+      return load_archive(file, options.extra_files);
     });
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }
+}
+
+}  // namespace
+
+Loaded load_model(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
+  return load_file(path, {.extra_files = extra_files});
 }
 
 Model read_exported(std::string_view archive) {
@@ -123,6 +136,10 @@ torch::jit::Module to_module(const Model& model) { return export_module(model.cl
 
 torch::jit::Module load(const std::filesystem::path& path, torch::jit::ExtraFilesMap* extra_files) {
   return as_module(load_model(path, extra_files));
+}
+
+torch::jit::Module load(const std::filesystem::path& path, const LoadOptions& options) {
+  return as_module(load_file(path, options));
 }
 
 torch::jit::Module load(std::istream& archive, torch::jit::ExtraFilesMap* extra_files) {

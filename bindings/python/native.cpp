@@ -139,12 +139,11 @@ std::pair<std::string, std::vector<at::Tensor>> graph_text(const Model& model, c
   return {printed.text, printed.tensors};
 }
 
-template <class Source>
-std::pair<Module, py::dict> load_with_extra_files(Source& source) {
+std::pair<Module, py::dict> load_with_extra_files(const std::string& path, bool mmap) {
   torch::jit::ExtraFilesMap files;
   const Module module = [&] {
     const py::gil_scoped_release unlocked;
-    return load(source, &files);
+    return load(path, {.mmap = mmap, .extra_files = &files});
   }();
   const py::dict contents;
   for (const auto& [name, bytes] : files) contents[py::str(name)] = py::bytes(bytes);
@@ -192,9 +191,14 @@ class SavedAttributes {
 };
 
 std::map<std::string, int64_t> counters_by_name(const Module& module) {
-  const auto [plans, plans_made, hits, fallbacks, arena_bytes, weight_bytes] = counters(module);
-  return {{"plans", plans},         {"plans_made", plans_made},   {"hits", hits},
-          {"fallbacks", fallbacks}, {"arena_bytes", arena_bytes}, {"weight_bytes", weight_bytes}};
+  const auto [plans, plans_made, hits, fallbacks, arena_bytes, weight_bytes, shared_bytes] = counters(module);
+  return {{"plans", plans},
+          {"plans_made", plans_made},
+          {"hits", hits},
+          {"fallbacks", fallbacks},
+          {"arena_bytes", arena_bytes},
+          {"weight_bytes", weight_bytes},
+          {"shared_bytes", shared_bytes}};
 }
 
 void define(py::module_& native) {
@@ -212,10 +216,11 @@ void define(py::module_& native) {
       .def(py::init<const Module&>())
       .def("restore", &SavedAttributes::restore);
   native.def("read_config", [](const std::string& path) { return Config::from_file(path).to_json(); });
-  native.def("load", load_with_extra_files<const std::string>);
+  native.def("load", load_with_extra_files);
   native.def("load_bytes", [](std::string bytes) {
     std::istringstream archive(std::move(bytes));
-    return load_with_extra_files(archive).first;
+    const py::gil_scoped_release unlocked;
+    return load(archive);
   });
   native.def("copy", copy_module);
   native.def(

@@ -62,6 +62,7 @@ bool ZipReader::next() {
     fail_as_damaged();
   name_ = name.data();
   size_ = info.uncompressed_size;
+  is_compressed_ = info.compression_method != 0;
   has_checksum_ = info.crc != 0;  // PyTorch can be told to store none.
   return true;
 }

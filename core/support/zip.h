@@ -21,6 +21,7 @@ class ZipReader {
   const std::string& name() const { return name_; }
   /// Of the entry's contents, once they are unpacked.
   uint64_t size() const { return size_; }
+  bool is_compressed() const { return is_compressed_; }
 
   std::string read();
   /// Reads the entry only to check it.
@@ -33,6 +34,7 @@ class ZipReader {
   bool has_begun_ = false;
   std::string name_;
   uint64_t size_ = 0;
+  bool is_compressed_ = false;
   bool has_checksum_ = false;
 };
 

@@ -12,6 +12,12 @@ from torch.compiler import is_dynamo_compiling
 
 from tracefold import _native
 from tracefold._private import has_any_global_hook, wrap_script_module
+from tracefold._warnings import warn
+
+NOT_SHARED = (
+    "{} MB of weights were packed while loading, so processes do not share them; if the file is from an older release or "
+    "another kind of CPU, load and save it once here"
+)
 
 PathLike = str | os.PathLike[str]
 ExtraFiles = dict[str, bytes]
@@ -55,9 +61,17 @@ def from_archive(archive: bytes, extra_files: ExtraFiles | None = None) -> Optim
     return wrap(_native.load_bytes(archive), extra_files or {})
 
 
-def load(path: PathLike) -> OptimizedModule:
-    """Reads a TorchScript file, optimized or not, or an archive from `torch.export.save`."""
-    return wrap(*_native.load(os.fspath(path)))
+def load(path: PathLike, *, mmap: bool = False) -> OptimizedModule:
+    """Reads a TorchScript file, optimized or not, or an archive from `torch.export.save`.
+
+    With `mmap`, processes share the weights where they lie in the file, which must then not be overwritten in place.
+    """
+    module = wrap(*_native.load(os.fspath(path), mmap))
+    counts = counters(module)
+    private = counts["weight_bytes"] - counts["shared_bytes"]
+    if mmap and private > max(counts["shared_bytes"] // 4, 1 << 20):
+        warn([NOT_SHARED.format(private >> 20)])
+    return module
 
 
 def save(module: torch.jit.ScriptModule, path: PathLike) -> None:
@@ -71,5 +85,5 @@ def warm_up(module: torch.jit.ScriptModule, calls: str | Iterable[str]) -> None:
 
 
 def counters(module: torch.jit.ScriptModule) -> dict[str, int]:
-    """The module's `plans`, `plans_made`, `hits`, `fallbacks`, `arena_bytes` and `weight_bytes`."""
+    """The module's `plans`, `plans_made`, `hits`, `fallbacks`, `arena_bytes`, `weight_bytes` and `shared_bytes`."""
     return _native.counters(module._c)
