@@ -87,7 +87,7 @@ Pattern is_op(Trait trait, std::vector<Pattern> operands) {
 
 Pattern is_op(const std::string& callee, std::vector<Pattern> operands) {
   const auto calls = [callee](const Expr& expr) {
-    return expr.op() == Op::Opaque && expr.callee()->name() == callee;
+    return expr.callee() != nullptr && expr.callee()->name() == callee;
   };
   return is_expr(callee, calls, std::move(operands));
 }

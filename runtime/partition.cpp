@@ -79,7 +79,7 @@ bool is_guard(const Expr& expr) {
 bool needs_torchscript(const Expr& expr) {
   if (expr.op() == Op::Attribute || expr.op() == Op::SetAttribute || is_container(expr) || !round_trips(expr))
     return true;
-  if (expr.op() != Op::Opaque) return !expr.blocks().empty() && expr.op() != Op::Fused && !is_guard(expr);
+  if (expr.callee() == nullptr) return !expr.blocks().empty() && expr.op() != Op::Fused && !is_guard(expr);
   return has_effect(expr) && !c10::Dispatcher::singleton().findSchema(expr.callee()->schema()->operator_name());
 }
 

@@ -66,12 +66,11 @@ Program::Program(const Graph& graph, std::vector<Group> groups, const Shared& sh
   for (const Group& group : groups_) {
     for (size_t i = 0; i < group.parts.size(); ++i) {
       const Expr& part = *group.parts[i];
-      const bool is_sensitive = part.op() == Op::Opaque && !part.results().empty() &&
+      const bool is_sensitive = part.callee() != nullptr && !part.results().empty() &&
                                 sensitivity.discontinuity_after(*part.result()) != nullptr;
       nodes_.emplace_back(std::span(group.parts).subspan(i), group.origin, is_sensitive, shared);
     }
   }
-  for (const Node& node : nodes_) node.announce(reads_);
 }
 
 Stack Program::run(Stack inputs) const {
@@ -98,10 +97,8 @@ Plan Program::bind(Binder& binder) const {
   binder.bind_inputs(graph_->inputs());
   try {
     for (size_t next = 0; next < nodes_.size();) {
-      for (const size_t end = next + nodes_[next].bind(binder); next < end; ++next) {
-        reads_.fetch_after(next);
+      for (const size_t end = next + nodes_[next].bind(binder); next < end; ++next)
         binder.release(values_.dying_at(next));
-      }
     }
   } catch (...) {
     binder.catch_up();  // As in the original, an earlier step's error comes first.

@@ -30,7 +30,6 @@ class Program {
   std::vector<Group> groups_;
   ValueTable values_;
   std::deque<Node> nodes_;
-  ReadAhead reads_;
   size_t most_kept_bytes_;  // Of the constants that one plan computes from shapes.
   mutable PlanCache<Plan> plans_;
 };

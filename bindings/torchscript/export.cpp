@@ -144,9 +144,8 @@ class MethodExporter {
   }
 
   static c10::Symbol kind_of(const Expr& expr) {
+    if (expr.callee() != nullptr) return c10::Symbol::fromQualString(expr.callee()->name());
     switch (expr.op()) {
-      case Op::Opaque:
-        return c10::Symbol::fromQualString(expr.callee()->name());
       case Op::If:
         return prim::If;
       case Op::Loop:
@@ -186,7 +185,7 @@ class MethodExporter {
       for (const Value* input : block->inputs()) values_[input] = inner->addInput()->setType(input->facts().type);
       emit(*block, *inner);
     }
-    if (expr.op() == Op::Opaque && has_effect(expr)) declare_writes_through_lists(*node);
+    if (expr.callee() != nullptr && has_effect(expr)) declare_writes_through_lists(*node);
   }
 
   Attributes* attributes_;

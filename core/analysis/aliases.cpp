@@ -75,7 +75,7 @@ bool is_transient_list(const Expr& expr) {
     if (steps == kLookAhead || next->op() == Op::Return) return false;
     for (size_t slot = 0; slot < next->operands().size(); ++slot) {
       if (next->operand(slot) != expr.result()) continue;
-      if (next->op() != Op::Opaque || next->callee()->writes(slot) || callee_may_alias(*next, slot)) return false;
+      if (next->callee() == nullptr || next->callee()->writes(slot) || callee_may_alias(*next, slot)) return false;
       --unseen;
     }
     if (unseen > 0 && has_effect(*next)) return false;
@@ -101,7 +101,7 @@ Values aliased_operands(const Expr& expr) {
   for (size_t slot = 0; slot < expr.operands().size(); ++slot) {
     if (!is_mutable(*expr.operand(slot))) continue;
     if (holds_all ||
-        (expr.op() == Op::Opaque ? callee_may_alias(expr, slot) : slot == 0 && has_trait(expr, Trait::View))) {
+        (expr.callee() != nullptr ? callee_may_alias(expr, slot) : slot == 0 && has_trait(expr, Trait::View))) {
       aliased.push_back(expr.operand(slot));
     }
   }
@@ -111,7 +111,7 @@ Values aliased_operands(const Expr& expr) {
 Values written_operands(const Expr& expr) {
   Values written;
   for (size_t slot = 0; slot < expr.operands().size(); ++slot) {
-    const bool writes = expr.op() == Op::SetAttribute || (expr.op() == Op::Opaque && expr.callee()->writes(slot));
+    const bool writes = expr.op() == Op::SetAttribute || (expr.callee() != nullptr && expr.callee()->writes(slot));
     if (writes && is_mutable(*expr.operand(slot))) written.push_back(expr.operand(slot));
   }
   if (updates_statistics(expr)) written.insert(written.end(), {expr.operand(3), expr.operand(4)});
@@ -184,6 +184,11 @@ void AliasClasses::unite_across_blocks(const Expr& expr) {
       }
     }
   }
+}
+
+bool copies_by_layout(const Expr& expr) {
+  return expr.op() == Op::Reshape || expr.op() == Op::Flatten || expr.op() == Op::Contiguous ||
+         has_property(expr, Property::CopiesByLayout);
 }
 
 }  // namespace tracefold

@@ -47,4 +47,7 @@ class AliasClasses {
   std::vector<Values> members_;
 };
 
+/// Whether it gives a view if the strides allow one, and otherwise a copy.
+bool copies_by_layout(const Expr& expr);
+
 }  // namespace tracefold

@@ -1,5 +1,6 @@
 #include <tracefold/core/aten/callee.h>
 
+#include <tracefold/core/ops/op_table.h>
 #include <tracefold/core/ops/opaque_table.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/core/support/forks.h>
@@ -27,6 +28,7 @@ Callee::Callee(c10::FunctionSchema schema, Function function)
       schema_(std::move(schema)),
       function_(std::move(function)),
       info_(&opaque_info({}, {}, false)),
+      op_(op_of_call(qualified_name())),
       properties_(properties_of(name_, schema_->overload_name())),
       has_effect_(schema_->is_mutable() || schema_->returns().empty() || has(Property::Impure) ||
                   !(name_.starts_with("aten::") || name_.starts_with("prim::"))) {}

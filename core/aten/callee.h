@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tracefold/core/aten/properties.h>
+#include <tracefold/core/ir/op.h>
 
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
@@ -46,6 +47,8 @@ class Callee {
   const c10::FunctionSchema* schema() const { return schema_ ? &*schema_ : nullptr; }
   const std::any& prototype() const { return prototype_; }
   const OpInfo& info() const { return *info_; }
+  /// The core op that a call of it is, or `Op::Opaque`.
+  Op op() const { return op_; }
   bool has(Property property) const { return properties_.test(static_cast<size_t>(property)); }
   /// Negative if it takes any number.
   int operand_count() const { return schema_ ? static_cast<int>(schema_->arguments().size()) : -1; }
@@ -71,6 +74,7 @@ class Callee {
   Function function_;
   std::any prototype_;
   const OpInfo* info_;
+  Op op_ = Op::Opaque;
   Properties properties_;
   bool has_effect_ = false;
   bool declares_aliases_ = false;

@@ -55,7 +55,7 @@ class Interpreter::Frame {
   }
 
   Stack execute(const Expr& expr, Stack stack) {
-    switch (expr.op()) {
+    switch (expr.callee() != nullptr ? Op::Opaque : expr.op()) {
       case Op::Opaque: {
         const auto outer =
             c10::make_scope_exit([before = std::exchange(running_call(), &expr)] { running_call() = before; });

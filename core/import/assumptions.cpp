@@ -21,7 +21,7 @@ bool is_arithmetic(const Expr& expr) {
   const auto is_number = [](const Value* value) {
     return value->facts().type->isSubtypeOf(*c10::NumberType::get()) || value->facts().type == c10::BoolType::get();
   };
-  return expr.op() == Op::Opaque && expr.callee()->is_callable() && !has_effect(expr) &&
+  return expr.callee() != nullptr && expr.callee()->is_callable() && !has_effect(expr) &&
          expr.results().size() == 1 && is_number(expr.result()) && std::ranges::all_of(expr.operands(), is_number);
 }
 

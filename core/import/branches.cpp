@@ -52,7 +52,7 @@ Values evaluate_test(Graph& graph, const Expr& expr) {
 
 bool decide(Graph& graph, Expr& expr) {
   const bool is_decided_branch = expr.op() == Op::If && expr.operand(0)->is_constant();
-  if (!is_decided_branch && (expr.op() != Op::Opaque || expr.results().empty())) return false;
+  if (!is_decided_branch && (expr.callee() == nullptr || expr.results().empty())) return false;
   const Values outcome = is_decided_branch ? take_branch(graph, expr) : evaluate_test(graph, expr);
   if (outcome.size() != expr.results().size()) return false;
   for (size_t i = 0; i < outcome.size(); ++i) Graph::replace_uses(expr.results()[i], outcome[i]);

@@ -40,7 +40,9 @@ void canonicalize(std::span<Graph* const> methods) {
   }
   find_state(methods);
   for (Graph* graph : methods) {
-    pin_memory(*graph);
+    pin_written_and_shared(*graph);
+    pin_reshaped_layouts(*graph);
+    insert_owners(*graph);
     infer_facts(*graph);
   }
 }

@@ -156,11 +156,6 @@ void pin_read_layouts(Graph& graph) {
   }
 }
 
-bool copies_by_layout(const Expr& expr) {
-  return expr.op() == Op::Reshape || expr.op() == Op::Flatten || expr.op() == Op::Contiguous ||
-         has_property(expr, Property::CopiesByLayout);
-}
-
 void pin_reshaped_layouts(Graph& graph) {
   LayoutPinner pinner(graph);
   const std::vector<Expr*> exprs = graph.exprs();

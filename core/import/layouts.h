@@ -8,11 +8,8 @@ namespace tracefold {
 /// Pins the values whose strides an op reads, as `as_strided` does.
 void pin_read_layouts(Graph& graph);
 
-/// Whether it gives a view if the strides allow one, and otherwise a copy.
-bool copies_by_layout(const Expr& expr);
-
-/// Pins the operands of such expressions where a write or the caller could tell a view from a copy. Written and
-/// returned memory must have been pinned.
+/// Pins the operands of what `copies_by_layout` where a write or the caller could tell a view from a copy. Written
+/// and returned memory must have been pinned.
 void pin_reshaped_layouts(Graph& graph);
 
 }  // namespace tracefold

@@ -2,7 +2,6 @@
 
 #include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/aten/callee.h>
-#include <tracefold/core/import/layouts.h>
 #include <tracefold/core/ops/op_info.h>
 
 #include <algorithm>
@@ -24,7 +23,7 @@ void pin(Value* value, bool Pins::* which) {
 // Rewrites and the runtime change strides, and `view` fails on some.
 void allow_copy(Expr* expr) {
   if (expr->op() == Op::Reshape) return Graph::set_attrs(expr, ReshapeAttrs{});
-  const std::string name = expr->op() == Op::Opaque ? expr->callee()->qualified_name() : "";
+  const std::string name = expr->callee() != nullptr ? expr->callee()->qualified_name() : "";
   if (name == "aten::view") Graph::set_attrs(expr, OpaqueAttrs{Callee::get("aten::reshape")});
   if (name == "aten::view_as") Graph::set_attrs(expr, OpaqueAttrs{Callee::get("aten::reshape_as")});
 }
@@ -73,26 +72,6 @@ class ClassPinner {
   const AliasClasses* classes_;
 };
 
-void pin_written_and_shared(const Graph& graph) {
-  const AliasClasses classes(graph);
-  ClassPinner pin_class(classes);
-  for (const Value* value : written_values(graph)) pin_class(value, &Pins::written);
-  // The caller may pass one tensor twice.
-  if (std::ranges::any_of(graph.inputs(), [](const Value* input) { return input->pins().written; })) {
-    for (const Value* input : graph.inputs()) {
-      if (is_mutable(*input)) pin_class(input, &Pins::written);
-    }
-  }
-  std::map<uint32_t, const Value*> returned;
-  for (const auto [reader, slot] : returned_uses(graph)) {
-    const Value* output = reader->operand(slot);
-    const bool is_second = returned.try_emplace(classes.class_of(*output), output).first->second != output;
-    if (is_second || !output->facts().is_tensor() || std::ranges::any_of(classes.members(*output), is_external)) {
-      pin_class(output, &Pins::aliased);
-    }
-  }
-}
-
 }  // namespace
 
 ChangingMemory::ChangingMemory(std::span<Graph* const> methods) {
@@ -114,7 +93,7 @@ bool ChangingMemory::holds(const Value& constant) const { return storages_.conta
 void pin_shapeless(Graph& graph) {
   Values reshaped;
   for (const Expr* expr : graph.exprs()) {
-    if (expr->op() == Op::Opaque && expr->callee()->reshapes_in_place()) {
+    if (expr->callee() != nullptr && expr->callee()->reshapes_in_place()) {
       std::ranges::copy(written_operands(*expr), std::back_inserter(reshaped));
     }
   }
@@ -150,9 +129,27 @@ void find_state(std::span<Graph* const> methods) {
   }
 }
 
-void pin_memory(Graph& graph) {
-  pin_written_and_shared(graph);
-  pin_reshaped_layouts(graph);
+void pin_written_and_shared(const Graph& graph) {
+  const AliasClasses classes(graph);
+  ClassPinner pin_class(classes);
+  for (const Value* value : written_values(graph)) pin_class(value, &Pins::written);
+  // The caller may pass one tensor twice.
+  if (std::ranges::any_of(graph.inputs(), [](const Value* input) { return input->pins().written; })) {
+    for (const Value* input : graph.inputs()) {
+      if (is_mutable(*input)) pin_class(input, &Pins::written);
+    }
+  }
+  std::map<uint32_t, const Value*> returned;
+  for (const auto [reader, slot] : returned_uses(graph)) {
+    const Value* output = reader->operand(slot);
+    const bool is_second = returned.try_emplace(classes.class_of(*output), output).first->second != output;
+    if (is_second || !output->facts().is_tensor() || std::ranges::any_of(classes.members(*output), is_external)) {
+      pin_class(output, &Pins::aliased);
+    }
+  }
+}
+
+void insert_owners(Graph& graph) {
   for (Expr* expr : graph.exprs()) {
     if (copies_by_layout(*expr) && !(expr->result()->pins().layout && expr->result()->pins().written))
       allow_copy(expr);

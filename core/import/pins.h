@@ -24,9 +24,11 @@ class ChangingMemory {
 /// Marks as state the attributes that any method writes or hands out, and the constants likewise.
 void find_state(std::span<Graph* const> methods);
 
-/// Pins written and shared memory, and puts an Own between it and the pure expressions that first fill it, and
-/// before each other output. Passes may then rewrite those expressions freely.
-void pin_memory(Graph& graph);
+void pin_written_and_shared(const Graph& graph);
+
+/// Puts an Own between pinned memory and the pure expressions that first fill it, and before each other output.
+/// Passes may then rewrite those expressions freely. All pins must have been set.
+void insert_owners(Graph& graph);
 
 /// After the passes: drops each Own whose operand is still memory of its own. The others will copy.
 void release_owners(Graph& graph);

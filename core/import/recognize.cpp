@@ -96,7 +96,7 @@ void recognize(Graph& graph, Expr& expr) {
     return source != nullptr && source->callee()->is_aten("unbind") ? recognize_unbind(graph, expr)
                                                                     : recognize_split(graph, expr);
   }
-  if (expr.op() != Op::Opaque || unnest_encoder(graph, expr)) return;
+  if (expr.callee() == nullptr || unnest_encoder(graph, expr)) return;
 
   Call call(graph, expr);
   const std::string name = expr.callee()->qualified_name();

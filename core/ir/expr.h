@@ -95,7 +95,10 @@ class Expr {
     return std::get<T>(attrs_);
   }
   /// What an opaque expression calls; null for the others.
-  const Callee* callee() const { return op_ == Op::Opaque ? attrs<OpaqueAttrs>().callee.get() : nullptr; }
+  const Callee* callee() const {
+    const auto* call = std::get_if<OpaqueAttrs>(&attrs_);
+    return call != nullptr ? call->callee.get() : nullptr;
+  }
 
   const Values& operands() const { return operands_; }
   Value* operand(size_t slot) const { return c10::ArrayRef<Value*>(operands_).at(slot); }

@@ -1,5 +1,6 @@
 #include <tracefold/core/ir/graph.h>
 
+#include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 
@@ -93,6 +94,7 @@ Expr* Graph::insert(Expr* before, ExprSpec spec) {
   Expr* expr = &exprs_.emplace_back();
   expr->op_ = spec.op;
   expr->attrs_ = std::holds_alternative<NoAttrs>(spec.attrs) ? info(spec.op).attrs : spec.attrs;
+  if (expr->callee() != nullptr) expr->op_ = expr->callee()->op();
   expr->origin_ = std::move(spec.origin);
   expr->parent_ = before->parent_;
   expr->next_ = before;

@@ -91,6 +91,17 @@ enum class Op : std::uint8_t {
   Dequantize,    // integers, scale, [zero point]; (integers - zero point) * scale, with broadcasting
   Decompress,    // values, [scales], [offsets]; the float32 matrix that they store in fewer bits
 
+  // These keep the ATen call that spells them, with its operands. ops/calls.h reads their arguments.
+  Embedding,
+  EmbeddingBag,
+  RmsNorm,
+  GroupNorm,  // Instance norm too.
+  LogSoftmax,
+  Resize,
+  PadWithMode,  // Any but a `Pad`, whose amounts and value are numbers.
+  Where,        // `masked_fill` too.
+  Recurrent,
+
   // Hints
   Needed,  // x, masks..., weights...; x, though rows that cannot affect the results may hold other finite numbers
 };

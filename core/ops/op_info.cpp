@@ -70,7 +70,7 @@ void infer_control_flow(const Expr& expr) {
 
 const OpInfo& info(Op op) { return core_ops()[static_cast<size_t>(op)]; }
 
-const OpInfo& info(const Expr& expr) { return expr.op() == Op::Opaque ? expr.callee()->info() : info(expr.op()); }
+const OpInfo& info(const Expr& expr) { return expr.callee() != nullptr ? expr.callee()->info() : info(expr.op()); }
 
 bool has_trait(const Expr& expr, Trait trait) {
   return (static_cast<unsigned>(info(expr).traits) & static_cast<unsigned>(trait)) != 0;
@@ -109,9 +109,9 @@ bool has_effect(const Expr& expr) {
     case Op::Return:
     case Op::SetAttribute:
       return true;
-    case Op::Opaque:
-      return expr.callee()->has_effect() || updates_statistics(expr) || may_drop_out(expr);
     default:
+      if (expr.callee() != nullptr)
+        return expr.callee()->has_effect() || updates_statistics(expr) || may_drop_out(expr);
       return std::ranges::any_of(expr.blocks(), [](const Block* block) {
         return std::ranges::any_of(block->exprs(), [](const Expr* inner) { return has_effect(*inner); });
       });
@@ -121,11 +121,11 @@ bool has_effect(const Expr& expr) {
 void check_signature(const Expr& expr) {
   const OpInfo& row = info(expr.op());
   if (expr.attrs().index() != row.attrs.index() || !has_whole_lists(expr.attrs()) ||
-      (expr.op() == Op::Opaque && expr.callee() == nullptr)) {
+      (std::holds_alternative<OpaqueAttrs>(expr.attrs()) && expr.callee() == nullptr)) {
     fail("{} has attributes that do not fit it", row.name);
   }
   const auto given = static_cast<int>(expr.operands().size());
-  const int expected = expr.op() == Op::Opaque ? expr.callee()->operand_count() : row.operands;
+  const int expected = expr.callee() != nullptr ? expr.callee()->operand_count() : row.operands;
   if (expected >= 0 ? given != expected : given < -expected - 1) {
     fail("{} takes {}{} operands, not {}", op_name(expr), expected < 0 ? "at least " : "",
          expected < 0 ? -expected - 1 : expected, given);
@@ -153,7 +153,7 @@ void infer_facts(const Graph& graph) {
 }
 
 std::string op_name(const Expr& expr) {
-  if (expr.op() == Op::Opaque) return expr.callee()->name();
+  if (expr.callee() != nullptr) return expr.callee()->name();
   if (expr.op() == Op::Clamp && expr.attrs<ClampAttrs>() == ClampAttrs{}) return "relu";
   if (expr.op() != Op::Fused || expr.blocks().empty()) return std::string(info(expr).name);
   std::vector<std::string> names;

@@ -15,6 +15,7 @@ constexpr std::array kFamilies{
     rules::norm_ops,      rules::arithmetic_ops,  rules::math_function_ops,  rules::activation_ops,
     rules::pool_ops,      rules::reduction_ops,   rules::reshape_ops,        rules::reordering_ops,
     rules::slicing_ops,   rules::joining_ops,     rules::copy_ops,           rules::quantization_ops,
+    rules::call_ops,
 };
 
 std::vector<OpDefinition> collect_definitions() {
@@ -32,6 +33,18 @@ std::span<const OpDefinition> op_definitions() {
 }
 
 const OpDefinition& definition_of(Op op) { return op_definitions()[static_cast<size_t>(op)]; }
+
+Op op_of_call(const std::string& qualified_name) {
+  static const auto table = [] {
+    std::unordered_map<std::string, Op> ops;
+    for (const OpDefinition& definition : op_definitions()) {
+      for (const std::string& name : qualified_names(definition.calls)) ops[name] = definition.info.op;
+    }
+    return ops;
+  }();
+  const auto found = table.find(qualified_name);
+  return found != table.end() ? found->second : Op::Opaque;
+}
 
 std::span<const OpInfo> core_ops() {
   static const std::vector<OpInfo> table = [] {

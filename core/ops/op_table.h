@@ -28,10 +28,14 @@ struct OpDefinition {
   Value* (*spell_out)(Speller&) = nullptr;
   /// The same for an op with any number of results.
   Values (*spell_out_results)(Speller&) = nullptr;
+  /// For an op that keeps its ATen call, in place of all those: the overloads, as `qualified_names` reads them.
+  std::string_view calls;
 };
 
 /// In the order of `Op`.
 std::span<const OpDefinition> op_definitions();
 const OpDefinition& definition_of(Op op);
+/// The op that keeps a call of this overload, or `Op::Opaque`.
+Op op_of_call(const std::string& qualified_name);
 
 }  // namespace tracefold

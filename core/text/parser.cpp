@@ -154,7 +154,7 @@ class Parser {
     }
     std::vector<std::string> known;
     for (const OpInfo& row : core_ops()) {
-      if (row.op == Op::Opaque || row.op == Op::Return) continue;
+      if (std::holds_alternative<OpaqueAttrs>(row.attrs) || row.op == Op::Return) continue;
       if (row.name == name || (row.op == Op::Clamp && name == "relu")) return {.op = row.op, .attrs = row.attrs};
       known.emplace_back(row.name);
     }

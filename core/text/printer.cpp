@@ -122,7 +122,7 @@ class Printer {
       if (std::ranges::count(implied, field) == 0) arguments.push_back(field);
     }
     std::string name = expr.op() == Op::Fused ? "fused" : op_name(expr);
-    if (expr.op() == Op::Opaque) name = expr.callee()->qualified_name();
+    if (expr.callee() != nullptr) name = expr.callee()->qualified_name();
     const std::string results = definitions(expr.results());
     printed_.text += fmt::format("{}{}{}{}({})", indent, results, results.empty() ? "" : " = ", name,
                                  fmt::join(arguments, ", "));
@@ -159,7 +159,7 @@ bool round_trips(const Expr& expr) {
     if (!value->is_constant()) return type_name(*value->facts().type).has_value();
     return value->is_constant_tensor() ? value->tensor().defined() : plain_literal(value->constant()).has_value();
   };
-  return (expr.op() != Op::Opaque || expr.callee()->is_callable()) &&
+  return (expr.callee() == nullptr || expr.callee()->is_callable()) &&
          std::ranges::all_of(expr.operands(), is_readable) && std::ranges::all_of(expr.results(), is_readable);
 }
 

@@ -5,7 +5,7 @@
 
 namespace tracefold {
 
-/// Whether it is opaque, and its callee is ATen's with one of these names, which spaces separate.
+/// Whether it calls an ATen op with one of these names, which spaces separate.
 inline bool calls_aten(const Expr& expr, std::string_view names) {
   return expr.callee() != nullptr && expr.callee()->is_aten(names);
 }

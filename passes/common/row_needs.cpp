@@ -12,7 +12,7 @@ namespace {
 bool is_row_norm(const Expr& expr, int64_t axis) {
   if (expr.op() == Op::LayerNorm)
     return expr.attrs<LayerNormAttrs>().epsilon > 0 && axis < -std::ssize(expr.attrs<LayerNormAttrs>().shape);
-  if (!calls_aten(expr, "rms_norm")) return false;
+  if (expr.op() != Op::RmsNorm) return false;
   const Value& shape = *argument_named(expr, "normalized_shape");
   const Value& epsilon = *argument_named(expr, "eps");
   return (epsilon.is_none() || epsilon.immediate() > 0) && shape.is_constant() &&

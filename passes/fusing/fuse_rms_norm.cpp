@@ -10,7 +10,7 @@ class FuseRmsNorm final : public ForwardPass {
   const Pattern epsilon_ = is_immediate();
   const Pattern spelled_ = is_over_root_mean_square(x_, epsilon_);
 
-  const Pattern norm_ = is_op("aten::rms_norm", {is_any(), is_any(), is_none()});
+  const Pattern norm_ = is_op(Op::RmsNorm, {is_any(), is_any(), is_none()});
   const Pattern weight_ = is_const();
 
   Pattern pattern() const override { return spelled_ | norm_ * weight_; }

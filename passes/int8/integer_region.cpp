@@ -40,7 +40,7 @@ bool is_dynamic(const Expr& layer) { return layer.op() == Op::Linear && layer.op
 
 bool keeps_range(const Expr& expr) {
   return expr.op() == Op::MaxPool || expr.op() == Op::AvgPool || expr.op() == Op::GlobalPool ||
-         (has_trait(expr, Trait::View) && expr.op() != Op::Opaque && expr.op() != Op::Cast);
+         (has_trait(expr, Trait::View) && expr.callee() == nullptr && expr.op() != Op::Cast);
 }
 
 IntegerRegion::IntegerRegion(const Graph& graph, const std::function<bool(const Expr&)>& stays_float) {

@@ -148,7 +148,7 @@ class Autocast {
     if (!expr.blocks().empty() || expr.results().empty()) return false;
     if (has_trait(expr, Trait::View) || expr.op() == Op::Attribute) return true;
     if (expr.result()->facts().dtype != at::kFloat) return false;
-    if (expr.op() == Op::Opaque) return has_trait(expr, Trait::Elementwise);
+    if (expr.callee() != nullptr) return has_trait(expr, Trait::Elementwise);
     return !has_trait(expr, Trait::Layer) && expr.op() != Op::Matmul && expr.op() != Op::Attention &&
            expr.op() != Op::Prelu;
   }

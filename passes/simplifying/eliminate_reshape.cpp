@@ -39,7 +39,7 @@ class EliminateReshape final : public ForwardPass {
 
   Pattern pattern() const override {
     const auto is_binary = [](const Expr& expr) {
-      return has_trait(expr, Trait::Elementwise) && expr.op() != Op::Opaque && expr.operands().size() == 2;
+      return has_trait(expr, Trait::Elementwise) && expr.callee() == nullptr && expr.operands().size() == 2;
     };
     return no_op_ | chain_ | flat_pool_ | activation_ | is_expr("arithmetic", is_binary, {widened_, other_}) |
            is_expr("arithmetic", is_binary, {other_, widened_});

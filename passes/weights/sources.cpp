@@ -26,11 +26,11 @@ bool collect_constant_exprs(const Value& value, std::vector<Expr*>& exprs, int& 
 
 std::optional<size_t> weight_slot(const Expr& expr) {
   if (has_trait(expr, Trait::Layer)) return 1;
-  return calls_aten(expr, "embedding") ? std::optional<size_t>(0) : std::nullopt;
+  return expr.op() == Op::Embedding ? std::optional<size_t>(0) : std::nullopt;
 }
 
 bool is_conversion(const Expr& expr) {
-  if (expr.op() != Op::Opaque) return expr.op() == Op::Cast;
+  if (expr.callee() == nullptr) return expr.op() == Op::Cast;
   const Value* device = argument_named(expr, "device");
   const bool moves = device != nullptr && device->constant().isDevice() && !device->constant().toDevice().is_cpu();
   return expr.callee()->is_aten("to _to_copy type_as") && !moves;

@@ -59,7 +59,7 @@ class WidenHalves final : public Pass {
     Values operands = expr.operands();
     for (size_t slot = 0; slot < operands.size(); ++slot) {
       Value*& operand = operands[slot];
-      const bool is_unknown = operand->facts().is_tensor() && !operand->facts().dtype && expr.op() != Op::Opaque;
+      const bool is_unknown = operand->facts().is_tensor() && !operand->facts().dtype && expr.callee() == nullptr;
       if (is_unknown && slot == 3) return decline("the dtype of its mask is unknown");
       if (operand->is_constant_tensor() && !operand->tensor().is_cpu()) return decline("it is not on the CPU");
       if (slot == weight_slot(expr) && expr.op() != Op::Conv) {

@@ -3,7 +3,6 @@
 #include <tracefold/runtime/attention/heads.h>
 
 #include <tracefold/runtime/attention/mask_panels.h>
-#include <tracefold/runtime/convolution/stage.h>
 #include <tracefold/runtime/elementwise/selection.h>
 #include <tracefold/runtime/kernels/attention.h>
 #include <tracefold/runtime/matrix/batches.h>
@@ -92,13 +91,11 @@ class Blocks {
               .scale = attention_.scale,
               .is_causal = attention_.is_causal,
               .zeroes_masked_rows = attention_.zeroes_masked_rows},
-        vectors_{.images = out_.numel() / out_.sizes.back() / attention_.query_count(),
-                 .height = ceil_div(attention_.query_count(), kernels::lanes()),
-                 .width = 1} {
+        vectors_(ceil_div(attention_.query_count(), kernels::lanes())) {
     if (attention_.mask) mask_.emplace(binder, *attention_.mask);
   }
 
-  int64_t rows() const { return vectors_.pixels(); }
+  int64_t rows() const { return out_.numel() / out_.sizes.back() / attention_.query_count() * vectors_; }
   int64_t scratch_floats() const { return head_.scratch_floats() + key_floats() + value_floats(); }
 
   // What a thread's scratch memory holds from one piece of work to the next.
@@ -118,7 +115,7 @@ class Blocks {
     Head head = head_;
     head.keys = keys;
     head.values = values;
-    vectors_.for_images(rows, [&](int64_t number, Range vectors) {
+    for_each_matrix(rows, vectors_, [&](int64_t number, Range vectors) {
       const Rows<float> from_keys = matrix_of(frame, attention_.keys, serving(attention_, attention_.keys, number));
       const Rows<float> from_values =
           matrix_of(frame, attention_.values, serving(attention_, attention_.values, number));
@@ -158,7 +155,7 @@ class Blocks {
   std::optional<MaskPanels> mask_;
   View out_;
   Head head_;
-  Extent vectors_;
+  int64_t vectors_;  // Of a head.
 };
 
 void add_step_for_many(Binder& binder, Attention attention, const View& out, Work work) {

@@ -13,7 +13,7 @@ namespace tracefold::runtime {
 namespace {
 
 bool takes_any_layout(const Expr& expr) {
-  return expr.op() != Op::Opaque || has_trait(expr, Trait::Elementwise | Trait::View) ||
+  return expr.callee() == nullptr || has_trait(expr, Trait::Elementwise | Trait::View) ||
          has_property(expr, Property::TakesAnyLayout);
 }
 
@@ -49,7 +49,7 @@ AtenCall::AtenCall(const Expr& expr, const Shared& shared)
       lacking_(lacking_operand(expr, shared.weights)),
       is_foldable_(!is_pinned_ && !has_effect(expr) && !LayerShape::of(expr) && lacking_ == nullptr) {
   const auto is_container = [](const Value* result) { return is_mutable(*result) && !result->facts().is_tensor(); };
-  if (expr.op() != Op::Opaque && std::ranges::any_of(expr.results(), is_container)) {
+  if (expr.callee() == nullptr && std::ranges::any_of(expr.results(), is_container)) {
     exposed_ = inputs_;
   } else if (is_pinned_ || has_effect(expr) || std::ranges::any_of(expr.results(), is_container)) {
     for (Value* operand : aliased_operands(expr))
@@ -74,7 +74,7 @@ void AtenCall::bind(Binder& binder) const {
   if (done && bind_without_step(binder, operands, *done)) return;
   if (!is_constant(binder)) done.reset();  // A view has turned out to be a copy, of what is not yet computed.
 
-  const Work work{expr_->op() == Op::Opaque ? op_name(*expr_) : "aten " + op_name(*expr_)};
+  const Work work{expr_->callee() != nullptr ? op_name(*expr_) : "aten " + op_name(*expr_)};
   std::vector<Binding> results =
       binder.add_open_step(work, binder.keep([this, operands](Frame& frame) { return call(frame, operands); }),
                            operands, std::move(done));
@@ -103,7 +103,7 @@ Binding AtenCall::prepare(Binder& binder, const Value& input) const {
 // What follows from shapes alone is computed now, and so is a view of the arena.
 bool AtenCall::may_need_no_step(const Binder& binder, const std::vector<Binding>& operands) const {
   const auto varies = [&](const Value* input) { return !binder.is_constant(*input); };
-  const bool is_view = expr_->op() == Op::Opaque && has_trait(*expr_, Trait::View) && !operands.empty() &&
+  const bool is_view = expr_->callee() != nullptr && has_trait(*expr_, Trait::View) && !operands.empty() &&
                        is_in_arena(operands.front());
   return is_foldable_ && std::ranges::count_if(inputs_, varies) == (is_view ? 1 : 0);
 }

@@ -27,8 +27,8 @@ bool register_lowering(const Lowering& lowering) {
 }
 
 std::span<const Lowering> lowerings_for(const Expr& expr) {
-  return expr.callee() != nullptr ? find_in(registry().by_name, expr.callee()->qualified_name())
-                                  : find_in(registry().by_op, expr.op());
+  return expr.op() == Op::Opaque ? find_in(registry().by_name, expr.callee()->qualified_name())
+                                 : find_in(registry().by_op, expr.op());
 }
 
 std::vector<std::string> names_with_lowerings() {

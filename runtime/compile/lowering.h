@@ -1,6 +1,7 @@
 // The registry of the rules that turn expressions into steps. docs/writing-a-kernel.md shows how to add one.
 #pragma once
 
+#include <tracefold/core/ops/calls.h>
 #include <tracefold/runtime/compile/parts.h>
 #include <tracefold/runtime/compile/shared.h>
 #include <tracefold/runtime/plan/layouts.h>
@@ -22,7 +23,7 @@ struct Lowering {
   };
 
   std::vector<Op> ops;    ///< The core ops with which its parts may begin.
-  std::string_view aten;  ///< And the ATen ops, as `"group_norm native_group_norm"`.
+  std::string_view aten;  ///< And the opaque ones, as `"pixel_shuffle pixel_unshuffle"`.
   Rank rank = Rank::Floats;
   /// Takes as many parts as one step can compute, and does all that needs no shapes. Returns nothing if it does not
   /// apply. It is also asked for fewer parts, in case the whole does not fit some call.

@@ -42,18 +42,6 @@ Node::Node(std::span<Expr* const> parts, std::string_view origin, bool is_sensit
                            [](const Choice& choice) { return std::pair(choice.rank, SIZE_MAX - choice.parts); });
 }
 
-void Node::announce(ReadAhead& reads) const {
-  const Expr* expr = parts_.front();
-  reads.begin_node();
-  reads.add(this);
-  reads.add(choices_.data(), choices_.size());
-  reads.add(expr);
-  for (const Value* result : expr->results()) reads.add(result);
-  for (const Value* operand : expr->operands()) {
-    if (operand->is_constant()) reads.add(operand);
-  }
-}
-
 size_t Node::bind(Binder& binder) const {
   binder.set_origin(origin_);
   const auto fits = [&](const Choice& choice) {

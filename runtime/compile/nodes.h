@@ -3,7 +3,6 @@
 
 #include <tracefold/runtime/compile/aten_call.h>
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/compile/read_ahead.h>
 
 namespace tracefold::runtime {
 
@@ -18,8 +17,6 @@ class Node {
 
   /// Takes the first choice that fits the call, and returns how many parts that covers.
   size_t bind(Binder& binder) const;
-  /// Lists what `bind` reads. The node must not move afterwards.
-  void announce(ReadAhead& reads) const;
 
  private:
   struct Choice {

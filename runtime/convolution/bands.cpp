@@ -30,8 +30,8 @@ class Bands {
 
   // Only a stage that is alone, and works on each channel by itself, may be given some of the channels.
   void run(const Frame& frame, const Task& task, float* scratch) const {
-    links_.back().stage.out.for_images(
-        task.rows, [&](int64_t image, Range rows) { run_image(frame, image, rows, task.columns, scratch); });
+    for_each_matrix(task.rows, links_.back().stage.out.height,
+                    [&](int64_t image, Range rows) { run_image(frame, image, rows, task.columns, scratch); });
   }
 
  private:

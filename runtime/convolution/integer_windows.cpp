@@ -16,8 +16,9 @@ void add_window_step(Binder& binder, const Stage& stage, auto kernel) {
   const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
                     {stage.out.images * stage.out.height});
   binder.add_step(std::move(work), tasks,
-                  [out = stage.out, kernel = std::move(kernel)](const Frame& frame, const Task& task) {
-                    out.for_images(task.rows, [&](int64_t image, Range rows) { kernel(frame, image, rows); });
+                  [height = stage.out.height, kernel = std::move(kernel)](const Frame& frame, const Task& task) {
+                    for_each_matrix(task.rows, height,
+                                    [&](int64_t image, Range rows) { kernel(frame, image, rows); });
                   });
 }
 

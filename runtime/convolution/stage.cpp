@@ -28,12 +28,6 @@ std::vector<Sweep> sweeps_of(const Expr& expr) {
   return sweeps;
 }
 
-void Extent::for_images(kernels::Range rows, c10::function_ref<void(int64_t, kernels::Range)> visit) const {
-  for (int64_t index = rows.begin / height; index * height < rows.end; ++index)
-    visit(index,
-          {std::max<int64_t>(rows.begin - (index * height), 0), std::min(rows.end - (index * height), height)});
-}
-
 std::optional<Stage> Stage::take(Parts& parts, const Weights& weights) {
   Stage stage{.expr = parts.next()};
   if (const auto layer = stage.expr->op() == Op::Conv ? PackedLayer::of(*stage.expr, weights) : std::nullopt) {

@@ -21,8 +21,6 @@ struct Extent {
   kernels::ImageOf<T> image(kernels::Rows<T> batch, int64_t index) const {
     return {batch[index * height * width], height, width, channels, batch.stride};
   }
-  /// Calls `visit` for each image that has some of these rows, which are counted over the batch.
-  void for_images(kernels::Range rows, c10::function_ref<void(int64_t image, kernels::Range rows)> visit) const;
 };
 
 /// How many results a window gives along an axis of this size.

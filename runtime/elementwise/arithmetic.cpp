@@ -15,7 +15,7 @@ std::optional<kernels::Activation> as_function(const Expr& expr) {
   if (expr.op() == Op::Sqrt) return {{Sqrt}};
   if (expr.op() == Op::Rsqrt) return {{Rsqrt}};
   if (expr.op() == Op::Pow && expr.attrs<PowAttrs>().exponent == 2) return {{Square}};
-  if (expr.op() == Op::Opaque && expr.callee()->is_aten("abs")) return {{Abs}};
+  if (expr.callee() != nullptr && expr.callee()->is_aten("abs")) return {{Abs}};
   return as_activation(expr);
 }
 

@@ -4,14 +4,15 @@
 #include <tracefold/runtime/elementwise/arithmetic.h>
 #include <tracefold/runtime/elementwise/selection.h>
 
+#include <cfloat>
+
 namespace tracefold::runtime {
 namespace {
 
-bool bind_choice(Binder& binder, const Value& condition, const Value& if_true, const Value& if_false,
-                 const Value& result) {
-  const View* flags = binder.view(condition);
-  const std::optional<View> a = view_beside(binder, if_true, if_false);
-  const std::optional<View> b = view_beside(binder, if_false, if_true);
+bool bind_where(Binder& binder, const WhereCall& call, const Value& result) {
+  const View* flags = binder.view(*call.condition);
+  const std::optional<View> a = view_beside(binder, *call.if_true, *call.if_false);
+  const std::optional<View> b = view_beside(binder, *call.if_false, *call.if_true);
   if (flags == nullptr || flags->dtype != at::kBool || flags->numel() == 0 || !a || !b) return false;
   std::optional<Dims> sizes = broadcast_sizes(a->sizes, b->sizes);
   if (sizes) sizes = broadcast_sizes(*sizes, flags->sizes);
@@ -23,26 +24,19 @@ bool bind_choice(Binder& binder, const Value& condition, const Value& if_true, c
   return true;
 }
 
-bool fits_floats(const Value* operand) { return fits_float(operand->immediate().value_or(0)); }
+// A number that is no constant might not fit a float, and ATen has the error for that.
+bool fits_floats(const Value* choice) {
+  return choice->facts().is_tensor() || fits_float(choice->immediate().value_or(DBL_MAX));
+}
 
 Bind where(Parts& parts, const Shared& /*shared*/) {
   const Expr& expr = parts.advance();
-  if (!std::ranges::all_of(expr.operands(), fits_floats)) return {};
-  return [&expr](Binder& binder) {
-    return bind_choice(binder, *expr.operand(0), *expr.operand(1), *expr.operand(2), *expr.result());
-  };
+  const WhereCall call = WhereCall::of(expr);
+  if (!fits_floats(call.if_true) || !fits_floats(call.if_false)) return {};
+  return [call, &expr](Binder& binder) { return bind_where(binder, call, *expr.result()); };
 }
 
-Bind masked_fill(Parts& parts, const Shared& /*shared*/) {
-  const Expr& expr = parts.advance();
-  if (!expr.operand(2)->is_immediate() || !fits_floats(expr.operand(2))) return {};
-  return [&expr](Binder& binder) {
-    return bind_choice(binder, *expr.operand(1), *expr.operand(2), *expr.operand(0), *expr.result());
-  };
-}
-
-TRACEFOLD_REGISTER_LOWERING(where, .aten = "where.self where.ScalarSelf where.ScalarOther");
-TRACEFOLD_REGISTER_LOWERING(masked_fill, .aten = "masked_fill.Scalar");
+TRACEFOLD_REGISTER_LOWERING(where, .ops = {Op::Where});
 
 }  // namespace
 }  // namespace tracefold::runtime

@@ -78,6 +78,7 @@ struct Output {
   /// For floats.
   Epilogue epilogue() const { return {first, addend.floats(), last}; }
   Output from(int64_t row, int64_t column = 0) const {
+    if (row == 0 && column == 0) return *this;
     const auto after = [](const auto* vector, int64_t count) {
       return vector != nullptr ? vector + count : nullptr;
     };

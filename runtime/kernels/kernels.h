@@ -236,4 +236,15 @@ enum class Pooling : std::uint8_t { Max, Average, AverageWithPadding };
 
 void pool(const Image& in, const Window& window, Pooling pooling, const Image& out, Range rows);
 
+/// Two products whose sum is a recurrent layer's gates before their activations: PyTorch's order, `size` floats
+/// each.
+struct Gates {
+  const float* from_input;
+  const float* from_state;
+};
+
+/// One step of one sequence. `cell` is updated in place.
+void lstm_step(const Gates& gates, float* cell, float* state, int64_t size);
+void gru_step(const Gates& gates, const float* previous, float* state, int64_t size);
+
 }  // namespace tracefold::kernels

@@ -1,6 +1,5 @@
 // The arithmetic between the matrix products of an LSTM or a GRU. A vector holds one gate of several units.
-#include <tracefold/runtime/kernels/recurrent.h>
-
+#include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
 
 #undef HWY_TARGET_INCLUDE

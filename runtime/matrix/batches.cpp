@@ -33,10 +33,4 @@ bool is_read_in_place(const View& view, int64_t rows) {
   return rows <= kMostRows && (view.strides.back() == 1 || view.strides[view.rank() - 2] == 1);
 }
 
-void multiply_row(const Frame& frame, const float* x, const View& view, int64_t index, kernels::Range columns,
-                  float* out) {
-  const kernels::Rows<float> matrix = matrix_of(frame, view, index).from(0, columns.begin * view.strides.back());
-  kernels::vector_product(x, matrix, view.strides.back(), out, view.sizes[view.rank() - 2], columns.size());
-}
-
 }  // namespace tracefold::runtime

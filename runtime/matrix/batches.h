@@ -16,8 +16,5 @@ void pack_matrix(const Frame& frame, const View& view, int64_t index, kernels::R
 
 /// Whether so few rows meet each matrix that it is better read where it lies than packed.
 bool is_read_in_place(const View& view, int64_t rows);
-/// `out = x * matrix` for one row, and these columns of such a matrix. `out` starts at the first of them.
-void multiply_row(const Frame& frame, const float* x, const View& view, int64_t index, kernels::Range columns,
-                  float* out);
 
 }  // namespace tracefold::runtime

@@ -25,15 +25,15 @@ MatrixDriver driver_for(const kernels::MicroKernel& kernel, const float* panels,
 void multiply(const Frame& frame, const Task& task, const View& left, const View& right, const Matrix& out,
               const MatrixDriver& driver, float* panel) {
   const int64_t height = left.sizes[left.rank() - 2];
-  for (int64_t index = task.rows.begin / height; index * height < task.rows.end; ++index) {
-    const Range rows{std::max<int64_t>(task.rows.begin - (index * height), 0),
-                     std::min(task.rows.end - (index * height), height)};
+  for_each_matrix(task.rows, height, [&](int64_t index, Range rows) {
     const kernels::Rows<float> a = matrix_of(frame, left, index);
     if (is_read_in_place(right, height)) {
+      const int64_t step = right.strides.back();
       for (int64_t row = rows.begin; row < rows.end; ++row)
-        multiply_row(frame, a[row], right, index, task.columns,
-                     frame.floats(out)[(index * height) + row] + task.columns.begin);
-      continue;
+        kernels::vector_product(a[row], matrix_of(frame, right, index).from(0, task.columns.begin * step), step,
+                                frame.floats(out)[(index * height) + row] + task.columns.begin, left.sizes.back(),
+                                task.columns.size());
+      return;
     }
     for (int64_t column = task.columns.begin; column < task.columns.end; column += kernels::panel_width()) {
       const Range columns{column, std::min(column + kernels::panel_width(), task.columns.end)};
@@ -41,7 +41,7 @@ void multiply(const Frame& frame, const Task& task, const View& left, const View
       const kernels::Cells results = frame.cells(out).from((index * height) + rows.begin, column);
       driver.run(kernels::Cells::of(a), rows, {0, columns.size()}, {.out = results});
     }
-  }
+  });
 }
 
 bool bind_matmul(Binder& binder, const Expr& expr) {

@@ -1,6 +1,5 @@
 // Rows of a table, picked by indices: embeddings, their sums over bags, and selections along the first axis.
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/compile/parameters.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -10,7 +9,7 @@ using kernels::Rows;
 
 // The two are matrices. A step's tasks must not throw, so it checks the indices first.
 struct Lookup {
-  Matrix table;
+  Matrix table;  // Of a packed one, only the sizes count.
   Matrix indices;
 
   int64_t count() const { return indices.rows * indices.columns; }
@@ -47,15 +46,24 @@ struct Lookup {
   }
 };
 
+// A matrix of 64-bit indices.
+std::optional<Matrix> find_indices(Binder& binder, const Value& value) {
+  const View* given = binder.view(value);
+  if (given == nullptr || (given->dtype != at::kLong && given->dtype != at::kInt) || given->numel() == 0)
+    return std::nullopt;
+  const View indices =
+      given->dtype == at::kLong ? *given : binder.allocate(given->sizes, row_major(given->rank()), at::kLong);
+  if (given->dtype != at::kLong) add_copy(binder, *given, indices);
+  return as_matrix(binder, indices.rank() == 0 ? indices.with_axis(0) : indices);
+}
+
 std::optional<Lookup> find_lookup(Binder& binder, const Value& table_value, const Value& index_value) {
   const View* table = binder.view(table_value);
-  const View* indices = binder.view(index_value);
   if (table == nullptr || table->dtype != at::kFloat || table->rank() != 2 || table->numel() == 0 ||
-      !table->has_strides({table->strides[0], 1}) || indices == nullptr || indices->dtype != at::kLong ||
-      indices->numel() == 0)
+      !table->has_strides({table->strides[0], 1}))
     return std::nullopt;
-  return Lookup{as_matrix(binder, *table),
-                as_matrix(binder, indices->rank() == 0 ? indices->with_axis(0) : *indices)};
+  const std::optional<Matrix> indices = find_indices(binder, index_value);
+  return indices ? std::optional(Lookup{as_matrix(binder, *table), *indices}) : std::nullopt;
 }
 
 void add_lookup_step(Binder& binder, const char* name, const Lookup& lookup, int64_t rows, const auto& check,
@@ -69,19 +77,42 @@ void add_lookup_step(Binder& binder, const char* name, const Lookup& lookup, int
   });
 }
 
+// `copy` takes the frame, some of the indices' places, and the result's rows.
+void add_embedding_step(Binder& binder, const char* name, const Lookup& lookup, Dims sizes, const Value& result,
+                        auto copy) {
+  sizes.push_back(lookup.table.columns);
+  const Matrix out = as_matrix(binder, binder.allocate_result(result, sizes, row_major(std::ssize(sizes))));
+  add_lookup_step(
+      binder, name, lookup, out.rows, [](const Frame& /*frame*/) {},
+      [copy = std::move(copy), out](const Frame& frame, Range places) { copy(frame, places, frame.floats(out)); });
+}
+
 bool bind_embedding(Binder& binder, const Value& table, const Value& indices, const Value& result) {
   const std::optional<Lookup> lookup = find_lookup(binder, table, indices);
   if (!lookup) return false;
-  Dims sizes = binder.view(indices)->sizes;
-  sizes.push_back(lookup->table.columns);
-  const Matrix out = as_matrix(binder, binder.allocate_result(result, sizes, row_major(std::ssize(sizes))));
-  add_lookup_step(
-      binder, "embedding", *lookup, out.rows, [](const Frame& /*frame*/) {},
-      [lookup = *lookup, out](const Frame& frame, Range places) {
-        const Rows<float> rows = frame.floats(out);
-        lookup.for_rows(frame, places,
-                        [&](int64_t place, const float* row) { std::copy_n(row, out.columns, rows[place]); });
-      });
+  add_embedding_step(binder, "embedding", *lookup, binder.view(indices)->sizes, result,
+                     [lookup = *lookup](const Frame& frame, Range places, Rows<float> out) {
+                       lookup.for_rows(frame, places, [&](int64_t place, const float* row) {
+                         std::copy_n(row, lookup.table.columns, out[place]);
+                       });
+                     });
+  return true;
+}
+
+// The table is held in fewer bits, or in the panels of a layer that shares it.
+bool bind_packed_embedding(Binder& binder, const Expr& expr, const CompressedWeight& table) {
+  const std::optional<Matrix> indices = find_indices(binder, *expr.operand(1));
+  if (!indices) return false;
+  const at::Tensor& like = expr.operand(0)->tensor();
+  const Lookup lookup{{.rows = like.size(0), .columns = like.size(1)}, *indices};
+  add_embedding_step(binder, "packed embedding", lookup, binder.view(*expr.operand(1))->sizes, *expr.result(),
+                     [lookup, &table](const Frame& frame, Range places, Rows<float> out) {
+                       for (int64_t place = places.begin; place < places.end; ++place) {
+                         const auto [line, column] = std::div(place, lookup.indices.columns);
+                         table.read_row(lookup.row(frame, line)[column],
+                                        std::span(out[place], lookup.table.columns));
+                       }
+                     });
   return true;
 }
 
@@ -106,8 +137,8 @@ struct Bags {
 bool bind_bags(Binder& binder, const Expr& expr, bool averages) {
   const View* indices = binder.view(*expr.operand(1));
   const View* offsets = binder.view(*expr.operand(2));
-  if (indices == nullptr || indices->rank() != 1 || offsets == nullptr || offsets->dtype != at::kLong ||
-      offsets->rank() != 1 || offsets->numel() == 0 || !offsets->has_strides({1}))
+  if (indices == nullptr || indices->rank() != 1 || indices->dtype != at::kLong || offsets == nullptr ||
+      offsets->dtype != at::kLong || offsets->rank() != 1 || offsets->numel() == 0 || !offsets->has_strides({1}))
     return false;
   const std::optional<Lookup> lookup = find_lookup(binder, *expr.operand(0), *expr.operand(1));
   if (!lookup) return false;
@@ -133,10 +164,12 @@ bool bind_bags(Binder& binder, const Expr& expr, bool averages) {
 
 Bind embedding(Parts& parts, const Shared& shared) {
   const Expr& expr = parts.advance();
-  if (shared.weights.is_placeholder(*expr.operand(0))) return {};
-  return [&expr](Binder& binder) {
-    return bind_embedding(binder, *expr.operand(0), *expr.operand(1), *expr.result());
-  };
+  const Value& table = *expr.operand(0);
+  if (!shared.weights.is_placeholder(table))
+    return [&](Binder& binder) { return bind_embedding(binder, table, *expr.operand(1), *expr.result()); };
+  const PackedPart* floats = shared.weights.part(table);
+  return [&expr, packed = floats != nullptr ? CompressedWeight{floats->weight} : *shared.weights.compressed(table)](
+             Binder& binder) { return bind_packed_embedding(binder, expr, packed); };
 }
 
 Bind index_select(Parts& parts, const Shared& /*shared*/) {
@@ -149,21 +182,17 @@ Bind index_select(Parts& parts, const Shared& /*shared*/) {
   };
 }
 
-// The modes 0 and 1 are the sum and the mean.
 Bind embedding_bag(Parts& parts, const Shared& /*shared*/) {
   const Expr& expr = parts.advance();
-  const std::optional<double> mode = argument_named(expr, "mode")->immediate();
-  const Value* padding = argument_named(expr, "padding_idx");
-  if ((mode != 0 && mode != 1) || !gives_one_result(expr) ||
-      !argument_named(expr, "per_sample_weights")->is_none() || flag_named(expr, "include_last_offset") != false ||
-      (padding != nullptr && !padding->is_none()))
-    return {};
-  return [&expr, averages = mode == 1](Binder& binder) { return bind_bags(binder, expr, averages); };
+  const auto call = EmbeddingBagCall::of(expr);
+  if (!call) return {};
+  return [&expr, averages = call->averages](Binder& binder) { return bind_bags(binder, expr, averages); };
 }
 
-TRACEFOLD_REGISTER_LOWERING(embedding, .aten = "embedding");
+// It gives ATen's very bits, so like a view it serves for any rounding.
+TRACEFOLD_REGISTER_LOWERING(embedding, .ops = {Op::Embedding}, .rank = Lowering::Rank::View);
 TRACEFOLD_REGISTER_LOWERING(index_select, .aten = "index_select");
-TRACEFOLD_REGISTER_LOWERING(embedding_bag, .aten = "embedding_bag embedding_bag.padding_idx");
+TRACEFOLD_REGISTER_LOWERING(embedding_bag, .ops = {Op::EmbeddingBag});
 
 }  // namespace
 }  // namespace tracefold::runtime

@@ -5,7 +5,7 @@
 namespace tracefold::runtime {
 namespace {
 
-enum class Mode : std::uint8_t { Reflect, Replicate, Circular };
+using Mode = PadCall::Mode;
 
 // The sizes of the padded result, and where the operand starts in it.
 struct Margins {
@@ -86,41 +86,20 @@ Bind constant_pad(Parts& parts, const Shared& /*shared*/) {
 }
 
 // The amounts may follow from sizes.
-Bind pad(Parts& parts, const Shared& /*shared*/) {
-  static const std::map<std::string, Mode, std::less<>> modes{
-      {"reflect", Mode::Reflect}, {"replicate", Mode::Replicate}, {"circular", Mode::Circular}};
+Bind pad_with_mode(Parts& parts, const Shared& /*shared*/) {
   const Expr& expr = parts.advance();
-  const Value* mode = argument_named(expr, "mode");
-  const Value* value = argument_named(expr, "value");
-  if ((mode != nullptr && !mode->is_constant()) || !(value->is_none() || value->is_immediate())) return {};
-  const std::string name = mode != nullptr ? mode->constant().toStringRef() : "constant";
-  const auto copying = modes.find(name);
-  const double number = value->immediate().value_or(0);
-  if (name != "constant" && (copying == modes.end() || number != 0)) return {};
-  return [&expr, copying, number](Binder& binder) {
-    const std::optional<Dims> amounts = binder.known_integers(*expr.operand(1));
-    return amounts && (copying != modes.end() ? bind_copying_pad(binder, expr, *amounts, copying->second)
-                                              : bind_constant_pad(binder, expr, *amounts, number));
-  };
-}
-
-// Its name ends in the number of axes, and a `d`.
-Bind named_pad(Parts& parts, const Shared& /*shared*/) {
-  const Expr& expr = parts.advance();
-  const std::string& name = expr.callee()->name();
-  const Mode mode = name.starts_with("aten::reflection") ? Mode::Reflect : Mode::Replicate;
-  return [&expr, mode, count = 2 * (name[name.size() - 2] - '0')](Binder& binder) {
-    const std::optional<Dims> amounts = binder.known_integers(*expr.operand(1));
-    return amounts && std::ssize(*amounts) == count && bind_copying_pad(binder, expr, *amounts, mode);
+  const auto call = PadCall::of(expr);
+  if (!call) return {};
+  return [&expr, call = *call](Binder& binder) {
+    const std::optional<Dims> amounts = binder.known_integers(*call.amounts);
+    if (!amounts || (call.axes && std::ssize(*amounts) != 2 * *call.axes)) return false;
+    return call.mode == Mode::Constant ? bind_constant_pad(binder, expr, *amounts, call.value)
+                                       : bind_copying_pad(binder, expr, *amounts, call.mode);
   };
 }
 
 TRACEFOLD_REGISTER_LOWERING(constant_pad, .ops = {Op::Pad});
-TRACEFOLD_REGISTER_LOWERING(pad, .aten = "pad constant_pad_nd");
-TRACEFOLD_REGISTER_LOWERING(
-    named_pad,
-    .aten =
-        "reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d");
+TRACEFOLD_REGISTER_LOWERING(pad_with_mode, .ops = {Op::PadWithMode});
 
 }  // namespace
 }  // namespace tracefold::runtime

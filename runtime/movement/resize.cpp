@@ -1,8 +1,6 @@
 // Resizing: linear along up to three axes, one after another, and nearest by whole factors. The sources and weights
 // come from ATen's own formulas.
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/compile/parameters.h>
-#include <tracefold/runtime/convolution/stage.h>
 
 #include <ATen/native/UpSample.h>
 
@@ -11,41 +9,27 @@ namespace {
 
 namespace native = at::native;
 
-struct Resize {
+struct Resize : ResizeCall {
   const Expr* expr;
-  int64_t axes;
-  bool is_linear;
-  bool aligns_corners;
 };
 
 // The result's sizes, and the factor that the caller gave for each resized axis.
 struct Target {
   Dims sizes;
-  c10::SmallVector<std::optional<double>, 3> factors;
+  std::span<const std::optional<double>> factors;
 };
 
-// The `.vec` overloads take sizes or factors. The others take sizes, and end in an optional factor for each axis.
 std::optional<Target> target_of(const Binder& binder, const Resize& resize, const View& x) {
-  const Expr& expr = *resize.expr;
-  const Value* factors = argument_named(expr, "scale_factors");
-  const std::optional<Dims> sizes = binder.known_integers(*expr.operand(1));
-  Target target{{x.sizes[0], x.sizes[1]}};
-  if (factors != nullptr && expr.operand(1)->is_none() && factors->is_constant() &&
-      factors->constant().isDoubleList()) {
-    const std::vector<double> given = factors->constant().toDoubleVector();
-    if (std::ssize(given) != resize.axes) return std::nullopt;
-    target.sizes.append(native::upsample::compute_output_size(x.sizes, std::nullopt, given));
-    target.factors.assign(given.begin(), given.end());
-  } else if (sizes && std::ssize(*sizes) == resize.axes && (factors == nullptr || factors->is_none())) {
-    target.sizes.append(*sizes);
-    target.factors.resize(resize.axes);
-    for (int64_t i = 0; factors == nullptr && i < resize.axes; ++i) {
-      const Value& factor = *expr.operands().end()[i - resize.axes];
-      if (!factor.is_constant()) return std::nullopt;
-      target.factors[i] = factor.immediate();
-    }
+  Target target{{x.sizes[0], x.sizes[1]}, resize.factors};
+  if (resize.sizes->is_none()) {
+    std::vector<double> factors;
+    for (const std::optional<double>& factor : resize.factors) factors.push_back(factor.value_or(1));
+    target.sizes.append(native::upsample::compute_output_size(x.sizes, std::nullopt, factors));
+  } else {
+    target.sizes.append(binder.known_integers(*resize.sizes).value_or(Dims()));
   }
-  return target.sizes.size() > 2 && std::ranges::min(target.sizes) > 0 ? std::optional(target) : std::nullopt;
+  return std::ssize(target.sizes) == x.rank() && std::ranges::min(target.sizes) > 0 ? std::optional(target)
+                                                                                    : std::nullopt;
 }
 
 // Whether each input is repeated the same number of times, however ATen rounds.
@@ -93,11 +77,10 @@ void add_blend(Binder& binder, const View& from, const View& to, int64_t axis, s
   binder.add_step(
       {"resize", 3 * count}, Tasks(binder.threads_for(count / 2), {out.rows}),
       [in, out, size = from.sizes[axis], blends = std::move(blends)](const Frame& frame, const Task& task) {
-        const Extent lines{.height = std::ssize(blends)};
-        lines.for_images(task.rows, [&](int64_t line, kernels::Range some) {
+        for_each_matrix(task.rows, std::ssize(blends), [&](int64_t line, kernels::Range some) {
           kernels::blend_rows(frame.floats(in).from(line * size),
                               std::span(blends).subspan(some.begin, some.size()),
-                              frame.floats(out).from((line * lines.height) + some.begin), out.columns);
+                              frame.floats(out).from((line * std::ssize(blends)) + some.begin), out.columns);
         });
       });
 }
@@ -121,30 +104,22 @@ void bind_interpolation(Binder& binder, const Resize& resize, const View& x, con
 
 bool bind_resize(Binder& binder, const Resize& resize) {
   const View* x = binder.floats(*resize.expr->operand(0));
-  const auto target = x != nullptr && x->rank() == resize.axes + 2 ? target_of(binder, resize, *x) : std::nullopt;
+  const auto target =
+      x != nullptr && x->rank() == std::ssize(resize.factors) + 2 ? target_of(binder, resize, *x) : std::nullopt;
   if (!target) return false;
   if (!resize.is_linear) return bind_nearest(binder, *resize.expr->result(), *x, *target);
   bind_interpolation(binder, resize, *x, *target);
   return true;
 }
 
-// Its name ends in the number of axes, and a `d`.
 Bind resize(Parts& parts, const Shared& /*shared*/) {
   const Expr& expr = parts.advance();
-  const std::string& name = expr.callee()->name();
-  const bool is_linear = argument_named(expr, "align_corners") != nullptr;
-  const std::optional<bool> aligns_corners = flag_named(expr, "align_corners");
-  if (is_linear && !aligns_corners) return {};
-  return [resize = Resize{&expr, name[name.size() - 2] - '0', is_linear, aligns_corners == true}](Binder& binder) {
-    return bind_resize(binder, resize);
-  };
+  const auto call = ResizeCall::of(expr);
+  if (!call) return {};
+  return [resize = Resize{*call, &expr}](Binder& binder) { return bind_resize(binder, resize); };
 }
 
-TRACEFOLD_REGISTER_LOWERING(resize, .aten =
-                                        "upsample_nearest1d upsample_nearest1d.vec upsample_nearest2d "
-                                        "upsample_nearest2d.vec upsample_nearest3d upsample_nearest3d.vec "
-                                        "upsample_linear1d upsample_linear1d.vec upsample_bilinear2d "
-                                        "upsample_bilinear2d.vec upsample_trilinear3d upsample_trilinear3d.vec");
+TRACEFOLD_REGISTER_LOWERING(resize, .ops = {Op::Resize});
 
 }  // namespace
 }  // namespace tracefold::runtime

@@ -23,6 +23,13 @@ struct Task {
   kernels::Range columns;
 };
 
+/// Calls `visit(index, rows)` for each matrix of this height that has some of the rows, which are counted over all.
+void for_each_matrix(kernels::Range rows, int64_t height, const auto& visit) {
+  for (int64_t index = rows.begin / height; index * height < rows.end; ++index)
+    visit(index, kernels::Range{std::max<int64_t>(rows.begin - (index * height), 0),
+                                std::min(rows.end - (index * height), height)});
+}
+
 /// A step's work, as tasks over two axes: strips of columns, each cut into runs of rows. Each element belongs to
 /// one task, and is computed in the same way whichever that is, so results do not depend on the number of threads.
 class Tasks {

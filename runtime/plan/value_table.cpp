@@ -25,7 +25,7 @@ std::pair<const Value*, size_t> first_whole(std::span<Value* const> operands) {
 
 bool is_operand_list(const Expr& expr) {
   return expr.op() == Op::List &&
-         std::ranges::all_of(expr.result()->uses(), [](const Use& use) { return use.reader->op() == Op::Opaque; });
+         std::ranges::all_of(expr.result()->uses(), [](const Use& use) { return use.reader->callee() != nullptr; });
 }
 
 Values inputs_of(const Expr& expr) {

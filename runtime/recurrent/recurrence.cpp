@@ -2,7 +2,6 @@
 // itself, with no barrier between its steps.
 #include <tracefold/runtime/recurrent/recurrence.h>
 
-#include <tracefold/runtime/kernels/recurrent.h>
 #include <tracefold/runtime/plan/layouts.h>
 
 namespace tracefold::runtime {

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <tracefold/core/ops/calls.h>
 #include <tracefold/runtime/matrix/layer.h>
 
 namespace tracefold::runtime {
 
-enum class Cell : std::uint8_t { Lstm, Gru, Tanh, Relu };
+using Cell = RecurrentCall::Cell;
 
 /// One layer of a recurrent network, in one direction or in both.
 class Recurrence {

@@ -1,37 +1,21 @@
 // LSTMs, GRUs and plain recurrent networks: whole sequences through several layers, or one step of one.
-#include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/compile/parameters.h>
 #include <tracefold/runtime/recurrent/recurrence.h>
 
 namespace tracefold::runtime {
 namespace {
 
-struct Network {
+struct Network : RecurrentCall {
   const Expr* expr;
   Values first_states;  // An LSTM has its cells too.
-  std::vector<Recurrence> layers;
-  int64_t directions = 1;
-  bool is_batch_first = false;
+  std::vector<Recurrence> stack;
 };
-
-Cell cell_of(const Expr& expr) {
-  if (expr.callee()->is_aten("lstm lstm_cell")) return Cell::Lstm;
-  if (expr.callee()->is_aten("gru gru_cell")) return Cell::Gru;
-  return expr.callee()->is_aten("rnn_tanh rnn_tanh_cell") ? Cell::Tanh : Cell::Relu;
-}
 
 // None if it is a list that only ATen can look into.
 Values elements_of(Value* value) {
   if (value->facts().is_tensor()) return {value};
   return value->producer() != nullptr && is_operand_list(*value->producer()) ? value->producer()->operands()
                                                                              : Values();
-}
-
-std::optional<Network> with_first_states(const Expr& expr) {
-  Values states = elements_of(expr.operand(1));
-  if (states.size() != (cell_of(expr) == Cell::Lstm ? 2 : 1) || has_effect(expr)) return std::nullopt;
-  return Network{&expr, std::move(states)};
 }
 
 bool has_first_states(const Binder& binder, const Network& network, const Dims& sizes) {
@@ -56,17 +40,17 @@ std::pair<View, View> load_states(Binder& binder, const Network& network) {
 bool bind_sequences(Binder& binder, const Network& network) {
   const Values& results = network.expr->results();
   const View* input = binder.floats(*network.expr->operand(0));
-  if (input == nullptr || input->rank() != 3 || input->sizes[2] != network.layers.front().inputs()) return false;
+  if (input == nullptr || input->rank() != 3 || input->sizes[2] != network.stack.front().inputs()) return false;
   const Dims axes = network.is_batch_first ? Dims{1, 0, 2} : row_major(3);
-  const int64_t size = network.layers.front().size();
+  const int64_t size = network.stack.front().size();
   const int64_t directions = network.directions;
-  if (!has_first_states(binder, network, {std::ssize(network.layers) * directions, input->sizes[axes[1]], size}))
+  if (!has_first_states(binder, network, {std::ssize(network.stack) * directions, input->sizes[axes[1]], size}))
     return false;
 
   View x = as_floats(binder, *input).permuted(axes);
   const auto [states, cells] = load_states(binder, network);
   const View last_states = binder.allocate(states.sizes, row_major(3));
-  for (int64_t first = 0; const Recurrence& layer : network.layers) {
+  for (int64_t first = 0; const Recurrence& layer : network.stack) {
     x = layer.add_steps(binder, x, states.narrowed(0, first, directions), cells.narrowed(0, first, directions));
     for (int64_t direction = 0; direction < directions && !results[1]->uses().empty(); ++direction) {
       add_copy(binder, x.narrowed(0, direction == 0 ? x.sizes[0] - 1 : 0, 1).narrowed(2, direction * size, size),
@@ -81,7 +65,7 @@ bool bind_sequences(Binder& binder, const Network& network) {
 }
 
 bool bind_step(Binder& binder, const Network& network) {
-  const Recurrence& layer = network.layers.front();
+  const Recurrence& layer = network.stack.front();
   const Values& results = network.expr->results();
   const View* input = binder.floats(*network.expr->operand(0));
   if (input == nullptr || input->rank() != 2 || input->sizes[1] != layer.inputs() ||
@@ -94,42 +78,31 @@ bool bind_step(Binder& binder, const Network& network) {
   return true;
 }
 
-Bind sequences(Parts& parts, const Shared& shared) {
+Bind recurrent(Parts& parts, const Shared& shared) {
   const Expr& expr = parts.advance();
-  std::optional<Network> network = with_first_states(expr);
-  const Values parameters = elements_of(argument_named(expr, "params"));
-  const std::optional<bool> has_biases = flag_named(expr, "has_biases");
-  const std::optional<bool> is_bidirectional = flag_named(expr, "bidirectional");
-  const std::optional<bool> is_batch_first = flag_named(expr, "batch_first");
-  if (!network || parameters.empty() || !has_biases || !is_bidirectional || !is_batch_first) return {};
-  network->directions = *is_bidirectional ? 2 : 1;
-  network->is_batch_first = *is_batch_first;
-  const size_t count = network->directions * (*has_biases ? 4 : 2);
-  if (argument_named(expr, "num_layers")->immediate() !=
-      static_cast<double>(parameters.size()) / static_cast<double>(count))
+  const auto call = RecurrentCall::of(expr);
+  if (!call) return {};
+  Network network{*call, &expr, elements_of(expr.operand(1))};
+  const bool is_step = call->parameters == nullptr;
+  const Values parameters =
+      is_step ? Values(expr.operands().begin() + 2, expr.operands().end()) : elements_of(call->parameters);
+  const auto [layers, rest] = std::div(std::ssize(parameters), call->directions * (call->has_biases ? 4 : 2));
+  if (network.first_states.size() != (call->cell == Cell::Lstm ? 2 : 1) || layers != call->layers || rest != 0)
     return {};
-  for (size_t first = 0; first < parameters.size(); first += count) {
-    const auto layer = Recurrence::of(cell_of(expr), network->directions,
-                                      std::span(parameters).subspan(first, count), shared.weights);
-    if (!layer || (first > 0 && (layer->inputs() != network->layers.back().outputs() ||
-                                 layer->size() != network->layers.back().size())))
+  for (std::span<Value* const> left = parameters; !left.empty(); left = left.subspan(parameters.size() / layers)) {
+    const auto layer =
+        Recurrence::of(call->cell, call->directions, left.first(parameters.size() / layers), shared.weights);
+    const Recurrence* below = network.stack.empty() ? nullptr : &network.stack.back();
+    if (!layer || (below != nullptr && (layer->inputs() != below->outputs() || layer->size() != below->size())))
       return {};
-    network->layers.push_back(*layer);
+    network.stack.push_back(*layer);
   }
-  return [network = *std::move(network)](Binder& binder) { return bind_sequences(binder, network); };
+  return [network = std::move(network), is_step](Binder& binder) {
+    return (is_step ? bind_step : bind_sequences)(binder, network);
+  };
 }
 
-Bind step(Parts& parts, const Shared& shared) {
-  const Expr& expr = parts.advance();
-  std::optional<Network> network = with_first_states(expr);
-  const auto layer = Recurrence::of(cell_of(expr), 1, std::span(expr.operands()).subspan(2), shared.weights);
-  if (!network || !layer) return {};
-  network->layers = {*layer};
-  return [network = *std::move(network)](Binder& binder) { return bind_step(binder, network); };
-}
-
-TRACEFOLD_REGISTER_LOWERING(sequences, .aten = "lstm.input gru.input rnn_tanh.input rnn_relu.input");
-TRACEFOLD_REGISTER_LOWERING(step, .aten = "lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell");
+TRACEFOLD_REGISTER_LOWERING(recurrent, .ops = {Op::Recurrent});
 
 }  // namespace
 }  // namespace tracefold::runtime

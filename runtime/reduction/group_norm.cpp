@@ -7,10 +7,8 @@
 namespace tracefold::runtime {
 namespace {
 
-struct GroupNorm {
-  const Expr* expr;
-  std::optional<int64_t> groups;  // Nothing for one channel in each.
-  float epsilon;
+struct GroupNorm : GroupNormCall {
+  const Value* x;
   kernels::Activation activation;
   const Value* result;
 };
@@ -26,13 +24,11 @@ struct Chunks {
   }
 };
 
-// A decomposed export passes the sizes too, and ATen checks them.
-bool has_stated_sizes(const Binder& binder, const Expr& expr, const View& x) {
-  const auto states = [&](std::string_view name, int64_t size) {
-    const Value* stated = argument_named(expr, name);
+bool has_stated_sizes(const Binder& binder, const GroupNorm& norm, const View& x) {
+  const std::array sizes{x.sizes[0], x.sizes[1], x.numel() / x.sizes[0] / x.sizes[1]};
+  return std::ranges::equal(norm.stated_sizes, sizes, [&](const Value* stated, int64_t size) {
     return stated == nullptr || (binder.known(*stated) != nullptr && binder.known(*stated)->toInt() == size);
-  };
-  return states("N", x.sizes[0]) && states("C", x.sizes[1]) && states("HxW", x.numel() / x.sizes[0] / x.sizes[1]);
+  });
 }
 
 // `moments` has a row for each chunk of an image: the channels' means, then their squared deviations. Its first row
@@ -74,7 +70,7 @@ Matrix add_statistics(Binder& binder, const GroupNorm& norm, const Matrix& in, c
   binder.add_step({"group moments"},
                   Tasks(binder.threads_for(4.0 * static_cast<double>(moments.rows * moments.columns)), {images},
                         {in.columns, size}),
-                  [=, epsilon = norm.epsilon](const Frame& frame, const Task& task) {
+                  [=, epsilon = static_cast<float>(norm.epsilon)](const Frame& frame, const Task& task) {
                     for (int64_t image = task.rows.begin; image < task.rows.end; ++image) {
                       for (int64_t first = task.columns.begin; first < task.columns.end; first += size)
                         merge(frame.floats(moments).from(image * chunks.count), chunks, {first, first + size},
@@ -85,13 +81,12 @@ Matrix add_statistics(Binder& binder, const GroupNorm& norm, const Matrix& in, c
 }
 
 bool bind_group_norm(Binder& binder, const GroupNorm& norm) {
-  const Expr& expr = *norm.expr;
-  const View* x = binder.floats(*expr.operand(0));
+  const View* x = binder.floats(*norm.x);
   if (x == nullptr || x->rank() < (norm.groups ? 2 : 3) || x->sizes[1] % norm.groups.value_or(1) != 0 ||
-      !has_stated_sizes(binder, expr, *x))
+      !has_stated_sizes(binder, norm, *x))
     return false;
-  const auto weight = Parameter::of(binder, *argument_named(expr, "weight"), x->sizes[1]);
-  const auto bias = Parameter::of(binder, *argument_named(expr, "bias"), x->sizes[1]);
+  const auto weight = Parameter::of(binder, *norm.weight, x->sizes[1]);
+  const auto bias = Parameter::of(binder, *norm.bias, x->sizes[1]);
   if (!weight || !bias) return false;
 
   const Matrix in = as_pixels(binder, as_floats(binder, *x));
@@ -114,30 +109,16 @@ bool bind_group_norm(Binder& binder, const GroupNorm& norm) {
   return true;
 }
 
-Bind take_norm(Parts& parts, std::optional<int64_t> groups) {
+Bind group_norm(Parts& parts, const Shared& /*shared*/) {
   const Expr& expr = parts.advance();
-  const std::optional<double> epsilon = argument_named(expr, "eps")->immediate();
-  if (!epsilon || !gives_one_result(expr)) return {};
+  const auto call = GroupNormCall::of(expr);
+  if (!call) return {};
   const kernels::Activation activation = take_activation(parts);
-  const GroupNorm norm{&expr, groups, static_cast<float>(*epsilon), activation, &parts.result()};
+  const GroupNorm norm{*call, expr.operand(0), activation, &parts.result()};
   return [norm](Binder& binder) { return bind_group_norm(binder, norm); };
 }
 
-Bind group_norm(Parts& parts, const Shared& /*shared*/) {
-  const Expr& expr = *parts.next();
-  const Value* groups = argument_named(expr, expr.results().size() == 1 ? "num_groups" : "group");
-  return groups->immediate().value_or(0) >= 1 ? take_norm(parts, groups->constant().toInt()) : Bind();
-}
-
-Bind instance_norm(Parts& parts, const Shared& /*shared*/) {
-  const Expr& expr = *parts.next();
-  const bool has_no_memory =
-      argument_named(expr, "running_mean")->is_none() && argument_named(expr, "running_var")->is_none();
-  return has_no_memory && flag_named(expr, "use_input_stats") == true ? take_norm(parts, std::nullopt) : Bind();
-}
-
-TRACEFOLD_REGISTER_LOWERING(group_norm, .aten = "group_norm native_group_norm");
-TRACEFOLD_REGISTER_LOWERING(instance_norm, .aten = "instance_norm");
+TRACEFOLD_REGISTER_LOWERING(group_norm, .ops = {Op::GroupNorm});
 
 }  // namespace
 }  // namespace tracefold::runtime

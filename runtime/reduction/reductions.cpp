@@ -1,6 +1,5 @@
 // Sums, means, extremes and Euclidean lengths over any axes, in whatever layout the operand has.
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/compile/parameters.h>
 
 #include <numeric>
 

@@ -1,6 +1,5 @@
 // Softmax and its logarithm, along any axis. The result has that axis innermost.
 #include <tracefold/runtime/compile/lowering.h>
-#include <tracefold/runtime/compile/parameters.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -43,19 +42,17 @@ Bind softmax(Parts& parts, const Shared& /*shared*/) {
   };
 }
 
-// The last argument asks for another dtype.
 Bind log_softmax(Parts& parts, const Shared& /*shared*/) {
   const Expr& expr = parts.advance();
-  if (!expr.operand(1)->is_immediate() ||
-      !(expr.operand(2)->is_none() || flag_named(expr, "half_to_float") == false))
-    return {};
-  return [&expr](Binder& binder) {
-    return bind_softmax(binder, expr, expr.operand(1)->constant().toInt(), /*takes_logarithm=*/true);
+  const auto call = LogSoftmaxCall::of(expr);
+  if (!call) return {};
+  return [&expr, axis = call->axis](Binder& binder) {
+    return bind_softmax(binder, expr, axis, /*takes_logarithm=*/true);
   };
 }
 
 TRACEFOLD_REGISTER_LOWERING(softmax, .ops = {Op::Softmax});
-TRACEFOLD_REGISTER_LOWERING(log_softmax, .aten = "log_softmax.int _log_softmax");
+TRACEFOLD_REGISTER_LOWERING(log_softmax, .ops = {Op::LogSoftmax});
 
 }  // namespace
 }  // namespace tracefold::runtime

@@ -1,6 +1,5 @@
 #include <tracefold/runtime/weights/stored_weights.h>
 
-#include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/kernels/matrix/compressed.h>
 #include <tracefold/runtime/weights/layer_shape.h>
@@ -96,7 +95,7 @@ bool gives_integer_weight(const Expr& source) {
 
 bool is_as_table(const Use& use) {
   const Expr& reader = *use.reader;
-  return use.slot == 0 && reader.callee() != nullptr && reader.callee()->is_aten("embedding") && has_kernel(reader);
+  return use.slot == 0 && reader.op() == Op::Embedding && has_kernel(reader);
 }
 
 }  // namespace tracefold::runtime

@@ -1,4 +1,4 @@
-#include <tracefold/runtime/kernels/recurrent.h>
+#include <tracefold/runtime/kernels/kernels.h>
 
 #include "plain.h"
 

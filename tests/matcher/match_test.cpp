@@ -24,6 +24,15 @@ class Matching : public testing::Test {
   Graph graph_;
 };
 
+TEST_F(Matching, KnowsAnOpThatKeepsItsCallByBothNames) {
+  constexpr std::string_view kLookup = "return aten::embedding(random[9, 4], %x)";
+  EXPECT_TRUE(matches(is_op("aten::embedding", {is_const(), is_var()}), kLookup));
+  EXPECT_TRUE(matches(is_op(Op::Embedding, {is_const(), is_var()}), kLookup));
+  EXPECT_TRUE(matches(is_op(Op::GroupNorm),
+                      "return aten::instance_norm(%x, none, none, none, none, true, 0.1, 0.1, false)"));
+  EXPECT_FALSE(matches(is_op(Op::Embedding), "return aten::rms_norm(%x, [4])"));
+}
+
 TEST_F(Matching, TellsLeavesApart) {
   EXPECT_TRUE(matches(is_var() - is_const(), "return sub(%x, random[4])"));
   EXPECT_TRUE(matches(is_any() - is_immediate(), "return sub(random[4], 2)"));

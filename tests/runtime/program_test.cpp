@@ -1,5 +1,6 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
+#include <tracefold/core/ops/op_table.h>
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/context.h>
@@ -278,6 +279,11 @@ TEST(Context, PacksAWeightOnceForAllItsPrograms) {
 
 TEST(Lowerings, EveryAtenNameIsAnOp) {
   EXPECT_FALSE(names_with_lowerings().empty());
+  for (const std::string& name : names_with_lowerings()) EXPECT_EQ(op_of_call(name), Op::Opaque) << name;
+  for (const OpDefinition& definition : op_definitions()) {
+    for (const std::string& name : qualified_names(definition.calls))
+      EXPECT_EQ(Callee::get(name)->op(), definition.info.op) << name;
+  }
   for (const std::string& name : names_with_lowerings()) EXPECT_NE(Callee::find(name), nullptr) << name;
 }
 

@@ -45,5 +45,6 @@ Family slicing_ops();
 Family joining_ops();
 Family copy_ops();
 Family quantization_ops();
+Family call_ops();
 
 }  // namespace tracefold::rules

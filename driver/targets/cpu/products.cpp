@@ -4,7 +4,6 @@
 #include <tracefold/core/analysis/reach.h>
 #include <tracefold/core/analysis/sensitivity.h>
 #include <tracefold/core/aten/callee.h>
-#include <tracefold/core/import/layouts.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/compile/lowering.h>
 
@@ -68,7 +67,7 @@ class Judge {
     const Value& result = *expr.result();
     if (result.facts().dtype && result.facts().dtype != at::kFloat)
       return hindrance_of_dtype(*result.facts().dtype);
-    if (expr.op() == Op::Opaque && (runtime::lowerings_for(expr).empty() || has_effect(expr)))
+    if (expr.callee() != nullptr && (runtime::lowerings_for(expr).empty() || has_effect(expr)))
       return hindrance_of_op(op_name(expr));
     if (const Expr* watcher = result.pins().layout ? layout_watchers_[result.id()] : nullptr) {
       return {{fmt::format(

@@ -22,7 +22,7 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 struct Panel {
-  const RowBlock* a;
+  RowBlock a;
   const int32_t* weights;
   const char* prefetch;
   int64_t prefetch_step;  // For each step.
@@ -64,33 +64,40 @@ HWY_INLINE void add_steps(Sums (&sums)[kRows][kVectors], const uint8_t* const (&
   k += int64_t{4} * kSteps;
 }
 
+// From `k` on, in each of the rows.
 template <int kRows, int kVectors>
-HWY_INLINE void add_panel(Sums (&sums)[kRows][kVectors], Panel& panel, int64_t first_row) {
-  const RowBlock& a = *panel.a;
-  const bool is_clear = a.clear_rows_from(first_row) >= kRows;
-  const uint8_t* rows[kRows];
-  TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<const uint8_t*>(a.starts[first_row + r]);
+HWY_INLINE void add_segment(Sums (&sums)[kRows][kVectors], Panel& panel, const uint8_t* const (&rows)[kRows],
+                            int64_t k, int64_t panel_row) {
+  const int32_t* weights = panel.weights + (panel_row * kVectors * kLanes);
   const char* prefetch = panel.prefetch;
   const int64_t prefetch_step = panel.prefetch_step;
-  for (int64_t segment = 0; segment < std::ssize(a.segments); ++segment) {
-    if (!is_clear) {
-      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = a.find<uint8_t>(first_row + r, segment);
-    }
-    const int32_t* weights = panel.weights + (a.segments[segment].panel_row * kVectors * kLanes);
-    int64_t k = is_clear ? a.offset(segment) : 0;
-    const int64_t end = k + a.length;
-    if constexpr (!kSumsExactly) {
-      for (const int64_t last = panel.joins_pairs ? end - 4 : k; k < last;) {
-        __builtin_prefetch(prefetch += 2 * prefetch_step, 0, 2);
-        add_steps<2>(sums, rows, k, weights);
-      }
-    }
-    while (k < end) {
-      __builtin_prefetch(prefetch += prefetch_step, 0, 2);
-      add_steps<1>(sums, rows, k, weights);
+  const int64_t end = k + panel.a.length;
+  if constexpr (!kSumsExactly) {
+    for (const int64_t last = panel.joins_pairs ? end - 4 : k; k < last;) {
+      __builtin_prefetch(prefetch += 2 * prefetch_step, 0, 2);
+      add_steps<2>(sums, rows, k, weights);
     }
   }
+  while (k < end) {
+    __builtin_prefetch(prefetch += prefetch_step, 0, 2);
+    add_steps<1>(sums, rows, k, weights);
+  }
   panel.prefetch = prefetch;
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void add_panel(Sums (&sums)[kRows][kVectors], Panel& panel, int64_t first_row) {
+  const RowBlock& a = panel.a;
+  const uint8_t* rows[kRows];
+  if (HWY_LIKELY(a.clear == nullptr || a.clear[first_row] >= kRows)) {
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<const uint8_t*>(a.starts[first_row + r]);
+    for (const auto [offset, panel_row] : a.segments) add_segment(sums, panel, rows, a.shift + offset, panel_row);
+    return;
+  }
+  for (int64_t segment = 0; segment < std::ssize(a.segments); ++segment) {
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = a.find<uint8_t>(first_row + r, segment);
+    add_segment(sums, panel, rows, 0, a.segments[segment].panel_row);
+  }
 }
 
 template <int kRows, int kVectors>
@@ -141,7 +148,7 @@ int64_t multiply_quickly(Panel& panel, const Output& how, Range columns) {
     constexpr std::array kByVectors{multiply_into_bytes<1>, multiply_into_bytes<2>, multiply_into_bytes<3>,
                                     multiply_into_bytes<4>};
     if (QuickRequantization::takes(how)) {
-      const int64_t rows = panel.a->rows() / kRowsOfTile * kRowsOfTile;
+      const int64_t rows = panel.a.rows() / kRowsOfTile * kRowsOfTile;
       kByVectors[ceil_div(columns.size(), kLanes) - 1](panel, rows, how, columns);
       return rows;
     }
@@ -162,8 +169,8 @@ void multiply_bytes(const Product& product) {
     const int64_t width = std::min(kPanelWidth, right.columns - column);
     const int64_t vectors = ceil_div(width, kLanes);
     const auto* weights = right.at<int32_t>(column);
-    Panel panel{&a, weights, reinterpret_cast<const char*>(weights + (right.rows * vectors * kLanes)),
-                prefetch_step, kJoinsPairs};
+    Panel panel{a, weights, reinterpret_cast<const char*>(weights + (right.rows * vectors * kLanes)), prefetch_step,
+                kJoinsPairs};
     const Rows<int32_t> sums{buffer, vectors * kLanes};
     for (int64_t row = multiply_quickly(panel, how, {column, column + width}); row < a.rows(); row += kBufferRows) {
       const int64_t height = std::min(kBufferRows, a.rows() - row);
