@@ -27,7 +27,8 @@ def test_the_page_on_passes_quotes_the_example_and_a_real_test():
 
 
 def test_the_page_on_kernels_quotes_the_real_files():
-    files = "kernels/kernels.h", "lower/group_norm.cpp", "lower/group_norm.cpp", "../tests/runtime/kernels_test.cpp"
+    lowering, test = "reduction/group_norm.cpp", "../tests/runtime/kernels_test.cpp"
+    files = "kernels/kernels.h", lowering, lowering, test, "kernels/matrix/sparse_gemm.cpp"
     for quote, file in zip(blocks(ROOT / "docs/writing-a-kernel.md", "cpp"), files, strict=True):
         assert quote in (ROOT / "runtime" / file).read_text()
 
