@@ -126,7 +126,7 @@ class CompiledGraph:
             if self._builds is None and self._obstacle is None:
                 self._record(arguments)
         try:
-            return self._builds and self._builds.find(arguments)
+            return self._builds.find(arguments) if self._builds else None
         finally:
             self._recorded = None
 

@@ -15,8 +15,8 @@ from tracefold._private import has_any_global_hook, wrap_script_module
 from tracefold._warnings import warn
 
 NOT_SHARED = (
-    "{} MB of weights were packed while loading, so processes do not share them; if the file is from an older release or "
-    "another kind of CPU, load and save it once here"
+    "{} MB of weights were packed while loading, so processes do not share them; if the file is from an older "
+    "release or another kind of CPU, load and save it once here"
 )
 
 PathLike = str | os.PathLike[str]
@@ -64,7 +64,7 @@ def from_archive(archive: bytes, extra_files: ExtraFiles | None = None) -> Optim
 def load(path: PathLike, *, mmap: bool = False) -> OptimizedModule:
     """Reads a TorchScript file, optimized or not, or an archive from `torch.export.save`.
 
-    With `mmap`, processes share the weights where they lie in the file, which must then not be overwritten in place.
+    With `mmap`, processes share the weights where they lie in the file. Do not then overwrite it in place.
     """
     module = wrap(*_native.load(os.fspath(path), mmap))
     counts = counters(module)
