@@ -31,11 +31,11 @@ struct RmsNormCall {
 /// It keeps no statistics, and only its first result is read.
 struct GroupNormCall {
   std::optional<int64_t> groups;  ///< Nothing for one channel in each.
-  const Value* weight;
-  const Value* bias;
-  double epsilon;
+  const Value* weight = nullptr;
+  const Value* bias = nullptr;
+  double epsilon = 0;
   /// The batch, the channels and the pixels, if the call states them. ATen checks them.
-  std::array<const Value*, 3> stated_sizes;
+  std::array<const Value*, 3> stated_sizes{};
 
   static std::optional<GroupNormCall> of(const Expr& expr);
 };
@@ -59,8 +59,8 @@ struct ResizeCall {
 struct PadCall {
   enum class Mode : std::uint8_t { Constant, Reflect, Replicate, Circular };
 
-  Mode mode;
-  const Value* amounts;  ///< As in `PadAttrs`.
+  Mode mode = Mode::Constant;
+  const Value* amounts = nullptr;  ///< As in `PadAttrs`.
   double value = 0;
   std::optional<int64_t> axes;  ///< How many it must pad, if it says so.
 
@@ -80,7 +80,7 @@ struct WhereCall {
 struct RecurrentCall {
   enum class Cell : std::uint8_t { Lstm, Gru, Tanh, Relu };
 
-  Cell cell;
+  Cell cell = Cell::Lstm;
   /// The list of all layers' weights and biases. Null for one step of one layer, whose other operands they are.
   Value* parameters = nullptr;
   int64_t layers = 1;

@@ -17,7 +17,8 @@ class Bands {
   Bands(Binder& binder, std::span<const Stage> stages, const View& x, Matrix out)
       : out_(std::move(out)), band_(stages.size() == 1 ? stages.back().out.height : 1) {
     for (const Stage& stage : stages) add(binder, stage, x);
-    in_ = links_.front().direct ? links_.front().direct->input() : as_pixels(binder, x);
+    const auto& direct = links_.front().direct;
+    in_ = direct ? direct->input() : as_pixels(binder, x);
     // The highest band whose rings fit well in the second-level cache.
     constexpr int64_t kMostRingFloats = kernels::kLevel2Floats * 3 / 8;
     while (band_ < stages.back().out.height && lay_out_rings(band_ + 1) <= kMostRingFloats) ++band_;

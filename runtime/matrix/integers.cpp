@@ -125,7 +125,7 @@ Requantizer PackedIntegers::requantizer(const kernels::Encoding& input,
   if (segments.empty()) totals.assign(by_segment[0], by_segment[1]);
   for (const kernels::Segment& segment : segments) {
     const int32_t* more = by_segment[segment.panel_row / (weight.layout.panels.units / sums.size(0))];
-    std::transform(totals.begin(), totals.end(), more, totals.begin(), std::plus());
+    for (size_t column = 0; column < totals.size(); ++column) totals[column] += more[column];
   }
   return {input, {scales.const_data_ptr<float>(), totals.size()}, totals};
 }

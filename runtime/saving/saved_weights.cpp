@@ -10,10 +10,10 @@ namespace {
 
 // A row of the matrix, as docs/formats.md has it.
 struct Description {
-  int64_t format;
+  int64_t format = 0;
   kernels::PanelLayout panels;
-  int64_t segment_length;
-  int64_t transposed_groups;
+  int64_t segment_length = 0;
+  int64_t transposed_groups = 0;
   std::array<int64_t, 3> parts{-1, -1, -1};
 };
 constexpr int64_t kDescriptionNumbers = 12;

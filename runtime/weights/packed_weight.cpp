@@ -21,9 +21,8 @@ at::Tensor place_of_part(const WeightLayout& layout, const at::Tensor& bytes, si
     return bytes.view(part.scalar_type()).view({columns, part.numel() / columns / length, -1}).slice(2, 0, length);
   }
   const at::Tensor units = bytes.view({columns, -1, 2 * units_of_group(layout.format)});
-  const int64_t start = 2 * (slot > 0                              ? static_cast<int64_t>(slot) - 1
-                             : layout.format == Format::I4InGroups ? 2
-                                                                   : 1);
+  const int64_t before_values = layout.format == Format::I4InGroups ? 2 : 1;
+  const int64_t start = 2 * (slot > 0 ? static_cast<int64_t>(slot) - 1 : before_values);
   return units.slice(2, start, slot > 0 ? start + 2 : INT64_MAX).view(part.scalar_type());
 }
 

@@ -22,7 +22,7 @@ struct Form {
     Padding,
   };
 
-  Kind kind;
+  Kind kind = Kind::Panels;
   std::array<int64_t, 4> numbers{};  ///< Whatever else it depends on.
   WeightLayout layout;
 

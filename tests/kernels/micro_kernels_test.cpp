@@ -52,7 +52,7 @@ class Weight {
 
  private:
   static double limit(const MicroKernel& kernel) {
-    return kernel.terms_in_16_bits > 0 ? 128.0 / static_cast<double>(kernel.terms_in_16_bits) + 1 : 128;
+    return kernel.terms_in_16_bits > 0 ? (128.0 / static_cast<double>(kernel.terms_in_16_bits)) + 1 : 128;
   }
 
   void store(int64_t column, int64_t k) {

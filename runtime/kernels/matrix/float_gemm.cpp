@@ -130,7 +130,7 @@ void multiply_block(const Product& product, int64_t first_column) {
   SliceSegment segments[kMostSliceSegments];
   for (int64_t column = first_column; column < right.columns; column += kPanelWidth) {
     const int64_t width = std::min(kPanelWidth, right.columns - column);
-    const float* bias = product.out.bias != nullptr ? product.out.bias + column : nullptr;
+    const float* bias = product.out.from(0, column).bias;
     const Rows<const float> panel{right.at<float>(column), round_up(width, kLanes)};
     for (int64_t first = 0; first < count; first += cuts.joined) {
       const int64_t end = std::min(first + cuts.joined, count);

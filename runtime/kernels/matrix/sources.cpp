@@ -7,7 +7,7 @@ RowBlock rows_of(const Cells& matrix, int64_t length, Range rows, RowTable& tabl
   const Rows<const std::byte> bytes{static_cast<const std::byte*>(matrix.data),
                                     matrix.stride * matrix.encoding.element_bytes()};
   for (int64_t row = rows.begin; row < rows.end; ++row) table.starts[row - rows.begin] = bytes[row];
-  return {{table.starts, table.starts + rows.size()}, {&kWhole, 1}, length};
+  return {std::span(table.starts).first(rows.size()), {&kWhole, 1}, length};
 }
 
 Windows::Windows(const Volumes& in, const Point& counts, const Point& strides, std::vector<Tap> taps)
@@ -33,7 +33,7 @@ uint64_t Windows::taps_outside(size_t axis, int64_t place, int64_t word) const {
 RowBlock Windows::locate(const Cells& pixels, const void* padding, Range rows, RowTable& table) const {
   const int64_t words = ceil_div(std::ssize(taps_), 64);
   if (words > 1) table.more_outside.resize(rows.size() * words);
-  const Rows<uint64_t> outside{words > 1 ? table.more_outside.data() : table.outside, words};
+  const Rows<uint64_t> outside{words > 1 ? table.more_outside.data() : table.outside.data(), words};
   const auto [depth, height, width] = counts_;
   for (int64_t line = rows.begin / width; line * width < rows.end; ++line) {
     const Point place{line / height % depth * strides_[0], line % height * strides_[1], 0};
@@ -54,9 +54,9 @@ RowBlock Windows::locate(const Cells& pixels, const void* padding, Range rows, R
     const bool is_clear = std::all_of(outside[row], outside[row + 1], std::logical_not());
     table.clear[row] = clear = is_clear ? clear + 1 : 0;
   }
-  const std::span starts(table.starts, rows.size());
+  const std::span starts(table.starts.data(), rows.size());
   if (clear == rows.size()) return {starts, segments_, in_.channels};
-  return {starts, segments_, in_.channels, 0, outside, table.clear, padding};
+  return {starts, segments_, in_.channels, 0, outside, table.clear.data(), padding};
 }
 
 }  // namespace tracefold::kernels

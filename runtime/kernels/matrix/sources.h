@@ -42,11 +42,11 @@ struct RowBlock {
 
 /// The memory that a block refers to. It allocates only for windows of more than 64 taps.
 struct RowTable {
-  RowTable() {}  // NOLINT(modernize-use-equals-default): that could fill it with zeros.
+  RowTable() {}  // NOLINT(modernize-use-equals-default,*-member-init): either would fill it with zeros.
 
-  const void* starts[kMostBlockRows];
-  int16_t clear[kMostBlockRows];
-  uint64_t outside[kMostBlockRows];
+  std::array<const void*, kMostBlockRows> starts;
+  std::array<int16_t, kMostBlockRows> clear;
+  std::array<uint64_t, kMostBlockRows> outside;
   std::vector<uint64_t> more_outside;
 };
 
