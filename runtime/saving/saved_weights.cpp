@@ -30,8 +30,8 @@ bool is_worth_saving_packed(const kernels::PanelLayout& layout) {
 bool can_be_read(const Description& description, const at::Tensor& bytes) {
   const auto [columns, units, unit_bytes, width, last_width_step, bundle] = description.panels;
   const std::array sizes{columns, units, width, last_width_step, bundle};
-  const double most =
-      static_cast<double>(columns + bundle) * static_cast<double>(units) * static_cast<double>(last_width_step);
+  const double most = 2 * static_cast<double>(std::max(columns, bundle)) * static_cast<double>(units) *
+                      static_cast<double>(last_width_step);
   return std::ranges::min(sizes) > 0 && std::ranges::max(sizes) <= INT32_MAX && most < 0x1p58 &&
          (unit_bytes == 2 || unit_bytes == 4) && width % last_width_step == 0 && description.format >= 0 &&
          description.format <= static_cast<int64_t>(kernels::Format::I4InGroups) &&
