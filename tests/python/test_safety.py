@@ -77,12 +77,12 @@ def test_no_flipped_bit_gives_a_wrong_answer(tmp_path, target):
 def test_every_reader_sees_a_damaged_weight(tmp_path):
     layer, path = nn.Linear(64, 64).eval(), tmp_path / "fast.pt"
     tracefold.save(fast := tracefold.optimize(layer, torch.ones(1, 64)), path)
-    row = layer.weight[9].numpy().tobytes()
-    path.write_bytes(path.read_bytes().replace(row, row[::-1]))
+    packed = layer.weight[:4, 9].numpy().tobytes()  # A panel has the weights of neighbouring outputs together.
+    path.write_bytes(path.read_bytes().replace(packed, packed[::-1]))
     with pytest.raises(RuntimeError, match="checksum"):
         torchscript.load(path)
     with pytest.raises(tracefold.Error, match="checksum"):
-        pickle.loads(pickle.dumps(fast).replace(row, row[::-1]))
+        pickle.loads(pickle.dumps(fast).replace(packed, packed[::-1]))
 
 
 def test_a_copy_keeps_buffers_that_share_memory(agree):

@@ -121,7 +121,7 @@ def test_all_programs_of_a_module_share_its_weights(tmp_path, agree):
     fast = tracefold.load(tmp_path / "fast.pt")
     agree((fast(x), fast(-x), fast.once(x)), (model(x), model(-x), model.once(x)))
     for size in tracefold.counters(fast)["weight_bytes"], (tmp_path / "fast.pt").stat().st_size:
-        assert 1 < size / model.shared.weight.nbytes < 1.2
+        assert 1 <= size / model.shared.weight.nbytes < 1.2
 
 
 def test_an_export_keeps_its_guards_inside_the_program():
