@@ -67,10 +67,11 @@ def load(path: PathLike, *, mmap: bool = False) -> OptimizedModule:
     With `mmap`, processes share the weights where they lie in the file. Do not then overwrite it in place.
     """
     module = wrap(*_native.load(os.fspath(path), mmap))
-    counts = counters(module)
-    private = counts["weight_bytes"] - counts["shared_bytes"]
-    if mmap and private > max(counts["shared_bytes"] // 4, 1 << 20):
-        warn([NOT_SHARED.format(private >> 20)])
+    if mmap:
+        counts = counters(module)
+        private = counts["weight_bytes"] - counts["shared_bytes"]
+        if private > max(counts["shared_bytes"] // 4, 1 << 20):
+            warn([NOT_SHARED.format(private >> 20)])
     return module
 
 
