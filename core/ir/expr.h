@@ -5,6 +5,7 @@
 #include <tracefold/core/ir/facts.h>
 #include <tracefold/core/ir/op.h>
 #include <tracefold/core/ir/origin.h>
+#include <tracefold/core/ir/precision.h>
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
@@ -106,6 +107,8 @@ class Expr {
   Value* result() const { return c10::ArrayRef<Value*>(results_).at(0); }
   const std::vector<Block*>& blocks() const { return blocks_; }
   const Origin& origin() const { return origin_; }
+  /// The least accuracy that its products may have. ATen computes them in full.
+  Precision precision() const { return precision_; }
 
   /// Null once erased. An erased expression stays addressable as long as its graph.
   Block* parent() const { return parent_; }
@@ -115,6 +118,7 @@ class Expr {
   friend class Graph;
 
   Op op_ = Op::Return;
+  Precision precision_ = Precision::Fp32;
   Block* parent_ = nullptr;
   Expr* previous_ = nullptr;
   Expr* next_ = nullptr;

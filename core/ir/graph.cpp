@@ -37,7 +37,7 @@ std::optional<std::pair<c10::TypeKind, int64_t>> scalar_key(const c10::IValue& c
 }  // namespace
 
 ExprSpec ExprSpec::like(const Expr& expr, Values operands) {
-  ExprSpec spec{expr.op(), std::move(operands), expr.attrs(), {}, expr.origin()};
+  ExprSpec spec{expr.op(), std::move(operands), expr.attrs(), {}, expr.origin(), expr.precision()};
   for (const Value* result : expr.results()) spec.result_types.push_back(result->facts().type);
   return spec;
 }
@@ -96,6 +96,7 @@ Expr* Graph::insert(Expr* before, ExprSpec spec) {
   expr->attrs_ = std::holds_alternative<NoAttrs>(spec.attrs) ? info(spec.op).attrs : spec.attrs;
   if (expr->callee() != nullptr) expr->op_ = expr->callee()->op();
   expr->origin_ = std::move(spec.origin);
+  expr->precision_ = spec.precision;
   expr->parent_ = before->parent_;
   expr->next_ = before;
   expr->previous_ = std::exchange(before->previous_, expr);

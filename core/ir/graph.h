@@ -16,6 +16,7 @@ struct ExprSpec {
   Attrs attrs;
   std::vector<c10::TypePtr> result_types = {c10::TensorType::get()};
   Origin origin;
+  Precision precision = Precision::Fp32;
 
   /// A copy of `expr`, without its blocks, that reads `operands`.
   static ExprSpec like(const Expr& expr, Values operands);

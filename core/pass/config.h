@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tracefold/core/ir/precision.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -17,8 +19,6 @@ enum class Target : std::uint8_t {
   Cpu,       ///< The module calls tracefold's runtime, and needs libtracefold.
   Portable,  ///< Plain TorchScript, for any LibTorch and any device.
 };
-
-enum class Precision : std::uint8_t { Fp32, Int8 };
 
 /// How linear layers and embedding tables are stored.
 enum class WeightFormat : std::uint8_t { Bf16, Int8, Int4 };
@@ -55,7 +55,7 @@ struct Config {
   std::vector<std::string> disable;
   std::vector<std::string> keep;  ///< Module paths, as globs, that no pass may rewrite or fuse.
   double tolerance = 1e-3;        ///< The largest difference allowed, over the output's largest magnitude.
-  /// The budget of a quantized module. With int8 or `weights`, layers return to float until it is met.
+  /// The budget. With a `precision` or `weights`, layers return to float32 until it is met.
   std::optional<double> min_sqnr;       ///< Signal over noise, in decibels.
   std::optional<double> min_agreement;  ///< The share of rows whose largest element stays the same one.
   RuntimeConfig runtime;

@@ -36,6 +36,12 @@ Value* Rewriter::rebuild(Expr& expr, Values operands) {
   return results.front();
 }
 
+void Rewriter::set_precision(Expr& expr, Precision precision) {
+  ExprSpec spec = ExprSpec::like(expr, expr.operands());
+  spec.precision = precision;
+  redirect(expr.result(), transaction_->insert(expr, std::move(spec))->result());
+}
+
 Values Rewriter::copy(Expr& expr, Values operands) {
   return transaction_->insert(expr, ExprSpec::like(expr, std::move(operands)))->results();
 }

@@ -32,6 +32,8 @@ class Rewriter {
   Value* rebuild(Expr& expr, Values operands);
   /// The same for operands of another dtype, so nothing reads the copy yet. Returns all its results.
   Values copy(Expr& expr, Values operands);
+  /// Replaces `expr` by a copy that has this precision.
+  void set_precision(Expr& expr, Precision precision);
   /// The size of an axis, as an integer value.
   Value* size_of(Value* tensor, int64_t axis);
   /// One Fused expression, just before `place`, that computes `exprs` in order and gives the last one's result.

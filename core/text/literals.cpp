@@ -74,6 +74,12 @@ void read_field(Scanner& scanner, c10::ScalarType& field) {
   field = *dtype;
 }
 
+void read_field(Scanner& scanner, Precision& field) {
+  field = find_precision(scanner.peek_word()).value_or(Precision::Fp32);
+  if (!is_reduced(field)) scanner.reject("expected tf32 or bf16");
+  scanner.word();
+}
+
 void read_field(Scanner& scanner, Ints& field) {
   field.clear();
   scanner.expect("[");

@@ -18,6 +18,7 @@ void read_field(Scanner& scanner, double& field);
 void read_field(Scanner& scanner, bool& field);
 void read_field(Scanner& scanner, std::string& field);
 void read_field(Scanner& scanner, c10::ScalarType& field);
+void read_field(Scanner& scanner, Precision& field);
 void read_field(Scanner& scanner, Ints& field);
 
 /// Reads constants into a graph. The values of `random[...]` depend only on how many came before.

@@ -185,6 +185,7 @@ class Parser {
         scanner_.expect("=");
         read_field(scanner_, field);
       };
+      if (scanner_.accept_word("precision")) return read(spec.precision);
       std::visit([&](auto& attrs) { read_named(attrs, "an attribute of this op", read); }, spec.attrs);
     });
     add_default_operands(spec);

@@ -121,6 +121,7 @@ class Printer {
     for (const std::string& field : fields_of(expr.attrs())) {
       if (std::ranges::count(implied, field) == 0) arguments.push_back(field);
     }
+    if (is_reduced(expr.precision())) arguments.push_back(fmt::format("precision={}", name_of(expr.precision())));
     std::string name = expr.op() == Op::Fused ? "fused" : op_name(expr);
     if (expr.callee() != nullptr) name = expr.callee()->qualified_name();
     const std::string results = definitions(expr.results());

@@ -41,7 +41,7 @@ bool is_mergeable(const Expr& expr) {
 }
 
 bool are_equal(const Expr& a, const Expr& b) {
-  return a.parent() == b.parent() && a.op() == b.op() && a.attrs() == b.attrs() &&
+  return a.parent() == b.parent() && a.op() == b.op() && a.attrs() == b.attrs() && a.precision() == b.precision() &&
          std::ranges::equal(a.results(), b.results(), same_type) &&
          std::ranges::equal(a.operands(), b.operands(), same_operand);
 }

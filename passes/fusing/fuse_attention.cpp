@@ -83,13 +83,14 @@ class FuseAttention final : public BackwardPass {
     for (const Layer& layer : layers) {
       if (layer.expr().operand(1)->uses().size() > 1)
         return decline("the weight of {} is shared", describe(layer.expr()));
+      if (layer.expr().precision() != first.precision())
+        return decline("{} has another precision", describe(layer.expr()));
       weights.push_back(layer.weight());
       biases.push_back(layer.bias().vector(layer.outputs()).to(layer.weight().options()));
     }
-    Value* merged =
-        rewriter.create_at(first, Op::Linear,
-                           {first.operand(0), rewriter.constant(at::cat(weights), first.operand(1)->name()),
-                            rewriter.constant(at::cat(biases), first.operand(2)->name())});
+    const Values operands{first.operand(0), rewriter.constant(at::cat(weights), first.operand(1)->name()),
+                          rewriter.constant(at::cat(biases), first.operand(2)->name())};
+    Value* merged = rewriter.copy(first, operands).front();
     int64_t start = 0;
     for (const Layer& layer : layers) {
       const SliceAttrs part{-1, start, start + layer.outputs()};
