@@ -30,7 +30,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/kernels/[^/]+$")
 add_executable(tracefold_tests ${sources})
 tracefold_test_target(tracefold_tests)
-target_link_libraries(tracefold_tests PRIVATE fuzz_targets GTest::gtest_main hwy::hwy)
+target_link_libraries(tracefold_tests PRIVATE fuzz_targets amx_model GTest::gtest_main hwy::hwy)
 set_target_properties(tracefold_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/.clang-tidy ${CMAKE_CURRENT_BINARY_DIR}/.clang-tidy SYMBOLIC)  # For the batches.
 # It chooses Highway's instruction sets, so it must be the first to include Highway.
@@ -49,7 +49,7 @@ target_link_options(race_tests PRIVATE -fsanitize=thread)
 file(GLOB sources CONFIGURE_DEPENDS random/*.cpp)
 add_executable(random_graphs ${sources})
 tracefold_test_target(random_graphs)
-target_link_libraries(random_graphs PRIVATE CLI11::CLI11 hwy::hwy)
+target_link_libraries(random_graphs PRIVATE amx_model CLI11::CLI11 hwy::hwy)
 add_test(NAME random_graphs COMMAND random_graphs --count 1000 --least 1)
 set_property(TEST random_graphs APPEND PROPERTY ENVIRONMENT TRACEFOLD_CORES=64)
 

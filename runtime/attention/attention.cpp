@@ -154,9 +154,10 @@ Bind attention(Parts& parts, const Shared& /*shared*/) {
                                                                         {Op::Reshape, take_repeated}};
   std::optional<Spelling> spelling = takers.at(parts.next()->op())(parts);
   if (!spelling) return {};
-  return [spelling = *std::move(spelling)](Binder& binder) {
+  return [spelling = *std::move(spelling), precision = parts.result().producer()->precision()](Binder& binder) {
     std::optional<Attention> operands = find_operands(binder, spelling);
     if (!operands) return false;
+    operands->precision = precision;
     binder.bind(*spelling.result, add_attention(binder, *std::move(operands)));
     return true;
   };

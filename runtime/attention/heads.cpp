@@ -3,6 +3,7 @@
 #include <tracefold/runtime/attention/heads.h>
 
 #include <tracefold/runtime/attention/mask_panels.h>
+#include <tracefold/runtime/attention/rounded.h>
 #include <tracefold/runtime/elementwise/selection.h>
 #include <tracefold/runtime/kernels/attention.h>
 #include <tracefold/runtime/matrix/batches.h>
@@ -30,29 +31,13 @@ View with_contiguous_rows(Binder& binder, const View& view) {
   return view.strides.back() == 1 || view.sizes.back() == 1 ? view : as_dense(binder, view, row_major(view.rank()));
 }
 
-// Which matrix of the keys or the values serves this head.
-int64_t serving(const Attention& attention, const View& view, int64_t head) {
-  return view.rank() > 2 ? head / (attention.queries.sizes[view.rank() - 3] / view.sizes[view.rank() - 3]) : head;
-}
-
-// The keys from the first to the last that a mask does not remove; all, if it removes all.
-Range seen_through(const float* mask, Range keys) {
-  constexpr float kRemoves = -1e30F;  // Models write minus infinity, or the least float.
-  const auto is_seen = [](float term) { return !(term < kRemoves); };
-  const std::span terms(mask, keys.end);
-  const int64_t first = std::ranges::find_if(terms, is_seen) - terms.begin();
-  const auto backwards = std::views::reverse(terms);
-  return first < keys.end ? Range{first, backwards.end() - std::ranges::find_if(backwards, is_seen)} : keys;
-}
-
 // A cache of fixed capacity costs only as much as is in it, since what lies before and after is not read.
 void attend_in_place(const Frame& frame, const Attention& attention, int64_t head, int64_t query, float* out,
                      float* scores) {
   const float* mask = attention.mask ? matrix_of(frame, *attention.mask, head)[query] : nullptr;
-  Range seen{0, attention.is_causal ? std::min(attention.key_count(), query + 1) : attention.key_count()};
-  if (mask != nullptr) seen = seen_through(mask, seen);
+  const Range seen = attention.seen_by(query, mask);
   const auto seen_rows = [&](const View& view) {
-    return matrix_of(frame, view, serving(attention, view, head)).from(seen.begin);
+    return matrix_of(frame, view, attention.serving(view, head)).from(seen.begin);
   };
   const Rows<float> keys = seen_rows(attention.keys);
   kernels::vector_product(matrix_of(frame, attention.queries, head)[query],
@@ -116,9 +101,9 @@ class Blocks {
     head.keys = keys;
     head.values = values;
     for_each_matrix(rows, vectors_, [&](int64_t number, Range vectors) {
-      const Rows<float> from_keys = matrix_of(frame, attention_.keys, serving(attention_, attention_.keys, number));
+      const Rows<float> from_keys = matrix_of(frame, attention_.keys, attention_.serving(attention_.keys, number));
       const Rows<float> from_values =
-          matrix_of(frame, attention_.values, serving(attention_, attention_.values, number));
+          matrix_of(frame, attention_.values, attention_.serving(attention_.values, number));
       if (loaded.keys != from_keys.data || loaded.values != from_values.data) {
         kernels::copy(from_keys, attention_.keys.strides.back(), keys, head.key_count, head.width);
         kernels::copy(from_values, attention_.values.strides.back(), values, head.key_count, head.value_width);
@@ -177,6 +162,17 @@ void add_step_for_many(Binder& binder, Attention attention, const View& out, Wor
 
 }  // namespace
 
+Range Attention::seen_by(int64_t query, const float* mask_row) const {
+  constexpr float kRemoves = -1e30F;  // Models write minus infinity, or the least float.
+  const Range all{0, is_causal ? std::min(key_count(), query + 1) : key_count()};
+  if (mask_row == nullptr) return all;
+  const auto is_seen = [](float term) { return !(term < kRemoves); };
+  const std::span terms(mask_row, all.end);
+  const int64_t first = std::ranges::find_if(terms, is_seen) - terms.begin();
+  const auto backwards = std::views::reverse(terms);
+  return first < all.end ? Range{first, backwards.end() - std::ranges::find_if(backwards, is_seen)} : all;
+}
+
 View add_attention(Binder& binder, Attention attention) {
   for (View* operand : {&attention.queries, &attention.keys, &attention.values})
     *operand = as_floats(binder, *operand);
@@ -202,6 +198,7 @@ View add_attention(Binder& binder, Attention attention) {
             true};
   const bool are_few = is_read_in_place(attention.keys, attention.query_count()) &&
                        is_read_in_place(attention.values, attention.query_count());
+  if (!are_few && add_rounded_step(binder, attention, out, work)) return out;
   (are_few ? add_step_for_few : add_step_for_many)(binder, std::move(attention), out, std::move(work));
   return out;
 }

@@ -14,9 +14,16 @@ struct Attention {
   float scale = 1;
   bool is_causal = false;
   bool zeroes_masked_rows = false;  ///< A query that sees no key gives zeros, not NaN.
+  Precision precision = Precision::Fp32;
 
   int64_t query_count() const { return queries.sizes[queries.rank() - 2]; }
   int64_t key_count() const { return keys.sizes[keys.rank() - 2]; }
+  /// The matrix of the keys or of the values that serves this head.
+  int64_t serving(const View& view, int64_t head) const {
+    return view.rank() > 2 ? head / (queries.sizes[view.rank() - 3] / view.sizes[view.rank() - 3]) : head;
+  }
+  /// The keys from the first to the last that a query sees; all, if its row of the mask removes all.
+  kernels::Range seen_by(int64_t query, const float* mask_row) const;
   Dims score_sizes() const {
     Dims sizes = queries.sizes;
     sizes.back() = key_count();

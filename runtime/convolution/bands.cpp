@@ -26,7 +26,30 @@ class Bands {
   }
 
   int64_t scratch_floats() const {
-    return ring_floats_ + (links_.front().product ? links_.front().product->scratch_floats(in_.rows) : 0);
+    int64_t most = 0;
+    for (const Link& link : links_) {
+      if (link.product) most = std::max(most, link.product->scratch_floats(link.stage.out.pixels()));
+      if (link.direct) most = std::max(most, link.direct->scratch_floats());
+    }
+    return ring_floats_ + most;
+  }
+
+  // It has the arithmetic of the dense stage that does most.
+  Work work() const {
+    Work all;
+    double most = 0;
+    for (const Link& link : links_) {
+      Work part = link.stage.work();
+      if (link.product) part = link.product->driver().described(part);
+      if (link.direct) part = link.direct->driver().described(part);
+      all.kernel += (all.kernel.empty() ? "" : " + ") + part.kernel;
+      all.flops += part.flops;
+      all.is_product = all.is_product || part.is_product;
+      if (!part.why_slow.empty()) all.why_slow = part.why_slow;
+      if (link.stage.kind == Stage::Kind::Dense && part.flops > most)
+        std::tie(most, all.arithmetic) = std::pair(part.flops, part.arithmetic);
+    }
+    return all;
   }
 
   // Only a stage that is alone, and works on each channel by itself, may be given some of the channels.
@@ -48,7 +71,7 @@ class Bands {
   void add(Binder& binder, const Stage& stage, const View& x) {
     Link& link = links_.emplace_back(stage);
     if (stage.is_pointwise()) {
-      link.product.emplace(stage.layer, kernels::Encoding(), stage.prologue);
+      link.product.emplace(stage.layer, kernels::Encoding(), stage.out.pixels(), stage.prologue);
     } else if (stage.kind == Stage::Kind::Dense) {
       link.direct.emplace(binder, stage.convolution(), x);
     } else if (stage.kind == Stage::Kind::Depthwise) {
@@ -130,7 +153,8 @@ class Bands {
       kernels::Output here = whole.from(first);
       here.out = kernels::Cells::of(out.row(y));
       const Range pixels{in_row * out.width, (in_row + count) * out.width};
-      if (link.direct) link.direct->compute(frame, {first, first + pixels.size()}, {0, out.channels}, here);
+      if (link.direct)
+        link.direct->compute(frame, {first, first + pixels.size()}, {0, out.channels}, here, scratch);
       if (link.product)
         link.product->compute(frame, {{in.data, in.pixel_stride}, pixels, first, here, scratch}, {0, out.channels});
       y += count;
@@ -153,17 +177,12 @@ class Bands {
 
 void add_banded_step(Binder& binder, std::span<const Stage> stages, const View& x, const Matrix& out) {
   constexpr int64_t kChannelUnit = 16;
-  Work work;
-  for (const Stage& stage : stages) {
-    const Work part = stage.work();
-    work = {work.kernel.empty() ? part.kernel : work.kernel + " + " + part.kernel, work.flops + part.flops,
-            work.is_product || part.is_product};
-  }
+  Bands bands(binder, stages, x, out);
+  Work work = bands.work();
   const Extent& extent = stages.back().out;
   const Tasks tasks = Tasks::by_rows(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
                                      extent.images * extent.height,
                                      {extent.channels, stages.size() == 1 ? kChannelUnit : extent.channels});
-  Bands bands(binder, stages, x, out);
   const Matrix scratch = binder.allocate_scratch(tasks, bands.scratch_floats());
   binder.add_step(std::move(work), tasks,
                   [bands = std::move(bands), scratch](const Frame& frame, const Task& task) {

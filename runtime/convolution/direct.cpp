@@ -1,5 +1,6 @@
 #include <tracefold/runtime/convolution/direct.h>
 
+#include <tracefold/runtime/matrix/arithmetic.h>
 #include <tracefold/runtime/plan/layouts.h>
 
 #include <fmt/ranges.h>
@@ -62,12 +63,12 @@ double Direct::count_products(const Convolution& convolution) {
   return count;
 }
 
-Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, bool may_join_taps)
+Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, bool is_plain)
     : images_(convolution.images), out_sizes_(convolution.out), padding_(convolution.layer.padding(x.encoding)) {
   const IntegerProduct* integers = x.encoding.has_bytes() ? &IntegerProduct::of(convolution.layer) : nullptr;
-  driver_ = integers != nullptr ? &integers->driver : &convolution.layer.driver();
+  const MatrixDriver& plain = integers != nullptr ? integers->driver : convolution.layer.driver();
   LayerShape shape = integers != nullptr ? integers->shape : convolution.shape();
-  const int64_t joined = may_join_taps ? shape.joined_taps(x.encoding.format) : 1;
+  const int64_t joined = is_plain ? 1 : shape.joined_taps(x.encoding.format);
   const View input = joined > 1 ? with_padded_rows(binder, x, shape.sweeps[2]) : x;
   if (joined > 1)
     std::tie(shape.inputs, shape.sweeps[2]) =
@@ -77,17 +78,22 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, bo
   for (size_t axis = 0; axis < strides_.size(); ++axis)
     (shape.is_transposed ? steps_ : strides_).at(axis) = shape.sweeps.at(axis).stride;
   const kernels::Volumes in{{nullptr, in_.stride}, spatial_sizes(input.sizes), shape.inputs};
-  for_points(steps_, [&](const Point& first) { add_phase(first, shape, in, integers); });
+  for_points(steps_, [&](const Point& first) { add_phase(first, shape, in, plain); });
+  for (auto& [first, windows, driver, requantizer] : phases_) {
+    const int64_t rows = images_ * volume_of(windows.counts());
+    if (!is_plain) driver = fastest_driver(convolution.layer, plain, rows, windows.segments(), in.channels);
+    if (integers != nullptr) requantizer = integers->packed.requantizer(in_.encoding, windows.segments());
+  }
 }
 
 void Direct::add_phase(const Point& first, const LayerShape& shape, const kernels::Volumes& in,
-                       const IntegerProduct* integers) {
+                       const MatrixDriver& plain) {
   Point counts{};
   for (size_t axis = 0; axis < first.size(); ++axis)
     counts.at(axis) = ceil_div(out_sizes_.at(axis) - first.at(axis), steps_.at(axis));
   if (volume_of(counts) == 0) return;
 
-  const int64_t rows_of_tap = driver_->weight().layout.units / volume_of(shape.taps());
+  const int64_t rows_of_tap = plain.weight().layout.units / volume_of(shape.taps());
   std::vector<kernels::Tap> taps;
   for_points(shape.taps(), [&](const Point& tap) {
     Point shift{};
@@ -103,31 +109,42 @@ void Direct::add_phase(const Point& first, const LayerShape& shape, const kernel
   });
   // A tap beyond the input leaves the bias.
   if (taps.empty()) taps.push_back({{in.sizes[0], 0, 0}, 0});
-  Phase& phase = phases_.emplace_back(first, kernels::Windows(in, counts, strides_, std::move(taps)));
-  if (integers != nullptr) phase.requantizer = integers->packed.requantizer(in_.encoding, phase.windows.segments());
+  phases_.emplace_back(first, kernels::Windows(in, counts, strides_, std::move(taps)), plain);
 }
 
-void Direct::multiply(const Frame& frame, const Phase& phase, Range rows, Range columns,
-                      const kernels::Output& out) const {
+// With several phases, a block of results comes first in the scratch memory.
+int64_t Direct::result_floats() const {
+  constexpr int64_t kLineFloats = kernels::kCacheLine / sizeof(float);
+  const int64_t floats = driver().block_rows() * driver().weight().layout.columns;
+  return volume_of(steps_) > 1 ? kernels::round_up(floats, kLineFloats) : 0;
+}
+
+int64_t Direct::scratch_floats() const {
+  int64_t most = 0;
+  for (const Phase& phase : phases_)
+    most = std::max(most, phase.driver.scratch_floats(images_ * volume_of(phase.windows.counts())));
+  return result_floats() + most;
+}
+
+void Direct::multiply(const Frame& frame, const Phase& phase, Range rows, Range columns, const kernels::Output& out,
+                      float* scratch) const {
   kernels::RowTable table;
-  driver_->multiply(phase.windows.locate(frame.cells(in_), padding_, rows, table), columns, phase.requantizer(out));
-}
-
-void Direct::compute(const Frame& frame, Range rows, Range columns, const kernels::Output& out) const {
-  driver_->for_blocks(rows, [&](Range block) {
-    multiply(frame, phases_.front(), block, columns, out.from(block.begin - rows.begin));
+  phase.driver.for_blocks(rows, [&](Range block) {
+    phase.driver.multiply(phase.windows.locate(frame.cells(in_), padding_, block, table), columns,
+                          phase.requantizer(out.from(block.begin - rows.begin)), scratch);
   });
 }
 
-// The phases take turns at a block of the input. Their results pass through the scratch memory.
+// The phases take turns at a block of the input.
 void Direct::compute_phases(const Frame& frame, const Task& task, const kernels::Output& out,
                             float* scratch) const {
-  const kernels::Rows<float> results{scratch, driver_->weight().layout.columns};
-  driver_->for_blocks(task.rows, [&](Range block) {
+  const kernels::Rows<float> results{scratch, driver().weight().layout.columns};
+  driver().for_blocks(task.rows, [&](Range block) {
     for (const Phase& phase : phases_) {
       const Range rows{block.begin, std::min(block.end, images_ * volume_of(phase.windows.counts()))};
       if (rows.size() <= 0) continue;
-      multiply(frame, phase, rows, task.columns, {.bias = out.bias, .out = kernels::Cells::of(results)});
+      multiply(frame, phase, rows, task.columns, {.bias = out.bias, .out = kernels::Cells::of(results)},
+               scratch + result_floats());
       scatter(phase, rows, task.columns, results, out);
     }
   });
@@ -153,15 +170,15 @@ void Direct::scatter(const Phase& phase, Range rows, Range columns, kernels::Row
 }
 
 void Direct::add_step(Binder& binder, Work work, const Destination& destination) const {
-  const Tasks tasks = driver_->split_in_pieces(binder, images_ * volume_of(phases_.front().windows.counts()));
-  const bool has_phases = volume_of(steps_) > 1;
-  const Matrix scratch =
-      binder.allocate_scratch(tasks, has_phases ? driver_->block_rows() * destination.out.columns : 0);
-  binder.add_step(std::move(work), tasks, [=, direct = *this](const Frame& frame, const Task& task) {
-    const kernels::Output out = destination.at(frame);
-    if (has_phases) return direct.compute_phases(frame, task, out, frame.floats(scratch)[task.index]);
-    direct.compute(frame, task.rows, task.columns, out.from(task.rows.begin));
-  });
+  const Tasks tasks = driver().split_in_pieces(binder, images_ * volume_of(phases_.front().windows.counts()));
+  const Matrix scratch = binder.allocate_scratch(tasks, scratch_floats());
+  binder.add_step(driver().described(std::move(work)), tasks,
+                  [=, direct = *this](const Frame& frame, const Task& task) {
+                    const kernels::Output out = destination.at(frame);
+                    float* own = frame.floats(scratch)[task.index];
+                    if (volume_of(direct.steps_) > 1) return direct.compute_phases(frame, task, out, own);
+                    direct.compute(frame, task.rows, task.columns, out.from(task.rows.begin), own);
+                  });
 }
 
 void add_direct_step(Binder& binder, const Convolution& convolution, const View& x, const Destination& destination,
@@ -169,8 +186,9 @@ void add_direct_step(Binder& binder, const Convolution& convolution, const View&
   std::string name = direct_name(convolution.shape(), x);
   if (!convolution.shape().is_pointwise())
     return Direct(binder, convolution, x).add_step(binder, convolution.work(std::move(name)), destination);
-  Product(convolution.layer, x.encoding, std::move(prologue))
-      .add_step(binder, std::move(name), as_pixels(binder, x), destination);
+  const Matrix in = as_pixels(binder, x);
+  Product(convolution.layer, x.encoding, in.rows, std::move(prologue))
+      .add_step(binder, std::move(name), in, destination);
 }
 
 }  // namespace tracefold::runtime

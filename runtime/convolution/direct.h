@@ -8,29 +8,38 @@ namespace tracefold::runtime {
 /// one is several plain ones, its phases, whose results interleave.
 class Direct {
  public:
-  /// Adds the steps that lay out `x`, a batch. Unless it `may_join_taps`, that is only to have its channels last.
-  Direct(Binder& binder, const Convolution& convolution, const View& x, bool may_join_taps = true);
+  /// Adds the steps that lay out `x`, a batch. If it `is_plain`, that is only to have its channels last, and no
+  /// kernel stands in for the layer's own.
+  Direct(Binder& binder, const Convolution& convolution, const View& x, bool is_plain = false);
 
   /// How many products of a weight and an input there are, apart from those with padding.
   static double count_products(const Convolution& convolution);
 
   /// A matrix of pixels.
   const Matrix& input() const { return in_; }
+  /// That of its first phase.
+  const MatrixDriver& driver() const { return phases_.front().driver; }
+  int64_t scratch_floats() const;
   /// Where it has one phase. `out` starts at the first of the rows.
-  void compute(const Frame& frame, kernels::Range rows, kernels::Range columns, const kernels::Output& out) const;
+  void compute(const Frame& frame, kernels::Range rows, kernels::Range columns, const kernels::Output& out,
+               float* scratch) const {
+    multiply(frame, phases_.front(), rows, columns, out, scratch);
+  }
   void add_step(Binder& binder, Work work, const Destination& destination) const;
 
  private:
   struct Phase {
     kernels::Point first;  // Its first result.
     kernels::Windows windows;
+    MatrixDriver driver;
     Requantizer requantizer;
   };
 
   void add_phase(const kernels::Point& first, const LayerShape& shape, const kernels::Volumes& in,
-                 const IntegerProduct* integers);
+                 const MatrixDriver& plain);
   void multiply(const Frame& frame, const Phase& phase, kernels::Range rows, kernels::Range columns,
-                const kernels::Output& out) const;
+                const kernels::Output& out, float* scratch) const;
+  int64_t result_floats() const;
   void compute_phases(const Frame& frame, const Task& task, const kernels::Output& out, float* scratch) const;
   void scatter(const Phase& phase, kernels::Range rows, kernels::Range columns, kernels::Rows<float> results,
                const kernels::Output& out) const;
@@ -41,7 +50,6 @@ class Direct {
   kernels::Point steps_{1, 1, 1};    // Between those results.
   Matrix in_;
   const void* padding_;
-  const MatrixDriver* driver_ = nullptr;
   std::vector<Phase> phases_;
 };
 

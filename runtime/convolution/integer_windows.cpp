@@ -13,6 +13,7 @@ using kernels::Range;
 void add_window_step(Binder& binder, const Stage& stage, auto kernel) {
   Work work = stage.work();
   work.kernel = "int8 " + work.kernel;
+  work.arithmetic = "int8";
   const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
                     {stage.out.images * stage.out.height});
   binder.add_step(std::move(work), tasks,

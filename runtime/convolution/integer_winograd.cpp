@@ -145,7 +145,9 @@ bool add_integer_winograd_step(Binder& binder, const Convolution& convolution, c
   const IntegerWinograd winograd(binder, convolution, as_pixels(binder, with_padding(binder, x, convolution)),
                                  *packed);
   const Matrix scratch = binder.allocate_scratch(winograd.tasks(), winograd.scratch_words());
-  binder.add_step(convolution.work("int8 conv 3x3 winograd"), winograd.tasks(),
+  Work work = convolution.work("int8 conv 3x3 winograd");
+  work.arithmetic = "int8";
+  binder.add_step(std::move(work), winograd.tasks(),
                   [winograd, destination, scratch](const Frame& frame, const Task& task) {
                     winograd.run(frame, task, destination.at(frame),
                                  reinterpret_cast<int32_t*>(frame.floats(scratch)[task.index]));

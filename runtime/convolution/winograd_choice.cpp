@@ -33,12 +33,12 @@ int64_t count_pieces(const LayerShape& shape, const Tiling& tiling) {
 
 // The cost model for one group, in cycles of two vector multiply-adds. Each of its outputs has `sums`, with `steps`
 // terms in all.
-double cycles_of_products(const LayerShape& shape, double sums, double steps, int64_t weight_rows) {
+kernels::Cost cost_of_products(const LayerShape& shape, double sums, double steps, int64_t weight_rows) {
   constexpr double kStepsToFinish = 4;
   const double weights_per_cycle = kernels::cpu().splits_vectors ? 2 : 1.5;  // From memory.
   const int64_t vectors = ceil_div(shape.outputs, kernels::lanes());
-  return std::max((steps + (kStepsToFinish * sums)) * static_cast<double>(vectors) / 2,
-                  static_cast<double>(weight_rows * vectors * kernels::lanes()) / weights_per_cycle);
+  return {(steps + (kStepsToFinish * sums)) * static_cast<double>(vectors) / 2,
+          static_cast<double>(weight_rows * vectors * kernels::lanes()) / weights_per_cycle};
 }
 
 // A ReLU straight after a layer gives zeros about half of the time, and the direct method leaves them out.
@@ -52,46 +52,74 @@ double share_of_direct_steps(const PackedLayer& layer, int64_t pixels) {
   return std::min(kernels::relative_time_of_sparse(0.5, pixels, shape.inputs, shape.outputs), 1.0);
 }
 
-double cycles_of_direct(const Convolution& convolution) {
+kernels::Choice choose_kernel(const kernels::ProductSizes& sizes, const kernels::Cost& cost, double most_noise) {
+  if (most_noise == 0) return {nullptr, cost.cycles()};
+  return choose_stand_in(plain_float_kernel(), sizes, cost, most_noise);
+}
+
+double cycles_of_direct(const Convolution& convolution, double most_noise) {
   const LayerShape& shape = convolution.shape();
   const int64_t pixels = convolution.images * kernels::volume_of(convolution.out);
   const double steps = Direct::count_products(convolution) / static_cast<double>(shape.groups * shape.outputs);
-  return cycles_of_products(shape, static_cast<double>(pixels),
-                            steps * share_of_direct_steps(convolution.layer, pixels),
+  const auto cost_with = [&](double share) {
+    return cost_of_products(shape, static_cast<double>(pixels), steps * share,
                             std::min(shape.depth(), static_cast<int64_t>(steps)));
+  };
+  return std::min(cost_with(share_of_direct_steps(convolution.layer, pixels)).cycles(),
+                  choose_kernel({pixels, shape.depth(), shape.outputs}, cost_with(1), most_noise).cycles);
 }
 
-}  // namespace
+// By how much the transforms multiply the noise of the products, for independent inputs and weights. Along one
+// axis, its square is the mean over the results of the sum of (output coefficient * tap length * pixel length)^2,
+// over 3.
+double amplification_of(const Tiling& tiling) {
+  const auto along = [&](size_t axis) { return tiling.tile.at(axis) == 4 ? 3.3 : 1.3; };
+  return (tiling.tile[1] > 1 ? along(1) : 1) * along(2);
+}
 
-Point taps_of_piece(const Tiling& tiling) { return {1, tiling.tile[1] > 1 ? 3 : 1, 3}; }
+// A result may then be about four times as noisy as is usual, in a tile whose inputs are uneven.
+float widest_range_for(const Tiling& tiling, const kernels::MicroKernel& kernel, double most_noise) {
+  const double usual = std::sqrt(static_cast<double>(tiling.positions()) / (tiling.tile[1] > 1 ? 9 : 3));
+  const double range = 4 * usual * most_noise / (kernel.noise * amplification_of(tiling));
+  return std::min(static_cast<float>(range), kernels::Evenness::kWidestRange);
+}
 
-double cycles_with(const Convolution& convolution, const Tiling& tiling) {
+WinogradMethod method_with(const Convolution& convolution, const Tiling& tiling, double most_noise) {
   // One vector. With the most positions, even a small block leaves the second-level cache.
   const double cycles_to_transform = tiling.positions() > 36 ? 6 : 3;
   constexpr double kCostOfSmallProducts = 1.15;
   const LayerShape& shape = convolution.shape();
   const int64_t pieces = count_pieces(shape, tiling);
   const int64_t depth = pieces * shape.inputs;
-  const auto sums = static_cast<double>(convolution.images * tiling.count() * tiling.positions());
+  const int64_t tiles = convolution.images * tiling.count();
+  const auto sums = static_cast<double>(tiles * tiling.positions());
   const int64_t vectors =
       (pieces * ceil_div(shape.inputs, kernels::lanes())) + ceil_div(shape.outputs, kernels::lanes());
-  return (kCostOfSmallProducts *
-          cycles_of_products(shape, sums, sums * static_cast<double>(depth), tiling.forms() * depth)) +
-         (cycles_to_transform * sums * static_cast<double>(vectors));
+  const auto [stand_in, cycles] =
+      choose_kernel({tiles, depth, shape.outputs},
+                    cost_of_products(shape, sums, sums * static_cast<double>(depth), tiling.forms() * depth),
+                    most_noise / amplification_of(tiling));
+  return {tiling, stand_in,
+          stand_in != nullptr ? widest_range_for(tiling, *stand_in, most_noise) : kernels::Evenness::kWidestRange,
+          (kCostOfSmallProducts * cycles) + (cycles_to_transform * sums * static_cast<double>(vectors))};
 }
 
-std::optional<Tiling> choose_tiling(const Convolution& convolution) {
+}  // namespace
+
+Point taps_of_piece(const Tiling& tiling) { return {1, tiling.tile[1] > 1 ? 3 : 1, 3}; }
+
+std::optional<WinogradMethod> choose_winograd(const Convolution& convolution, double most_noise) {
   constexpr int64_t kMostDepth = 4096;  // Beyond it, a block of transformed tiles leaves the cache.
   const LayerShape& shape = convolution.shape();
   const Expr& conv = convolution.layer.expr();
   if (conv.attrs<ConvAttrs>().exact || shape.has_small_groups() || !suits_winograd(conv)) return std::nullopt;
-  std::optional<Tiling> best;
-  double least = cycles_of_direct(convolution);
+  std::optional<WinogradMethod> best;
+  double least = cycles_of_direct(convolution, most_noise);
   for (const Point& tile : {Point{1, 1, 4}, Point{1, 2, 2}, Point{1, 4, 4}}) {
     const std::optional<Tiling> tiling = tiling_of(convolution, tile);
     if (!tiling || count_pieces(shape, *tiling) * shape.inputs > kMostDepth) continue;
-    if (const double cycles = cycles_with(convolution, *tiling); cycles < least)
-      std::tie(best, least) = std::pair(tiling, cycles);
+    if (const WinogradMethod method = method_with(convolution, *tiling, most_noise); method.cycles < least)
+      std::tie(best, least) = std::pair(method, method.cycles);
   }
   return best;
 }

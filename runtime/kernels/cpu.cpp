@@ -3,6 +3,14 @@
 
 #include <tracefold/runtime/kernels/targets.h>
 
+#if HWY_ARCH_X86
+#include <cpuid.h>
+#elif HWY_ARCH_ARM_A64
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
+#include <bitset>
 #include <chrono>
 
 #undef HWY_TARGET_INCLUDE
@@ -15,15 +23,41 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
+#if HWY_ARCH_X86
+// The registers eax, ebx, ecx and edx, for a page of the extended features.
+std::array<std::bitset<32>, 4> extended_features(unsigned page) {
+  std::array<unsigned, 4> words{};
+  __get_cpuid_count(7, page, words.data(), &words[1], &words[2], &words[3]);
+  return {words[0], words[1], words[2], words[3]};
+}
+
+void find_features(Cpu& found) {
+  constexpr bool kIsWide = HWY_TARGET <= HWY_AVX3;
+  __builtin_cpu_init();
+  // Zen 4 runs AVX-512 on units of 256 bits.
+  found.splits_vectors = kIsWide && __builtin_cpu_is("amdfam19h") != 0;
+  found.needs_prefetches = __builtin_cpu_is("amd") != 0;
+  const auto [eax, ebx, ecx, edx] = extended_features(0);
+  found.has_vnni = kIsWide ? ecx[11] : HWY_TARGET == HWY_AVX2 && extended_features(1)[0][4];
+  // Two ports take all of AVX-512's arithmetic. The others have one for integer products, and two for floats.
+  found.multiplies_pairs_slowly = kIsWide || __builtin_cpu_is("amdfam17h") != 0 ||
+                                  __builtin_cpu_is("haswell") != 0 || __builtin_cpu_is("broadwell") != 0;
+  found.has_amx = edx[22] && edx[24] && edx[25];
+}
+#elif HWY_ARCH_ARM_A64
+void find_features(Cpu& found) {
+  found.has_sdot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  found.has_usmmla = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  found.has_bfmmla = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+}
+#else
+void find_features(Cpu& /*found*/) {}
+#endif
+
 const Cpu& cpu_for() {
   static const Cpu model = [] {
     Cpu found{HWY_TARGET, hwy::TargetName(HWY_TARGET), kLanes, kPanelWidth, kSumsExactly, false, false};
-#if HWY_ARCH_X86
-    __builtin_cpu_init();
-    // Zen 4 runs AVX-512 on units of 256 bits.
-    found.splits_vectors = HWY_TARGET <= HWY_AVX3 && __builtin_cpu_is("amdfam19h") != 0;
-    found.needs_prefetches = __builtin_cpu_is("amd") != 0;
-#endif
+    find_features(found);
     return found;
   }();
   return model;

@@ -16,6 +16,14 @@ struct Cpu {
   bool splits_vectors;
   /// Whether a wide tile outruns the core's own prefetching, even from the second-level cache.
   bool needs_prefetches;
+
+  // What Highway's instruction sets do not tell. The first two hold for vectors of `lanes`.
+  bool has_vnni = false;  ///< One instruction multiplies pairs of 16-bit integers and adds them to the sums.
+  bool multiplies_pairs_slowly = false;  ///< Without that one, it makes no more products of them than of floats.
+  bool has_amx = false;
+  bool has_sdot = false;
+  bool has_usmmla = false;
+  bool has_bfmmla = false;
 };
 
 const Cpu& cpu();

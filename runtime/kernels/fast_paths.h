@@ -6,7 +6,7 @@
 
 namespace tracefold::kernels {
 
-enum class FastPath : uint8_t { SkipsZeros, JoinsPairs, SharesPieces };
+enum class FastPath : uint8_t { SkipsZeros, JoinsPairs, SharesPieces, RecomputesRows };
 
 inline std::atomic<unsigned>& taken_paths() {
   static std::atomic<unsigned> bits = 0;

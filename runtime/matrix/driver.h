@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
+#include <tracefold/runtime/kernels/matrix/stand_ins.h>
 #include <tracefold/runtime/plan/binder.h>
 
 namespace tracefold::runtime {
@@ -20,19 +20,23 @@ class MatrixDriver {
     const float* scales = nullptr;  ///< For an `Output` that has none.
   };
 
-  MatrixDriver(const kernels::MicroKernel& kernel, const Weight& weight);
+  MatrixDriver(const kernels::MicroKernel& kernel, const Weight& weight, const kernels::StandIn& stand_in = {});
 
+  /// The plain one.
   const kernels::MicroKernel& kernel() const { return *kernel_; }
   const Weight& weight() const { return weight_; }
   int64_t block_rows() const { return block_rows_; }
   /// Whether they stay in the second-level cache, so that it is better to fetch the next block meanwhile.
   bool has_small_weights(kernels::Range columns) const;
-  /// What the kernel needs for each task.
+  /// What a task of so many rows needs.
   int64_t scratch_floats(int64_t rows) const;
 
   Work work(std::string name, int64_t rows) const {
-    return {std::move(name), 2.0 * static_cast<double>(rows * weight_.layout.columns * weight_.depth), true};
+    return described(
+        {std::move(name), 2.0 * static_cast<double>(rows * weight_.layout.columns * weight_.depth), true});
   }
+  /// The work, with the arithmetic of this driver.
+  Work described(Work work) const;
   Tasks split(const Binder& binder, int64_t rows) const;
   /// The same, in pieces that any thread may take. If it `keeps_rows_whole`, they have all their task's columns.
   Tasks split_in_pieces(const Binder& binder, int64_t rows, bool keeps_rows_whole = false) const;
@@ -46,10 +50,21 @@ class MatrixDriver {
            float* scratch = nullptr) const;
 
  private:
+  const kernels::MicroKernel& fastest() const { return stand_in_.kernel != nullptr ? *stand_in_.kernel : *kernel_; }
+  void multiply_group(const kernels::Product& product, int64_t first_column) const;
+
   const kernels::MicroKernel* kernel_;
   Weight weight_;
+  kernels::StandIn stand_in_;
   int64_t block_rows_;
 };
+
+/// Why a step is slow whose stand-in was refused.
+inline constexpr std::string_view kUnfitWeight =
+    "it multiplies in float32, since 16 bits cannot hold its weights well: many are zero, or some are extreme";
+
+/// The work, with the arithmetic of this kernel.
+Work in_arithmetic(Work work, const kernels::MicroKernel& kernel);
 
 /// For floats in panels of `kernels::panel_width()`, about which nothing is known.
 const kernels::MicroKernel& plain_float_kernel();

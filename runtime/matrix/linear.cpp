@@ -51,7 +51,7 @@ bool bind_linear(Binder& binder, const PackedLayer& layer, const Epilogue& epilo
   const kernels::Encoding encoding = is_on_bytes ? binder.encoding_for(result) : kernels::Encoding();
   destination.out = as_matrix(binder, binder.allocate_result(result, sizes, row_major(x->rank()), encoding));
 
-  const Product product(layer, in.encoding);
+  const Product product(layer, in.encoding, in.rows);
   if (needed) {
     std::vector sources{given};
     if (epilogue.addend != nullptr) sources.push_back(destination.epilogue.addend_rows);

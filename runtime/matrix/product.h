@@ -15,9 +15,10 @@ struct Prologue {
 class Product {
  public:
   /// Bytes need a layer that has integers. Only floats can have a prologue.
-  Product(const PackedLayer& layer, const kernels::Encoding& input,
+  Product(const PackedLayer& layer, const kernels::Encoding& input, int64_t rows,
           std::shared_ptr<const Prologue> prologue = nullptr);
 
+  const MatrixDriver& driver() const { return driver_; }
   /// What a task of so many rows needs.
   int64_t scratch_floats(int64_t rows) const;
 
@@ -38,11 +39,14 @@ class Product {
                             const Destination& destination) const;
 
  private:
+  Product(const PackedLayer& layer, const IntegerProduct* integers, const kernels::Encoding& input, int64_t rows);
+
+  int64_t prologue_floats() const;
   void compute_runs(const Frame& frame, const Operands& whole, std::span<const kernels::Range> runs,
                     kernels::Range columns) const;
   void load_block(const Frame& frame, kernels::Rows<const float> in, kernels::Range pixels, float* block) const;
 
-  const MatrixDriver* driver_;
+  MatrixDriver driver_;
   Requantizer requantizer_;
   std::shared_ptr<const Prologue> prologue_;
 };

@@ -13,7 +13,9 @@ struct Work {
   double flops = 0;         ///< Of the textbook algorithm.
   bool is_product = false;  ///< They are the multiply-adds of a layer or of a matrix product.
   int64_t tasks = 1;
-  double balance = 1;  ///< The mean size of a task over the largest.
+  double balance = 1;                       ///< The mean size of a task over the largest.
+  std::string_view arithmetic = "float32";  ///< Of a product.
+  std::string_view why_slow;                ///< Why it has not the faster one that its precision allows. Or empty.
 };
 
 struct StepRecord : Work {

@@ -16,7 +16,9 @@ struct Form {
     IntegerProduct,
     IntegerDepthwise,
     IntegerWinograd,
+    RoundedWeights,
     WinogradWeights,
+    RoundedWinogradWeights,
     WinogradGains,
     PaddedVector,
     Padding,
@@ -25,6 +27,7 @@ struct Form {
   Kind kind = Kind::Panels;
   std::array<int64_t, 4> numbers{};  ///< Whatever else it depends on.
   WeightLayout layout;
+  const kernels::MicroKernel* kernel = nullptr;
 
   auto operator<=>(const Form&) const = default;
 };

@@ -1,6 +1,6 @@
 // Each row of the table against a plain loop. A new row needs no new test, unless its weights have a new format.
 #include <tracefold/runtime/kernels/matrix/compressed.h>
-#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
+#include <tracefold/runtime/kernels/matrix/stand_ins.h>
 
 #include "plain.h"
 
@@ -26,10 +26,14 @@ class Weight {
       : format_(kernel.weight),
         values_(columns, segments * length, format_ == Format::I8 ? -limit(kernel) : 0,
                 format_ == Format::I8 ? limit(kernel) : 16),
+        offset_(kernel.preparation != nullptr ? 15.0 / 16 : 1),
         length_(length),
-        layout_{
-            columns, segments * units_of_segment(), kernel.unit_bytes, kernel.panel_width, kernel.last_width_step,
-            bundle},
+        layout_{columns,
+                segments * units_of_segment(),
+                kernel.unit_bytes,
+                kernel.preparation != nullptr ? panel_width() : kernel.panel_width,
+                kernel.preparation != nullptr ? lanes() : kernel.last_width_step,
+                bundle},
         plain_(columns * layout_.column_bytes()),
         panels_(layout_.bytes()) {
     for (int64_t column = 0; column < columns; ++column) {
@@ -42,7 +46,7 @@ class Weight {
   const std::vector<std::byte>& plain() const { return plain_; }
   const std::byte* panels() const { return panels_.data(); }
   double operator()(int64_t column, int64_t k) const {
-    return format_ == Format::I8 ? values_(column, k) : (values_(column, k) / 8) - 1;
+    return format_ == Format::I8 ? values_(column, k) : (values_(column, k) / 8) - offset_;
   }
 
   int64_t units_of_segment() const {
@@ -74,6 +78,7 @@ class Weight {
 
   Format format_;
   Table<int32_t> values_;
+  double offset_;  // A weight with many zeros cannot be scaled to 16 bits.
   int64_t length_;
   PanelLayout layout_;
   std::vector<std::byte> plain_;
@@ -89,6 +94,29 @@ struct Case {
   int64_t groups = 1;
   double density = 1;
 };
+
+// The plain kernel computes the rows that a stand-in cannot.
+void multiply_with(const MicroKernel& kernel, const PanelLayout& layout, Product product) {
+  const RowBlock& a = product.left;
+  if (kernel.preparation == nullptr) {
+    std::vector<float> scratch(kernel.scratch_floats != nullptr ? a.rows() * kernel.scratch_floats(a.length) : 0);
+    product.scratch = scratch.data();
+    return kernel.multiply(product);
+  }
+  std::vector<std::byte> rounded(kernel.input == Format::F32 ? StandIn::bytes(kernel, layout) : 0);
+  const StandIn stand_in = rounded.empty() ? StandIn{&kernel, layout, product.right.data}
+                                           : StandIn::round(kernel, layout, product.right.data, rounded.data());
+  ASSERT_FALSE(stand_in.is_refused);
+  std::vector<float> scratch(stand_in.scratch_floats(a.rows()), NAN);
+  std::array<bool, kMostBlockRows> is_unfit{};
+  stand_in.prepare(a, 0, scratch.data(), is_unfit.data());
+  stand_in.multiply(a, {0, layout.columns}, product.out, scratch.data());
+  EXPECT_LE(std::ranges::count(is_unfit, true), std::ssize(a.segments));  // Those that hold the NaN.
+  for (int64_t row = 0; row < a.rows(); ++row) {
+    if (is_unfit.at(row))
+      choose_micro_kernel(Format::F32, {}).multiply({a.part({row, row + 1}), product.right, product.out.from(row)});
+  }
+}
 
 template <class Element>
 void expect_product(const MicroKernel& kernel, const Case& sizes, Activation first) {
@@ -129,13 +157,12 @@ void expect_product(const MicroKernel& kernel, const Case& sizes, Activation fir
                       Cells::of(addend.all()),
                       {.min = -1},
                       Cells::of(out.all())};
-  std::vector<float> scratch(kernel.scratch_floats != nullptr ? rows * kernel.scratch_floats(inputs) : 0);
   RowTable table;
-  kernel.multiply({sweep == Sweep() ? rows_of(pixels, inputs, {0, rows}, table)
-                                    : windows.locate(pixels, padding.data(), {0, rows}, table),
-                   {weight.panels(), weight.layout().units, columns, outputs},
-                   output,
-                   scratch.data()});
+  multiply_with(kernel, weight.layout(),
+                {sweep == Sweep() ? rows_of(pixels, inputs, {0, rows}, table)
+                                  : windows.locate(pixels, padding.data(), {0, rows}, table),
+                 {weight.panels(), weight.layout().units, columns, outputs},
+                 output});
 
   out.expect(
       [&](int64_t i, int64_t j) {
@@ -176,15 +203,19 @@ std::vector<const MicroKernel*> best_kernels() {
   std::vector<const MicroKernel*> kernels = micro_kernels();
   const std::vector<const MicroKernel*> all = kernels;
   std::erase_if(kernels, [&](const MicroKernel* kernel) {
-    return std::ranges::any_of(all, [&](const MicroKernel* other) {
-      return other->name == kernel->name && other->target < kernel->target;
-    });
+    return rate_here(*kernel) == 0 || std::ranges::any_of(all, [&](const MicroKernel* other) {
+             return other->name == kernel->name && other->target < kernel->target;
+           });
   });
   return kernels;
 }
 
 TEST_P(Kernel, EachMicroKernelMultiplies) {
   ASSERT_GE(best_kernels().size(), 8);
+  EXPECT_EQ(std::ranges::count_if(refused_kernels(),
+                                  [](const std::string& why) { return why.starts_with("the kernel"); }),
+            0)
+      << testing::PrintToString(refused_kernels());
   for (const MicroKernel* kernel : best_kernels()) {
     for (const Case& sizes : cases_for(*kernel)) {
       for (const Activation& first : {Activation(), Activation{Activation::Kind::Silu}})

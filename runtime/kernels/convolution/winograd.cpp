@@ -122,12 +122,6 @@ class Pixels {
   int64_t offset_ = 0;
 };
 
-// Both are sums of squares.
-bool is_even(float tile, float window) {
-  constexpr float kWidestRange = 64;
-  return std::isfinite(tile) && tile <= kWidestRange * kWidestRange * window;
-}
-
 template <int kSize, int kStride, bool kIsFlat>
 struct Transforms {
   using Line = Method<kSize, kStride>;
@@ -230,10 +224,16 @@ struct Transforms {
         first += in.channels;
       }
       const float total = hn::ReduceSum(Tag(), all);
-      float least = total;
-      TRACEFOLD_UNROLL for (const Vec middle : middles) least = std::min(least, hn::ReduceSum(Tag(), middle));
-      evenness.is_uneven[tile] = !is_even(total, least) &&
-                                 !is_even(total, least_window(in, tiling, pieces, cursor, pixels, evenness.gains));
+      // All four middles of the smallest tile lie in each of its windows.
+      constexpr bool kAreShared = kSide == 4;
+      float least = kAreShared ? 0 : total;
+      TRACEFOLD_UNROLL for (const Vec middle : middles) least =
+          kAreShared ? least + hn::ReduceSum(Tag(), middle) : std::min(least, hn::ReduceSum(Tag(), middle));
+      const auto is_even = [&](float window) {
+        return std::isfinite(total) && total <= evenness.widest_range * evenness.widest_range * window;
+      };
+      evenness.is_uneven[tile] =
+          !is_even(least) && !is_even(least_window(in, tiling, pieces, cursor, pixels, evenness.gains));
     }
   }
 

@@ -61,11 +61,15 @@ struct Piece {
 };
 
 /// The transforms mix all inputs of a tile, so each result gets a rounding error in proportion to the largest, even
-/// from outside its own window. A tile is *uneven* if its inputs are more than 64 times those of one such window,
-/// in Euclidean length, or are not all finite. In other tiles the error stays under about 1e-4 of a window's scale.
+/// from outside its own window. A tile is *uneven* if its inputs are more than `widest_range` times those of one
+/// such window, in Euclidean length, or are not all finite.
 struct Evenness {
+  /// In float32, it keeps the error under about 1e-4 of a window's scale.
+  static constexpr float kWidestRange = 64;
+
   const float* gains;  ///< For each input channel, how much its square counts.
   bool* is_uneven;     ///< Gets a flag for each tile.
+  float widest_range = kWidestRange;
 };
 
 /// `panels` have `panel_rows` rows each. Those of the result are [piece][input].

@@ -215,12 +215,12 @@ int64_t floats_of_groups(int64_t length) {
 HWY_AFTER_NAMESPACE();
 
 // The four rows differ only in the format, and in whether the input is rounded to pairs of 16 bits.
-#define TRACEFOLD_COMPRESSED(label, format, depth, most_error)                                           \
-  TRACEFOLD_MICRO_KERNEL(label, .weight = (format), .unit_bytes = 2, .panel_width = kPanelWidth,         \
-                         .last_width_step = kPanelWidth, .tile_rows = kMostRows, .row_step = kMostRows,  \
-                         .input_bytes = 4 / (depth), .depth_of_lane = (depth), .rate = (depth) * kLanes, \
-                         .error = (most_error), .scratch_floats = floats_of_groups,                      \
-                         .multiply = multiply_compressed<format>)
+#define TRACEFOLD_COMPRESSED(label, format, depth, most_error)                                               \
+  TRACEFOLD_MICRO_KERNEL(label, .weight = (format), .arithmetic = (depth) == 2 ? "scaled int16" : "float32", \
+                         .unit_bytes = 2, .panel_width = kPanelWidth, .last_width_step = kPanelWidth,        \
+                         .tile_rows = kMostRows, .row_step = kMostRows, .input_bytes = 4 / (depth),          \
+                         .depth_of_lane = (depth), .rate = (depth) * kLanes, .error = (most_error),          \
+                         .scratch_floats = floats_of_groups, .multiply = multiply_compressed<format>)
 TRACEFOLD_COMPRESSED(bf16_weights, Bf16, 1, 1e-6)
 TRACEFOLD_COMPRESSED(f16_weights, F16, 1, 1e-6)
 TRACEFOLD_COMPRESSED(int8_weights, I8InGroups, 2, 1e-4)

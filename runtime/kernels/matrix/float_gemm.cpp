@@ -43,21 +43,6 @@ class BorderTable {
   const void* starts_[kMostSliceSegments][kTileRows];
 };
 
-// Tiles of one height, one under another.
-struct Stack {
-  int64_t first_row;
-  int64_t height;
-  int64_t count;
-};
-
-// The tiles are of nearly equal height, since a low one cannot hide the latency of its multiply-adds.
-std::array<Stack, 2> stacks_of(int64_t rows) {
-  const int64_t tiles = ceil_div(rows, kTileRows);
-  const int64_t low = rows / tiles;
-  const int64_t higher = rows % tiles;
-  return {{{0, low + 1, higher}, {higher * (low + 1), low, tiles - higher}}};
-}
-
 HWY_INLINE void multiply_slice(const RowBlock& a, const std::array<Stack, 2>& stacks, Slice slice,
                                int64_t first_segment, std::span<const SliceSegment> segments,
                                Rows<const float> addend, Rows<float> out) {

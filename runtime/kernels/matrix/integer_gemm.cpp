@@ -185,13 +185,14 @@ void multiply_bytes(const Product& product) {
 }  // namespace tracefold::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-TRACEFOLD_MICRO_KERNEL(bytes, .input = Format::U8, .weight = Format::I8, .terms_in_16_bits = kSumsExactly ? 0 : 2,
-                       .panel_width = kPanelWidth, .last_width_step = kLanes, .row_step = kTileRows,
-                       .least_block_rows = 11 * kTileRows, .input_bytes = 1, .depth_of_lane = 4,
-                       .rate = (kSumsExactly ? 4 : 1.3) * kLanes, .multiply = multiply_bytes<false>)
+TRACEFOLD_MICRO_KERNEL(bytes, .input = Format::U8, .weight = Format::I8, .arithmetic = "int8",
+                       .terms_in_16_bits = kSumsExactly ? 0 : 2, .panel_width = kPanelWidth,
+                       .last_width_step = kLanes, .row_step = kTileRows, .least_block_rows = 11 * kTileRows,
+                       .input_bytes = 1, .depth_of_lane = 4, .rate = (kSumsExactly ? 4 : 1.3) * kLanes,
+                       .multiply = multiply_bytes<false>)
 #if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL
-TRACEFOLD_MICRO_KERNEL(bytes_in_joined_pairs, .input = Format::U8, .weight = Format::I8, .terms_in_16_bits = 4,
-                       .panel_width = kPanelWidth, .last_width_step = kLanes, .row_step = kTileRows,
-                       .least_block_rows = 11 * kTileRows, .input_bytes = 1, .depth_of_lane = 4,
-                       .rate = 1.6 * kLanes, .multiply = multiply_bytes<true>)
+TRACEFOLD_MICRO_KERNEL(bytes_in_joined_pairs, .input = Format::U8, .weight = Format::I8, .arithmetic = "int8",
+                       .terms_in_16_bits = 4, .panel_width = kPanelWidth, .last_width_step = kLanes,
+                       .row_step = kTileRows, .least_block_rows = 11 * kTileRows, .input_bytes = 1,
+                       .depth_of_lane = 4, .rate = 1.6 * kLanes, .multiply = multiply_bytes<true>)
 #endif

@@ -1,9 +1,9 @@
 // The table of micro-kernels. docs/writing-a-kernel.md shows how to add one.
 #pragma once
 
-#include <tracefold/runtime/kernels/matrix/panels.h>
-#include <tracefold/runtime/kernels/matrix/sources.h>
+#include <tracefold/runtime/kernels/matrix/preparation.h>
 
+#include <string>
 #include <string_view>
 
 namespace tracefold::kernels {
@@ -27,7 +27,7 @@ struct Product {
   RowBlock left;
   Panels right;
   Output out;
-  float* scratch = nullptr;
+  float* scratch = nullptr;         ///< With a preparation, it holds the rows.
   std::span<const float> upcoming;  ///< What to fetch meanwhile. If it is empty, the next weights are.
 };
 
@@ -45,7 +45,10 @@ struct MicroKernel {
   std::string_view name;
   int64_t target = 0;  ///< The instruction set that it needs: `HWY_TARGET`.
   Format input = Format::F32;
-  Format weight = Format::F32;
+  Format weight = Format::F32;              ///< Before any preparation.
+  std::string_view arithmetic = "float32";  ///< For reports.
+  /// A kernel that has one stands in for another, wherever that is faster. See matrix/stand_ins.h.
+  const Preparation* preparation = nullptr;
 
   // ---- What it asks of the weight ----
   bool is_for_small_groups = false;  ///< It takes only those, and all of them in one call.
@@ -59,24 +62,36 @@ struct MicroKernel {
 
   // ---- For blocking ----
   int64_t tile_rows = kTileRows;
-  int64_t row_step = 1;  ///< Fewer rows than this cost as much.
+  int64_t row_step = 1;    ///< Fewer rows than this cost as much.
+  int64_t depth_step = 1;  ///< The same for the terms of a sum.
   int64_t least_block_rows = 16 * kTileRows;
+  int64_t most_block_bytes = kLevel2Bytes * 7 / 16;
   int64_t input_bytes = 4;    ///< Of an element of the left operand, as its tiles read it.
   int64_t depth_of_lane = 1;  ///< The multiply-adds that one lane of one instruction makes.
 
   double rate = 0;   ///< Multiply-adds for each instruction. Of the kernels that apply, the highest is chosen.
   double error = 0;  ///< Of a result, at most, over the sum of the magnitudes of its terms.
 
-  /// What it needs to prepare a row of this length. Null for nothing.
+  double noise = 0;  ///< What its preparation's rounding does to a layer: the error's length over the result's.
+
+  /// The share of its rate that it reaches on this CPU, which is zero if it cannot run there. Null for all of it.
+  double (*share_of_rate)() = nullptr;
+  /// Without a preparation, what it needs for a row of this length. Null for nothing.
   int64_t (*scratch_floats)(int64_t length) = nullptr;
   void (*multiply)(const Product&) = nullptr;
 };
 
 bool add_micro_kernel(const MicroKernel& kernel);
-/// Those that the CPU can run.
+/// Those of this CPU's instruction sets. One with a preparation may need more, which `rate_here` tells.
 std::vector<const MicroKernel*> micro_kernels();
-/// There must be one.
+/// Of those without a preparation. There must be one.
 const MicroKernel& choose_micro_kernel(Format input, WeightKind weight);
+
+/// Zero if the kernel cannot run. At the first call, one with a preparation checks itself against a plain loop.
+double rate_here(const MicroKernel& kernel);
+/// Notes why a kernel is not used although the CPU has its instructions.
+void refuse_kernel(std::string reason);
+std::vector<std::string> refused_kernels();
 
 }  // namespace tracefold::kernels
 

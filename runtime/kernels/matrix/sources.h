@@ -27,6 +27,11 @@ struct RowBlock {
   const void* padding = nullptr;   ///< What to read in its place: zeros, for all groups.
 
   int64_t rows() const { return std::ssize(starts); }
+  int64_t depth() const { return length * std::ssize(segments); }
+  RowBlock part(Range some) const {
+    return {starts.subspan(some.begin, some.size()),         segments, length, shift, outside.from(some.begin),
+            clear != nullptr ? clear + some.begin : nullptr, padding};
+  }
   int64_t offset(int64_t segment) const { return shift + segments[segment].offset; }
   int64_t clear_rows_from(int64_t row) const { return clear != nullptr ? clear[row] : rows() - row; }
   bool is_outside(int64_t row, size_t segment) const {

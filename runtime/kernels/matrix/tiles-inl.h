@@ -52,6 +52,28 @@ struct Indirection {
   int64_t starts_step = 0;    ///< From those of one segment to the next's.
 };
 
+/// Tiles of one height, one under another.
+struct Stack {
+  int64_t first_row;
+  int64_t height;
+  int64_t count;
+};
+
+/// The tiles are of nearly equal height, since a low one cannot hide the latency of its multiply-adds.
+inline std::array<Stack, 2> stacks_of(int64_t rows) {
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  const int64_t low = rows / tiles;
+  const int64_t higher = rows % tiles;
+  return {{{0, low + 1, higher}, {higher * (low + 1), low, tiles - higher}}};
+}
+
+/// Makes one step of a tile. Any four bytes can pass for a float, so others can take its place.
+struct FloatSteps {
+  HWY_INLINE static void add(auto& sums, const auto& left, const float* right) {
+    accumulate_tile(sums, left, right);
+  }
+};
+
 // Calls `body(sum, place, access)` for each vector of a tile. `last` is the access to the last vector of a row.
 template <int kRows, int kVectors, class T>
 HWY_INLINE void for_tile(Vec (&sums)[kRows][kVectors], Rows<T> tile, auto last, const auto& body) {
@@ -70,7 +92,7 @@ HWY_INLINE void prefetch_tile(Rows<const float> tile) {
   }
 }
 
-template <bool kLeadsWeights, int kRows, int kVectors>
+template <class Steps, bool kLeadsWeights, int kRows, int kVectors>
 HWY_INLINE void add_steps(Vec (&sums)[kRows][kVectors], Slice& slice, const SliceSegment& segment,
                           const void* const* starts) {
   constexpr int64_t kStepsAhead = 6;
@@ -81,7 +103,7 @@ HWY_INLINE void add_steps(Vec (&sums)[kRows][kVectors], Slice& slice, const Slic
   const auto step = [&](int64_t k) TRACEFOLD_INLINE {
     TRACEFOLD_UNROLL for (int v = 0; v < (kLeadsWeights ? kVectors : 0); ++v)
         __builtin_prefetch(weights + (((kStepsAhead * kVectors) + v) * kLanes));
-    accumulate_tile(sums, [&](int r) TRACEFOLD_INLINE { return rows[r] + k; }, weights);
+    Steps::add(sums, [&](int r) TRACEFOLD_INLINE { return rows[r] + k; }, weights);
     weights += kVectors * kLanes;
   };
   Prefetch prefetch = slice.prefetch;
@@ -98,13 +120,13 @@ HWY_INLINE void add_steps(Vec (&sums)[kRows][kVectors], Slice& slice, const Slic
   slice.prefetch.next = prefetch.next;
 }
 
-template <int kRows, int kVectors>
+template <class Steps = FloatSteps, int kRows, int kVectors>
 HWY_INLINE void add_segment(Vec (&sums)[kRows][kVectors], Slice& slice, const SliceSegment& segment,
                             const void* const* starts) {
   if constexpr (streams_for(kVectors * kLanes) > 2) {
-    if (slice.leads_weights) return add_steps<true>(sums, slice, segment, starts);
+    if (slice.leads_weights) return add_steps<Steps, true>(sums, slice, segment, starts);
   }
-  add_steps<false>(sums, slice, segment, starts);
+  add_steps<Steps, false>(sums, slice, segment, starts);
 }
 
 // A tile of one wide vector would need a load for each multiply-add, and with few columns most lanes would idle. So
