@@ -11,8 +11,8 @@ constexpr double kMedian = 0.5;
 constexpr double kP90 = 0.9;
 constexpr double kP99 = 0.99;
 
-// Eager first, then PyTorch's optimizers, if they take the model, and last our two targets.
-std::vector<Engine> make_engines(const Job& job) {
+// Eager, and then PyTorch's optimizers, if they take the model.
+std::vector<Engine> pytorch_engines(const Job& job) {
   std::vector<Engine> engines{{"eager", load(job.path), false}};
   for (const bool for_inference : {false, true}) {
     const std::string name = for_inference ? "optimize_for_inference" : "freeze";
@@ -24,13 +24,27 @@ std::vector<Engine> make_engines(const Job& job) {
       fmt::print(stderr, "tracefold: {} is left out: {}\n", name, cause_of(error));
     }
   }
-  for (const Target target : {Target::Portable, Target::Cpu}) {
-    Config config = job.config;
-    config.target = target;
-    engines.push_back(
-        {target == Target::Cpu ? "tracefold cpu" : "tracefold portable", job.optimize(config, {.verify = false})});
-  }
   return engines;
+}
+
+struct Variant {
+  std::string name;
+  Config config;
+};
+
+// Both targets as they are configured. Then the cpu target in each other precision that needs no calibration.
+std::vector<Variant> our_variants(const Config& config) {
+  std::vector<Variant> variants{{"tracefold portable", config}, {"tracefold cpu", config}};
+  variants[0].config.target = Target::Portable;
+  variants[1].config.target = Target::Cpu;
+  for (const Precision precision : {Precision::Fp32, Precision::Tf32, Precision::Bf16}) {
+    if (precision == config.precision) continue;
+    Config other = variants[1].config;
+    other.precision = precision;
+    other.min_sqnr = other.min_agreement = std::nullopt;
+    variants.emplace_back(fmt::format("tracefold cpu {}", name_of(precision)), other);
+  }
+  return variants;
 }
 
 Json to_json(const Engine& engine, const Engine& eager) {
@@ -41,7 +55,8 @@ Json to_json(const Engine& engine, const Engine& eager) {
           {"first_call_ms", engine.first_call},
           {"calls_per_second", engine.calls_per_second},
           {"speedup", eager.percentile(kMedian) / engine.percentile(kMedian)},
-          {"error", engine.error}};
+          {"error", engine.error},
+          {"arithmetic", engine.arithmetic}};
 }
 
 // One row for each kernel or module, the slowest first.
@@ -107,14 +122,16 @@ void print_results(const Json& results) {
                cell(measured, "live_bytes", "{:.1f}", 1e-6));
   }
   fmt::print("threads: {}, clients: {}\n", results["threads"].get<int>(), results["clients"].get<int>());
-  Table table{{"", "median ms", "p90", "p99", "first call", "calls/s", "speed-up", "error"}};
-  for (const Json& row : results["engines"]) {
-    table.push_back({row["name"], cell(row, "median_ms", "{:.2f}"), cell(row, "p90_ms", "{:.2f}"),
-                     cell(row, "p99_ms", "{:.2f}"), cell(row, "first_call_ms", "{:.1f}"),
-                     cell(row, "calls_per_second", "{:.1f}"), cell(row, "speedup", "{:.2f}x"),
-                     cell(row, "error", "{:.1e}")});
+  Table table{{"", "arithmetic", "median ms", "p90", "p99", "first call", "calls/s", "speed-up", "error"}};
+  for (const char* list : {"engines", "other_precisions"}) {
+    for (const Json& row : results[list]) {
+      table.push_back({row["name"], describe_arithmetic(row["arithmetic"]), cell(row, "median_ms", "{:.2f}"),
+                       cell(row, "p90_ms", "{:.2f}"), cell(row, "p99_ms", "{:.2f}"),
+                       cell(row, "first_call_ms", "{:.1f}"), cell(row, "calls_per_second", "{:.1f}"),
+                       cell(row, "speedup", "{:.2f}x"), cell(row, "error", "{:.1e}")});
+    }
   }
-  print_table(table);
+  print_table(table, 2);
 }
 
 std::vector<std::string> missed_limits(const Arguments& arguments, const Engine& target, const Engine& eager) {
@@ -138,23 +155,31 @@ int bench(const Arguments& arguments) {
   job.try_examples();
   job.optimize({.verify = false});
 
-  std::vector<Engine> engines = make_engines(job);
+  std::vector<Engine> engines = pytorch_engines(job);
+  const size_t portable = engines.size();
+  const size_t cpu = portable + 1;
+  const std::vector<Variant> variants = our_variants(job.config);
+  for (const auto& [name, config] : variants) engines.push_back({name, job.optimize(config, {.verify = false})});
   time_engines(engines, job.examples.front(), arguments.clients, arguments.seconds);
-  const size_t target = engines.size() - (job.config.target == Target::Cpu ? 1 : 2);
+  const size_t target = job.config.target == Target::Cpu ? cpu : portable;
   std::vector<std::string> misses = missed_limits(arguments, engines[target], engines.front());
 
-  Json results = {{"threads", at::get_num_threads()}, {"clients", arguments.clients}, {"engines", Json::array()}};
+  Json results = {{"threads", at::get_num_threads()}, {"clients", arguments.clients}};
   // The timed modules may have changed their state, and checking first would have spoiled their first calls.
-  const std::vector<Engine> fresh = make_engines(job);
+  const std::vector<Engine> fresh = pytorch_engines(job);
   for (size_t i = 0; i < engines.size(); ++i) {
-    const Accuracy accuracy = job.compare_with(fresh.at(i).module);
+    Report report;
+    const Accuracy accuracy = job.compare_with(
+        i < portable ? fresh.at(i).module
+                     : job.optimize(variants[i - portable].config, {.report = &report, .verify = false}));
     engines[i].error = accuracy.error();
-    results["engines"].push_back(to_json(engines[i], engines.front()));
+    if (report.coverage) engines[i].arithmetic = report.coverage->arithmetic;
+    results[i <= cpu ? "engines" : "other_precisions"].push_back(to_json(engines[i], engines.front()));
     if (const auto failure = accuracy.failure(job.config); failure && i == target && job.can_verify())
       misses.push_back(*failure);
   }
   if (arguments.profile)
-    results["profile"] = to_json(grouped(profile(engines.back().module, job.examples.front()), arguments.group));
+    results["profile"] = to_json(grouped(profile(engines[cpu].module, job.examples.front()), arguments.group));
   arguments.json ? print_json(results) : print_results(results);
   for (const std::string& miss : misses) fmt::print(stderr, "tracefold: {}: {}\n", engines[target].name, miss);
   return misses.empty() ? kDone : kCheckFailed;

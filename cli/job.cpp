@@ -13,8 +13,7 @@ Config make_config(const Arguments& arguments) {
   if (!arguments.disable.empty()) config.disable = arguments.disable;
   if (!arguments.keep.empty()) config.keep = arguments.keep;
   if (!arguments.target.empty()) config.target = arguments.target == "cpu" ? Target::Cpu : Target::Portable;
-  if (!arguments.precision.empty())
-    config.precision = arguments.precision == "fp32" ? Precision::Fp32 : Precision::Int8;
+  config.precision = find_precision(arguments.precision).value_or(config.precision);
   if (!arguments.weights.empty()) config.weights = find_weight_format(arguments.weights);
   config.tolerance = arguments.tolerance.value_or(config.tolerance);
   if (arguments.min_sqnr) config.min_sqnr = arguments.min_sqnr;

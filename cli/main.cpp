@@ -51,8 +51,8 @@ CLI::App& add_optimizing_command(CLI::App& app, const std::string& name, const s
   add_repeated(command, "--keep", arguments.keep, "Module paths that no pass may rewrite")->type_name("GLOB");
   command.add_option("--target", arguments.target, "cpu needs libtracefold to load; portable is plain TorchScript")
       ->transform(CLI::IsMember({"cpu", "portable"}, CLI::ignore_case));
-  command.add_option("--precision", arguments.precision, "int8 calibrates on --examples")
-      ->transform(CLI::IsMember({"fp32", "int8"}, CLI::ignore_case));
+  command.add_option("--precision", arguments.precision, "How layers multiply; int8 calibrates on --examples")
+      ->transform(CLI::IsMember({"fp32", "tf32", "bf16", "int8"}, CLI::ignore_case));
   command.add_option("--weights", arguments.weights, "Store linear layers and embedding tables in fewer bits")
       ->transform(CLI::IsMember({"bf16", "int8", "int4"}, CLI::ignore_case));
   command.add_option("--ranges", arguments.ranges, "For int8: ranges from --save-ranges, in place of calibration")
@@ -75,8 +75,8 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE");
   optimizing.add_flag("--no-verify", arguments.no_verify, "Do not compare with the original");
 
-  CLI::App& timing =
-      add_optimizing_command(app, "bench", "Time the original, PyTorch's optimizers and both targets", arguments);
+  CLI::App& timing = add_optimizing_command(
+      app, "bench", "Time the original, PyTorch's optimizers, both targets and each precision", arguments);
   timing.add_option("--threads", arguments.threads, "Threads for each call")->check(CLI::Range(1, kMostThreads));
   timing.add_option("--clients", arguments.clients, "Callers at the same time")->check(CLI::Range(1, kMostThreads));
   timing.add_option("--seconds", arguments.seconds, "How long to time each engine (1)")->check(CLI::PositiveNumber);

@@ -22,10 +22,22 @@ void print_table(const Table& table, size_t text_columns) {
   }
 }
 
+std::string describe_arithmetic(const std::map<std::string, double>& shares) {
+  if (shares.size() == 1) return shares.begin()->first;
+  std::vector<std::pair<std::string, double>> sorted(shares.begin(), shares.end());
+  std::ranges::stable_sort(sorted, std::greater(), &std::pair<std::string, double>::second);
+  std::string text;
+  for (const auto& [name, share] : sorted)
+    text += fmt::format("{}{:.0f}% {}", text.empty() ? "" : ", ", 100 * share, name);
+  return text;
+}
+
 void print_coverage(const Report& report, size_t entries) {
   if (!report.coverage) return;
-  const auto& [compiled, left] = *report.coverage;
+  const auto& [compiled, left, arithmetic] = *report.coverage;
   fmt::print("Compiled: {:.1f}% of the layers' work.\n", std::floor(1000 * compiled) / 10);
+  if (!arithmetic.empty() && report.find("ReducePrecision") != nullptr)
+    fmt::print("Arithmetic on this CPU: {}.\n", describe_arithmetic(arithmetic));
   std::string_view last_reason;
   for (const auto& [origin, op, share, reason, remedy] : left | std::views::take(entries)) {
     const bool is_new = std::exchange(last_reason, reason) != reason;

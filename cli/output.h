@@ -21,6 +21,8 @@ void print_json(const Json& json);
 /// The first `text_columns` are aligned to the left, and the others to the right.
 void print_table(const Table& table, size_t text_columns = 1);
 
+/// As in "90% scaled int16, 10% float32".
+std::string describe_arithmetic(const std::map<std::string, double>& shares);
 /// The figure, and this many of the largest entries. Nothing for the portable target.
 void print_coverage(const Report& report, size_t entries);
 /// To standard error.

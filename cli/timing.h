@@ -13,6 +13,7 @@ struct Engine {
   torch::jit::Module module;
   bool uses_jit_optimizations = true;
   double error = 0;
+  std::map<std::string, double> arithmetic;  ///< As in the report.
   double first_call = 0;
   std::vector<double> times;  ///< Sorted.
   double calls_per_second = 0;

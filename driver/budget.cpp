@@ -1,6 +1,7 @@
 #include <tracefold/driver/budget.h>
 
 #include <tracefold/driver/verify/compare.h>
+#include <tracefold/driver/verify/least_accurate.h>
 
 #include <ranges>
 
@@ -48,7 +49,8 @@ class Search {
   // In the order of the graph, where neighbours are alike.
   static Layers quantized_layers(const Report& report) {
     Layers paths;
-    for (const PassReport* pass : {report.find(kWeightsPass), report.find("QuantizeInt8")}) {
+    for (const PassReport* pass :
+         {report.find(kWeightsPass), report.find(kPrecisionPass), report.find("QuantizeInt8")}) {
       for (const Remark& remark : pass != nullptr ? std::span(pass->rewritten) : std::span<const Remark>()) {
         if (std::ranges::count(paths, remark.origin) == 0) paths.push_back(remark.origin);
       }
@@ -62,8 +64,10 @@ class Search {
     Pipeline pipeline(*config_, report = {});
     Model model = ends_->original->import(*tests_);
     rewrite_model(model, pipeline, *calibration_, report);
-    return compare(*ends_->original, *finish_model(std::move(model), *ends_, *make_backend(*config_), report),
-                   examples, config_->tolerance);
+    std::optional<Accuracy> least = compare_least_accurate(model, *ends_, examples, config_->tolerance);
+    const auto optimized = finish_model(std::move(model), *ends_, *make_backend(*config_), report);
+    return decisive(compare(*ends_->original, *optimized, examples, config_->tolerance), std::move(least),
+                    *config_);
   }
 
   // What the outputs lose when only these of the layers are quantized.

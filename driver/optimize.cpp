@@ -4,6 +4,7 @@
 #include <tracefold/driver/budget.h>
 #include <tracefold/driver/verify/blame.h>
 #include <tracefold/driver/verify/compare.h>
+#include <tracefold/driver/verify/least_accurate.h>
 #include <tracefold/driver/verify/sandbox.h>
 
 #include <ATen/core/grad_mode.h>
@@ -57,11 +58,21 @@ Calibration calibration_for(const RunOptions& options) {
 std::vector<Example> apply_budget(const Ends& ends, const Config& config, const RunOptions& options,
                                   Calibration& calibration, Report& report) {
   const bool is_int8 = config.precision == Precision::Int8;
-  if ((!is_int8 && !config.weights) || (!config.min_sqnr && !config.min_agreement)) return options.examples;
+  if ((config.precision == Precision::Fp32 && !config.weights) || (!config.min_sqnr && !config.min_agreement))
+    return options.examples;
   std::vector<Example> tests = is_int8 ? hold_out(calibration) : options.examples;
   if (calibration.examples.empty()) fail("a budget needs real examples to measure it; give --examples");
   report.float_layers = meet_budget(ends, config, tests, calibration);
   return tests;
+}
+
+// The noise of a reduced precision would hide a rewrite that is slightly wrong.
+void verify_in_float32(const Ends& ends, Config config, const RunOptions& options,
+                       const ReproducerWriter& write_reproducer) {
+  config.precision = Precision::Fp32;
+  config.min_sqnr = config.min_agreement = std::nullopt;
+  optimize(ends, config, {.examples = options.examples, .calibrate = options.calibrate, .poll = options.poll},
+           write_reproducer);
 }
 
 bool has_rewritten(const Report& report, const std::string& pass) {
@@ -92,6 +103,9 @@ std::shared_ptr<const Subject> optimize(const Ends& ends, const Config& wanted, 
   const c10::NoGradGuard no_grad;
   Report unwanted;
   Report& report = options.report != nullptr ? (*options.report = {}) : unwanted;
+  const bool verifies = options.verify && !options.examples.empty();
+  if (verifies && is_reduced(wanted.precision) && wanted.target == Target::Cpu && !wanted.weights)
+    verify_in_float32(ends, wanted, options, write_reproducer);
   Calibration calibration = calibration_for(options);
   const std::vector<Example> tests = apply_budget(ends, wanted, options, calibration, report);
 
@@ -109,18 +123,28 @@ std::shared_ptr<const Subject> optimize(const Ends& ends, const Config& wanted, 
     rewrite_model(model, pipeline, calibration, report);
     if (options.ranges != nullptr) *options.ranges = calibration.ranges;
     const bool has_winograd = may_use_winograd(model, config);
+    const std::optional<Accuracy> least =
+        verifies ? compare_least_accurate(model, ends, tests, config.tolerance, options.poll) : std::nullopt;
     const std::unique_ptr<Backend> backend = make_backend(config);
     std::shared_ptr<const Subject> optimized = finish_model(std::move(model), ends, *backend, report);
 
-    const auto failure = tests.empty() || !options.verify
-                             ? std::nullopt
-                             : judge(compare(*ends.original, *optimized, tests, config.tolerance, options.poll,
-                                             backend->observed_instance(*optimized)),
-                                     config, options, report);
+    std::optional<std::string> failure;
+    if (verifies) {
+      Accuracy own = compare(*ends.original, *optimized, tests, config.tolerance, options.poll,
+                             backend->observed_instance(*optimized));
+      failure = judge(decisive(std::move(own), least, config), config, options, report);
+    }
     if (!failure) {
       report.warnings.insert(report.warnings.end(), given_up.begin(), given_up.end());
       add_coverage(*backend, *optimized, options);
       return optimized;
+    }
+    if (least && least->failure(config)) {
+      throw VerificationError(
+          fmt::format("verification failed: in the least accurate arithmetic that {} allows, {}. Set min_sqnr "
+                      "(--min-sqnr) to return the worst layers to float32, or use a higher precision",
+                      name_of(config.precision), *failure),
+          {}, {});
     }
     if (has_halves && !keeps_halves_exact) {
       // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.

@@ -63,6 +63,12 @@ bool read_choice(std::string_view key, const Json& json, std::string_view first,
   return choice == second;
 }
 
+Precision read_precision(std::string_view key, const Json& json) {
+  const auto precision = json.is_string() ? find_precision(json.get<std::string>()) : std::nullopt;
+  require(precision.has_value(), key, R"("fp32", "tf32", "bf16" or "int8")", json);
+  return precision.value_or(Precision::Fp32);
+}
+
 std::optional<WeightFormat> read_weight_format(std::string_view key, const Json& json) {
   const auto format = json.is_string() ? find_weight_format(json.get<std::string>()) : std::nullopt;
   require(format || json.is_null(), key, R"("bf16", "int8" or "int4")", json);
@@ -152,7 +158,7 @@ void read_key(Config& config, const std::string& key, const Json& value) {
   } else if (key == "target") {
     config.target = read_choice(key, value, "cpu", "portable") ? Target::Portable : Target::Cpu;
   } else if (key == "precision") {
-    config.precision = read_choice(key, value, "fp32", "int8") ? Precision::Int8 : Precision::Fp32;
+    config.precision = read_precision(key, value);
   } else if (key == "weights") {
     config.weights = read_weight_format(key, value);
   } else if (key == "passes") {
@@ -204,7 +210,7 @@ Config Config::from_file(const std::filesystem::path& path) {
 std::string Config::to_json() const {
   const Json json = {{"version", kConfigVersion},
                      {"target", target == Target::Cpu ? "cpu" : "portable"},
-                     {"precision", precision == Precision::Fp32 ? "fp32" : "int8"},
+                     {"precision", name_of(precision)},
                      {"weights", weights ? Json(kWeightFormats.at(static_cast<size_t>(*weights))) : Json()},
                      {"passes", write_passes(passes)},
                      {"disable", disable},

@@ -47,7 +47,7 @@ std::string config_schema() {
       {{"$schema", {{"type", "string"}}},
        {"version", {{"const", kConfigVersion}}},
        {"target", {{"enum", {"cpu", "portable"}}}},
-       {"precision", {{"enum", {"fp32", "int8"}}}},
+       {"precision", {{"enum", {"fp32", "tf32", "bf16", "int8"}}}},
        {"weights", {{"enum", {"bf16", "int8", "int4", nullptr}}}},
        {"passes", passes},
        {"disable", list_of({{"$ref", "#/$defs/name"}})},

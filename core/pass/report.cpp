@@ -22,7 +22,7 @@ Json to_object(const Coverage& coverage) {
   Json left = Json::array();
   for (const auto& [origin, op, share, reason, remedy] : coverage.left)
     left.push_back({{"origin", origin}, {"op", op}, {"share", share}, {"reason", reason}, {"remedy", remedy}});
-  return {{"compiled", coverage.compiled}, {"left", left}};
+  return {{"compiled", coverage.compiled}, {"left", left}, {"arithmetic", coverage.arithmetic}};
 }
 
 }  // namespace

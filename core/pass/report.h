@@ -42,6 +42,8 @@ struct Coverage {
   /// The share of the first example's multiply-adds; with no example, that of the layers' weights.
   double compiled = 1;
   std::vector<Left> left;  ///< The largest first.
+  /// The share of the first example's multiply-adds that this CPU makes in each arithmetic, such as "float32".
+  std::map<std::string, double> arithmetic;
 };
 
 struct Report {

@@ -59,7 +59,7 @@ ScheduledPass configure(const PassEntry& entry, int group) {
 class Scheduler {
  public:
   explicit Scheduler(const Config& config)
-      : is_int8_(config.precision == Precision::Int8), has_weights_(config.weights.has_value()) {
+      : precision_(config.precision), has_weights_(config.weights.has_value()) {
     expand(config.passes, 0);
     for (const std::string& name : config.disable) disabled_.insert(&find_listed(name));
     add_quantizing();
@@ -108,7 +108,9 @@ class Scheduler {
 
   bool runs_by_default(const PassInfo& pass) const {
     if (pass.name == kWeightsPass) return has_weights_;
-    return pass.enabled && (pass.stage == Stage::Quantize ? is_int8_ : pass.numerics != Numerics::Lossy);
+    if (pass.name == kPrecisionPass) return is_reduced(precision_);
+    return pass.enabled &&
+           (pass.stage == Stage::Quantize ? precision_ == Precision::Int8 : pass.numerics != Numerics::Lossy);
   }
 
   // They go after the last pass that needs float weights.
@@ -181,7 +183,7 @@ class Scheduler {
     ordered_.push_back(listed_[index]);
   }
 
-  bool is_int8_;
+  Precision precision_;
   bool has_weights_;
   std::set<const PassInfo*> disabled_;
   Schedule listed_;

@@ -11,6 +11,8 @@ namespace tracefold {
 inline constexpr std::string_view kRulePass = "Rule";
 /// The pass that runs, listed or not, if the config has `weights`.
 inline constexpr std::string_view kWeightsPass = "CompressWeights";
+/// The same for a `precision` of tf32 or bf16.
+inline constexpr std::string_view kPrecisionPass = "ReducePrecision";
 
 /// A pass with the user's settings.
 struct ScheduledPass {

@@ -16,7 +16,8 @@ bool is_quantization_step(const Expr* expr) {
   if (expr->op() == Op::Threshold)
     return expr->operand(0)->facts().is_floating() && expr->operand(0)->producer() != nullptr;
   if (expr->op() == Op::Decompress) return !expr->attrs<DecompressAttrs>().exact;
-  return expr->op() == Op::Quantize || expr->op() == Op::FakeQuantize || has_property(*expr, Property::Quantizes);
+  return is_reduced(expr->precision()) || expr->op() == Op::Quantize || expr->op() == Op::FakeQuantize ||
+         has_property(*expr, Property::Quantizes);
 }
 
 // Casts to 8 bits between two layers: the rounding of a model that measures each input's range as it comes.

@@ -27,7 +27,7 @@ bool is_binary_weight(const Expr& expr);
 /// The condition of a pass that stores weights as integers. With int8 they are folded, and quantized after the
 /// rest.
 inline bool stays_float(const Graph& /*graph*/, const Config& config) {
-  return config.precision == Precision::Fp32;
+  return config.precision != Precision::Int8;
 }
 
 }  // namespace tracefold

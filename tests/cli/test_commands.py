@@ -104,6 +104,11 @@ def test_bench_times_five_engines_and_profiles(tracefold, model):
     results = json.loads(done.stdout)
     names = ["eager", "freeze", "optimize_for_inference", "tracefold portable", "tracefold cpu"]
     assert [engine["name"] for engine in results["engines"]] == names
+    assert [engine["name"] for engine in results["other_precisions"]] == [
+        "tracefold cpu tf32",
+        "tracefold cpu bf16",
+    ]
+    assert results["engines"][-1]["arithmetic"] == {"float32": pytest.approx(1)}
     assert "1.conv1" in {step["origin"] for step in results["profile"]["steps"]}
 
 

@@ -21,8 +21,8 @@ struct Settings {
 };
 
 void report_fault(int64_t number, const std::string& fault, const Trial& trial, const Graph& graph) {
-  fmt::print("Graph {}, {} examples, on {} threads: {}\n", number, trial.has_examples ? "with" : "without",
-             trial.threads, fault);
+  fmt::print("Graph {}, {} examples, on {} threads, preferring the kernel \"{}\": {}\n", number,
+             trial.has_examples ? "with" : "without", trial.threads, trial.stand_in, fault);
   for (const Stack& call : trial.inputs) fmt::print("Inputs of shape {}\n", call.front().toTensor().sizes());
   std::fflush(stdout);
   fmt::print("{}{}\n", print(trial.shrink(parse(print(graph).text, print(graph).tensors))).text,
@@ -40,8 +40,8 @@ int64_t report_tally(Tally& tally, int64_t least) {
     fmt::print("{:<24}{:>10}{:>10}{}\n", pass->name, rewrote, declined, rewrote < least ? "  too few" : "");
     idle += rewrote < least ? 1 : 0;
   }
-  fmt::print("\n{:<34}{:>10}\n", "kernel", "steps");
-  for (const auto& [kernel, steps] : tally.kernels) fmt::print("{:<34}{:>10}\n", kernel, steps);
+  fmt::print("\n{:<50}{:>10}\n", "kernel", "steps");
+  for (const auto& [kernel, steps] : tally.kernels) fmt::print("{:<50}{:>10}\n", kernel, steps);
   return idle;
 }
 

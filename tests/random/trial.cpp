@@ -5,6 +5,7 @@
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/pass/schedule.h>
 #include <tracefold/core/text/text.h>
+#include <tracefold/runtime/matrix/arithmetic.h>
 #include <tracefold/runtime/plan/recorder.h>
 #include <tracefold/tracefold.h>
 
@@ -94,6 +95,18 @@ std::vector<PassEntry> random_passes(Dice& dice) {
   return passes;
 }
 
+// The graphs are too small for any to be chosen on its merits.
+std::string random_stand_in(Precision precision, Dice& dice) {
+  std::vector<std::string_view> names;
+  for (const kernels::MicroKernel* kernel : kernels::micro_kernels()) {
+    const bool fits = kernel->input == kernels::Format::U8 ? precision == Precision::Int8
+                                                           : kernel->noise <= runtime::most_noise(precision);
+    if (kernel->preparation != nullptr && fits && rate_here(*kernel) > 0) names.push_back(kernel->name);
+  }
+  if (!is_reduced(precision) || names.empty()) names.emplace_back();
+  return std::string(dice.pick(names));
+}
+
 // Each way to take out the expression at `index`: as unread, or with one of its operands in its result's place.
 std::vector<Graph> without(const Graph& graph, size_t index) {
   std::vector<Graph> smaller;
@@ -121,6 +134,9 @@ Trial Trial::draw(const Sample& sample, Dice& dice) {
   if (dice.one_in(10))
     trial.config.keep = {std::string(dice.pick(std::array{"relu", "mul", "conv*", "batch_norm"}))};
   trial.threads = dice.pick(std::array{1, 2, 3, 5});
+  if (trial.config.precision == Precision::Fp32 && dice.one_in(4))
+    trial.config.precision = dice.one_in(2) ? Precision::Tf32 : Precision::Bf16;
+  trial.stand_in = random_stand_in(trial.config.precision, dice);
   return trial;
 }
 
@@ -132,7 +148,9 @@ bool Trial::can_judge(const Graph& graph) const {
 std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const try {
   const torch::jit::Module module = module_from(fresh(graph));
   const bool is_int8 = config.precision == Precision::Int8;
-  const bool is_lossy = is_int8 || config.weights;
+  const double noise = runtime::most_noise(config.precision);
+  const bool is_lossy = is_int8 || config.weights || noise > 0;
+  kernels::prefer_stand_in(stand_in);
   Report report;
   RunOptions options{.report = &report, .verify = false};
   if (has_examples) options.examples = {inputs.begin(), inputs.begin() + (is_int8 ? 2 : 1)};
@@ -158,12 +176,14 @@ std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const 
   const Observed compiled = observe(cpu, inputs);
   at::set_num_threads(1);
   const Observed noisy =
-      is_lossy ? observe(module_from(fresh(graph)), inputs, is_int8 ? kInt8Step : kInt16Step) : Observed();
-  if (const auto wrong = difference(compiled, expected, is_int8 ? kInt8Tolerance : kTolerance, noisy))
+      is_lossy ? observe(module_from(fresh(graph)), inputs, is_int8 ? kInt8Step : kInt16Step + (4 * noise))
+               : Observed();
+  if (const auto wrong = difference(compiled, expected, is_int8 ? kInt8Tolerance : kTolerance + (8 * noise), noisy))
     return "cpu: " + *wrong;
   for (const runtime::StepRecord& step : recorder.steps) {
     if (!step.kernel.starts_with("aten"))
       ++tally.kernels[step.kernel.find('+') != std::string::npos ? "bands" : step.kernel];
+    if (step.is_product) ++tally.kernels[fmt::format("all in {}", step.arithmetic)];
   }
   return std::nullopt;
 } catch (const std::exception& error) {

@@ -18,7 +18,8 @@ struct Trial {
   std::array<Stack, 2> inputs;
   Config config;
   bool has_examples = true;
-  int threads = 1;  ///< For the cpu target.
+  std::string stand_in;  ///< The kernel that is preferred, if any.
+  int threads = 1;       ///< For the cpu target.
 
   static Trial draw(const Sample& sample, Dice& dice);
 

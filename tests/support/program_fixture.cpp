@@ -1,12 +1,14 @@
 #include "support/program_fixture.h"
 
 #include <tracefold/core/aten/interpreter.h>
+#include <tracefold/core/ir/copy.h>
 #include <tracefold/core/pass/pipeline.h>
 #include <tracefold/core/text/text.h>
 #define TRACEFOLD_WITH_VNNI
 #include <tracefold/runtime/context.h>
-#include <tracefold/runtime/kernels/cells.h>
+#include <tracefold/runtime/kernels/matrix/stand_ins.h>
 #include <tracefold/runtime/kernels/targets.h>
+#include <tracefold/runtime/matrix/arithmetic.h>
 #include <tracefold/runtime/plan/recorder.h>
 
 #include "support/tensors.h"
@@ -55,7 +57,40 @@ Names run_and_compare(const runtime::Context& program, const Stack& inputs, cons
   return kernels;
 }
 
+// Calls `test(kernel)` with each stand-in for such an input preferred.
+void with_stand_ins(kernels::Format input, double most_noise, const auto& test) {
+  for (const kernels::MicroKernel* kernel : kernels::micro_kernels()) {
+    if (kernel->preparation == nullptr || kernel->input != input || kernel->noise > most_noise ||
+        rate_here(*kernel) == 0)
+      continue;
+    SCOPED_TRACE(kernel->name);
+    kernels::prefer_stand_in(std::string(kernel->name));
+    test(*kernel);
+  }
+  kernels::prefer_stand_in("");
+}
+
 }  // namespace
+
+void ProgramFixture::expect_runs_rounded(Precision precision, std::string_view kernel, std::string_view text) {
+  SCOPED_TRACE(text);
+  const Interpreter reference(parse(text));
+  with_stand_ins(kernels::Format::F32, runtime::most_noise(precision), [&](const kernels::MicroKernel& stand_in) {
+    Graph graph = parse(text);
+    const Stack inputs = inputs_for(graph, 5);
+    const Config config{.precision = precision, .disable = {"ConvToLinear"}};
+    Report report;
+    Pipeline(config, report).run(graph);
+    const runtime::Context program(std::move(graph), {});
+
+    const double tolerance = 3 * runtime::most_noise(precision);  // Of the worst element.
+    const Names kernels = run_and_compare(program, inputs, reference.run(inputs), tolerance);
+    EXPECT_TRUE(has_kernel(kernels, fmt::format("{} in {}*", kernel, stand_in.arithmetic)))
+        << "no " << kernel << " in " << testing::PrintToString(kernels);
+    inputs.front().toTensor().view(-1)[0] = NAN;
+    run_and_compare(program, inputs, reference.run(inputs), tolerance);
+  });
+}
 
 void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats) {
   SCOPED_TRACE(text);
@@ -69,6 +104,10 @@ void ProgramFixture::expect_runs_in_int8(std::string_view kernel, std::string_vi
 
   // A near tie may round the other way. Without exact sums, the weights are rounded again too.
   const double tolerance = kernels::cpu().sums_exactly ? 0.01 : 0.04;
+  const Stack results = runtime::Context(clone(graph), {}).run(inputs);
+  with_stand_ins(kernels::Format::U8, 0, [&](const kernels::MicroKernel& /*stand_in*/) {
+    run_and_compare(runtime::Context(clone(graph), {}), inputs, results, tolerance);
+  });
   const Names kernels = run_and_compare(runtime::Context(std::move(graph), {}), inputs, simulated, tolerance);
   EXPECT_TRUE(has_kernel(kernels, kernel)) << "no " << kernel << " in " << testing::PrintToString(kernels);
   EXPECT_TRUE(may_use_floats || !has_family(kernels, "dequantize")) << testing::PrintToString(kernels);

@@ -27,8 +27,12 @@ class ProgramFixture : public testing::TestWithParam<int64_t> {
   /// The same for the first of these, and no step computes anything under a name that is not among them.
   static void expect_runs_only(const std::vector<std::string>& patterns, std::string_view text);
   /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes. `kernel` is a
-  /// pattern for a whole name, as in a shell.
+  /// pattern for a whole name, as in a shell. It does so with each matrix unit, too.
   static void expect_runs_in_int8(std::string_view kernel, std::string_view text, bool may_use_floats = false);
+  /// For each kernel that rounds, and that the precision allows: compiles the graph with that one preferred, and
+  /// compares it with the reference interpreter, also with a NaN. Some step must be named `kernel` and its
+  /// arithmetic.
+  static void expect_runs_rounded(Precision precision, std::string_view kernel, std::string_view text);
   /// Stores the graph's weights so, compiles it, and compares it with its simulation, also with a NaN.
   static void expect_runs_with_weights(std::optional<WeightFormat> weights, std::string_view kernel,
                                        std::string_view text);

@@ -92,7 +92,7 @@ class CpuBackend final : public Backend {
  private:
   RuntimeConfig config_;
   std::vector<ProductSite> products_;
-  std::optional<Coverage> measured_;
+  std::optional<Measured> measured_;
 };
 
 }  // namespace

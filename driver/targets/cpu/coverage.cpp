@@ -1,6 +1,7 @@
 #include <tracefold/driver/targets/cpu/coverage.h>
 
 #include <tracefold/driver/targets/cpu/aten_observer.h>
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/plan/recorder.h>
 
 #include <fmt/format.h>
@@ -14,6 +15,10 @@ constexpr double kLeastQuietCoverage = 0.9;
 class Tally {
  public:
   void add_compiled(double amount) { compiled_ += amount; }
+  void add_step(const runtime::StepRecord& step) {
+    add_compiled(step.flops / 2);
+    arithmetic_[std::string(step.arithmetic)] += step.flops / 2;
+  }
 
   void add_left(const std::string& origin, const std::string& op, const Hindrance& why, double amount) {
     left_.try_emplace({origin, why.reason}, origin, op, 0, why.reason, why.remedy).first->second.share += amount;
@@ -25,12 +30,14 @@ class Tally {
     if (total == 0) return {};
     Coverage coverage{compiled_ / total};
     for (const auto& [key, left] : left_) coverage.left.emplace_back(left).share /= total;
+    for (const auto& [name, amount] : arithmetic_) coverage.arithmetic[name] = amount / compiled_;
     std::ranges::stable_sort(coverage.left, std::greater(), &Coverage::Left::share);
     return coverage;
   }
 
  private:
   double compiled_ = 0;
+  std::map<std::string, double> arithmetic_;
   std::map<std::pair<std::string, std::string>, Coverage::Left> left_;
 };
 
@@ -72,7 +79,7 @@ std::string warning_for(const Coverage& coverage, std::string_view measure) {
 
 }  // namespace
 
-Coverage measure_coverage(const std::vector<ProductSite>& sites, const Subject& module,
+Measured measure_coverage(const std::vector<ProductSite>& sites, const Subject& module,
                           const std::function<void()>& call) {
   Tally tally;
   const runtime::Recorder recorder;
@@ -82,13 +89,19 @@ Coverage measure_coverage(const std::vector<ProductSite>& sites, const Subject& 
     if (ran.multiply_adds > 0 && !origin.empty()) add_left(tally, sites, origin, ran);
   });
   call();
-  for (const runtime::StepRecord& step : recorder.steps) tally.add_compiled(step.is_product ? step.flops / 2 : 0);
-  return tally.shares();
+  std::vector<Remark> slow_paths;
+  for (const runtime::StepRecord& step : recorder.steps) {
+    if (step.is_product && step.flops > 0) tally.add_step(step);
+    if (!step.why_slow.empty()) slow_paths.push_back({step.origin, {}, std::string(step.why_slow)});
+  }
+  return {tally.shares(), slow_paths};
 }
 
-void report_coverage(const std::vector<ProductSite>& sites, const std::optional<Coverage>& measured,
+void report_coverage(const std::vector<ProductSite>& sites, const std::optional<Measured>& measured,
                      Report& report) {
-  const Coverage& coverage = report.coverage.emplace(measured ? *measured : by_weights(sites));
+  const Coverage& coverage = report.coverage.emplace(measured ? measured->coverage : by_weights(sites));
+  if (measured) std::ranges::copy(measured->slow_paths, std::back_inserter(report.slow_paths));
+  std::ranges::copy(kernels::refused_kernels(), std::back_inserter(report.warnings));
   if (coverage.compiled < kLeastQuietCoverage)
     report.warnings.push_back(warning_for(coverage, measured ? "multiply-adds" : "weights"));
 }
