@@ -9,7 +9,7 @@ from bench.command import LIBRARY
 
 # For oneDNN, which OpenVINO is built on, for MKL, and for ATen.
 SETTINGS = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
-ENGINES = ("eager", "OpenVINO", "tracefold")
+ENGINES = ("eager", "OpenVINO", "tracefold", "tracefold tf32")
 
 
 def hold_new_processes() -> None:

@@ -14,7 +14,7 @@ from bench import avx2, int8_engines, memory, zoo
 from bench.aten_share import aten_share
 from bench.chart import draw_chart
 from bench.command import BUILD
-from bench.engines import ENGINES, OURS, engines_for
+from bench.engines import ENGINES, OUR_PRECISIONS, OURS, engines_for
 from bench.isolation import in_new_process
 from bench.measurement import Method, first_line, measure
 from bench.results import Result, processor, tables
@@ -125,7 +125,7 @@ def main() -> int:
     if not options.prepare:
         draw_chart(results, options.output / "chart.svg")
         print(tables(results))
-    return 1 if any(OURS in result.failures for result in results) else 0
+    return 1 if any(name in result.failures for result in results for name in OUR_PRECISIONS) else 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How each engine loads a workload, with its best settings for latency in fp32. Call them with gradients off."""
+"""How each engine loads a workload, with its best settings for latency. Call them with gradients off."""
 
 from __future__ import annotations
 
@@ -43,26 +43,26 @@ def optimize_for_inference(work: Workload) -> Loaded:
     return from_module(torch.jit.optimize_for_inference(torch.jit.load(work.traced())))
 
 
-def fast_file(work: Workload) -> Path:
+def fast_file(work: Workload, precision: str = "fp32") -> Path:
     """It is kept with the build that made it, since all checkouts share the cache."""
-    path = BUILD / "models" / work.file(".fast.pt").name
+    path = BUILD / "models" / work.file(f".{precision}.pt").name
     path.parent.mkdir(exist_ok=True)
     source = work.traced()
     if not path.exists() or path.stat().st_mtime < max(LIBRARY.stat().st_mtime, source.stat().st_mtime):
-        tracefold("optimize", source, "-o", path, "--no-verify")
+        tracefold("optimize", source, "-o", path, "--precision", precision, "--no-verify")
     return path
 
 
-def ours(work: Workload) -> Loaded:
+def ours(work: Workload, precision: str = "fp32") -> Loaded:
     avx2.hold_our_kernels_like_the_others()
-    return from_module(load(fast_file(work)))
+    return from_module(load(fast_file(work, precision)))
 
 
-def aot_inductor(work: Workload) -> Loaded:
+def aot_inductor(work: Workload, autocast: bool = False) -> Loaded:
     import torch._inductor
 
     # The loader is what C++ calls. Python's wrapper around it parses the signature at every call.
-    loader = torch._inductor.aoti_load_package(str(package_file(work)), run_single_threaded=True).loader
+    loader = torch._inductor.aoti_load_package(str(package_file(work, autocast)), run_single_threaded=True).loader
     return lambda inputs: partial(loader.run, list(inputs))
 
 
@@ -84,16 +84,14 @@ def fused_onnx_runtime(work: Workload) -> Loaded:
     return onnx_runtime(work, fused_onnx_file(work))
 
 
-def open_vino(work: Workload, path: Path | None = None) -> Loaded:
+def open_vino(work: Workload, path: Path | None = None, as_installed: bool = False) -> Loaded:
     # Without this module, OpenVINO falls back to a stub that sends no usage data.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    settings = {
-        "INFERENCE_NUM_THREADS": work.threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    settings = {"INFERENCE_NUM_THREADS": work.threads, "PERFORMANCE_HINT": "LATENCY"}
+    if not as_installed:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"  # Or it takes bfloat16 wherever the CPU has it.
     model = openvino.Core().compile_model(path or onnx_file(work), "CPU", settings)
     # Two requests take turns, so that a call can read the outputs of the one before it without a copy.
     requests = itertools.cycle([model.create_infer_request() for _ in range(2)])
@@ -154,6 +152,14 @@ OURS = "tracefold"
 ONNX_RUNTIME = "ONNX Runtime"
 OPEN_VINO = "OpenVINO"
 NCNN = "ncnn"
+OUR_PRECISIONS = (OURS, f"{OURS} tf32", f"{OURS} bf16")
+# These may multiply in 16 bits.
+REDUCED: dict[str, Engine] = {
+    f"{OPEN_VINO} as installed": partial(open_vino, as_installed=True),
+    "AOTInductor under autocast": partial(aot_inductor, autocast=True),
+    OUR_PRECISIONS[1]: partial(ours, precision="tf32"),
+    OUR_PRECISIONS[2]: partial(ours, precision="bf16"),
+}
 ENGINES: dict[str, Engine] = {
     "eager": eager,
     "optimize_for_inference": optimize_for_inference,
@@ -162,6 +168,7 @@ ENGINES: dict[str, Engine] = {
     OPEN_VINO: open_vino,
     NCNN: ncnn_net,
     OURS: ours,
+    **REDUCED,
 }
 
 

@@ -14,26 +14,27 @@ SETTINGS = {
 }
 
 
-def compile_package(work: Workload, path: Path) -> None:
+def compile_package(work: Workload, path: Path, autocast: bool) -> None:
     import torch._inductor
 
     inputs, shapes = work.inputs, torch.export.ShapesCollection()
     for tensor, axes in zip(inputs, work.free_axes, strict=True):
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-    with torch.no_grad():  # Without it, freezing is skipped.
+    # With gradients, freezing is skipped.
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=autocast):
         program = torch.export.export(work.module(), inputs, dynamic_shapes=shapes)
         settings = {**SETTINGS, "cpp.threads": work.threads}
         torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=settings)
 
 
-def package_file(work: Workload) -> Path:
+def package_file(work: Workload, autocast: bool = False) -> Path:
     """The number of threads is compiled in. A failure is kept too, since it can take as long as a success."""
-    path = work.file(f"_t{work.threads}.inductor.pt2")
+    path = work.file(f"_t{work.threads}{'_autocast' if autocast else ''}.inductor.pt2")
     failure = path.with_suffix(".failed")
     if failure.exists():
         raise RuntimeError(f"delete {failure.name} in the cache to try again: {failure.read_text()}")
     try:
-        return made_once(path, lambda partial: compile_package(work, partial))
+        return made_once(path, lambda partial: compile_package(work, partial, autocast))
     except Exception as error:
         failure.write_text(str(error).strip())
         raise

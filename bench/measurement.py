@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import torch
 
-from bench.engines import Engine, eager
+from bench.engines import REDUCED, Engine, eager
 from bench.results import Result
 from bench.workload import Call, Workload, tensors
 
 WARM_UP_CALLS = 3
 # An engine's idle threads spin for a while, and would slow the next engine. OpenMP's do so for 0.2 s.
 SETTLE_SECONDS = 0.25
+REDUCED_TOLERANCE = 0.5  # It only tells 16 bits from garbage. The table shows the error.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def measure(work: Workload, engines: dict[str, Engine], method: Method) -> Resul
         except Exception as error:  # Each engine has its own kinds, and one that fails must not stop the others.
             result.failures[name] = first_line(error)
             continue
-        if result.errors[name] <= method.tolerance:
+        if result.errors[name] <= (REDUCED_TOLERANCE if name in REDUCED else method.tolerance):
             calls[name] = call
         else:
             result.failures[name] = f"its output is off by {result.errors[name]:.1e}"

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from bench import zoo
-from bench.engines import ONNX_RUNTIME, OPEN_VINO, OURS
+from bench.engines import ONNX_RUNTIME, OPEN_VINO, OUR_PRECISIONS, OURS, REDUCED
 from bench.streams import STREAMS
 
 EITHER = f"{ONNX_RUNTIME} or {OPEN_VINO}"
@@ -32,17 +32,24 @@ class Result:
     aten_share: float | None = None
 
     def ratios(self) -> dict[str, float]:
-        """Each peer's time over ours, at the best of its settings. There are none if tracefold failed."""
+        """Each peer's time over ours in float32, at the best of its settings. There are none if tracefold failed."""
         if OURS not in self.milliseconds:
             return {}
         ratios: dict[str, float] = {}
         for name, milliseconds in self.milliseconds.items():
+            if name in REDUCED:
+                continue
             peer, ratio = name.partition(",")[0], milliseconds / self.milliseconds[OURS]
             ratios[peer] = min(ratio, ratios.get(peer, ratio))
         del ratios[OURS]
         if rivals := [ratio for peer, ratio in ratios.items() if peer.startswith((ONNX_RUNTIME, OPEN_VINO))]:
             ratios[EITHER] = min(rivals)
         return {**ratios, FASTEST: min(ratios.values())} if ratios else {}
+
+    def lead_of(self, ours: str) -> float | None:
+        """The fastest peer's time, in any precision, over that of one of ours."""
+        peers = [time for name, time in self.milliseconds.items() if name not in OUR_PRECISIONS]
+        return min(peers) / self.milliseconds[ours] if peers and ours in self.milliseconds else None
 
 
 def processor() -> str:
@@ -120,12 +127,38 @@ def table(results: list[Result]) -> str:
         *summary_rows(results, peers),
     ]
     notes = [f"- {name} on {result.model}: {why}" for result in results for name, why in result.failures.items()]
-    lines = [f"{title(results[0])}:", "", *(f"| {' | '.join(row)} |" for row in rows), "", *notes]
-    return "\n".join(lines).rstrip() + "\n"
+    return "\n".join([f"{title(results[0])}:", "", *markdown(rows), "", *notes]).rstrip() + "\n"
+
+
+def markdown(rows: list[Row]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in rows]
+
+
+def precision_table(results: list[Result]) -> str:
+    names = list(dict.fromkeys(name for result in results for name in result.milliseconds))
+
+    def time_and_error(result: Result, name: str) -> str:
+        return (
+            f"{result.milliseconds[name]:.3g} ({result.errors[name]:.0e})" if name in result.milliseconds else "-"
+        )
+
+    def mean_lead(name: str) -> str:
+        leads = [lead for result in results if name in OUR_PRECISIONS and (lead := result.lead_of(name))]
+        return f"**{statistics.geometric_mean(leads):.2f}**" if leads else ""
+
+    rows = [
+        ["Model", *names],
+        ["---", *["---:"] * len(names)],
+        *([result.model, *(time_and_error(result, name) for name in names)] for result in results),
+        ["**The fastest peer's time over ours, geometric mean**", *map(mean_lead, names)],
+    ]
+    return "\n".join([f"{title(results[0])}, in milliseconds, with each error:", "", *markdown(rows)]) + "\n"
 
 
 def tables(results: list[Result]) -> str:
     heading = (
         f"Each peer's time over tracefold's, on {processor()}. {EITHER} is the faster of the two on each model.\n"
     )
-    return "\n".join([heading, *map(table, by_threads(results))])
+    return "\n".join(
+        [heading, *(make(group) for group in by_threads(results) for make in (table, precision_table))]
+    )
