@@ -13,7 +13,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 
-HWY_INLINE Sums nearest(Vec x) { return hn::NearestIntInRange(SumTag(), x); }
+/// The integers nearest to the products, which must be small. Adding 1.5 * 2^23 leaves them in the low bits.
+HWY_INLINE Sums nearest(Vec x, Vec factor) {
+  const Vec magic = splat(0x1.8p23F);
+  return hn::Sub(hn::BitCast(SumTag(), hn::MulAdd(x, factor, magic)), hn::BitCast(SumTag(), magic));
+}
 
 /// The order of these is that of magnitudes, with NaN above infinity.
 HWY_INLINE Sums magnitude_bits(Vec x) { return hn::BitCast(SumTag(), hn::Abs(x)); }

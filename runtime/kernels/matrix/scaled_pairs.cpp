@@ -101,7 +101,7 @@ HWY_INLINE Sums round_block(Rows<const float> floats, const float* gains, int64_
   Sums zeros = hn::Zero(SumTag());
   const auto integer = [&](int64_t k) TRACEFOLD_INLINE {
     if (k == count) return hn::Zero(SumTag());
-    const Sums rounded = nearest(hn::Mul(value(k), inverse));
+    const Sums rounded = nearest(value(k), inverse);
     if (is_live(gains[k])) zeros = hn::Sub(zeros, hn::VecFromMask(SumTag(), hn::Eq(rounded, hn::Zero(SumTag()))));
     return rounded;
   };
@@ -156,8 +156,7 @@ HWY_INLINE bool round_row(const float* x, const float* gains, int64_t count, boo
   const Vec inverse = splat(kRowLength / length);
   size_t bits = 0;
   for_vector_pairs(x, gains, count, [&](int64_t first, Vec low, Vec high) TRACEFOLD_INLINE {
-    const Pairs rounded =
-        hn::OrderedDemote2To(PairTag(), nearest(hn::Mul(low, inverse)), nearest(hn::Mul(high, inverse)));
+    const Pairs rounded = hn::OrderedDemote2To(PairTag(), nearest(low, inverse), nearest(high, inverse));
     hn::StoreU(rounded, PairTag(), pairs + first);
     bits += hn::CountTrue(PairTag(), hn::Gt(hn::Abs(rounded), hn::Set(PairTag(), kLeastOfEightBits - 1)));
   });
