@@ -43,8 +43,8 @@ struct PassEntry {
 
 /// Settings of the cpu target. They are saved with the module.
 struct RuntimeConfig {
-  bool winograd = true;    ///< Allow Winograd's convolution, which is faster and rounds a little more.
-  int64_t max_plans = 16;  ///< How many input shapes keep their plan.
+  bool winograd = true;     ///< Allow Winograd's convolution, which is faster and rounds a little more.
+  int64_t max_plans = 128;  ///< How many input shapes keep their plan.
   int64_t max_arena_bytes = int64_t{1} << 30U;  ///< How much working memory is kept between calls.
 };
 

@@ -240,7 +240,7 @@ TEST(Program, CopiesWhatAWriteWouldChange) {
 TEST(Program, ComputesFromShapesOnceIfTheLimitAllows) {
   constexpr std::string_view kText = "graph(%x: f32[?]) { return add(%x, aten::arange(size(%x), 6)) }";
   for (const int64_t limit : {1 << 20, 1 << 10}) {
-    const Context program(parse(kText), {.max_arena_bytes = limit});
+    const Context program(parse(kText), {.max_plans = 16, .max_arena_bytes = limit});
     program.run({noise({1000})});
     EXPECT_EQ(std::ranges::count(kernels_of(program, {noise({1000})}), "aten::arange"), limit < 4000 ? 1 : 0);
     EXPECT_EQ(program.kept_bytes() >= 4000, limit >= 4000);
