@@ -2,6 +2,8 @@
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/convolution/direct.h>
 #include <tracefold/runtime/convolution/integer_winograd.h>
+#include <tracefold/runtime/convolution/overlap_add.h>
+#include <tracefold/runtime/convolution/planar.h>
 #include <tracefold/runtime/convolution/winograd.h>
 
 namespace tracefold::runtime {
@@ -46,17 +48,23 @@ bool bind_dense(Binder& binder, const Dense& dense) {
 
   const auto load = [&](const View& view) { return as_batch(dense.is_on_bytes ? view : as_floats(binder, view)); };
   const View x = load(*input);
-  Destination destination{.epilogue = dense.epilogue, .bias = layer.bias()};
-  if (const Value* addend = dense.epilogue.addend)
-    destination.epilogue.addend_rows = as_pixels(binder, load(*binder.view(*addend)));
-  const Dims order = channels_last(x.rank());
+  std::optional<View> addend;
+  if (dense.epilogue.addend != nullptr) addend = load(*binder.view(*dense.epilogue.addend));
+  const Convolution convolution{layer, x.sizes[0], spatial_sizes(x.sizes), spatial_sizes(*sizes)};
+  const bool is_planar = !dense.is_on_bytes && suits_planes(convolution, x, binder.is_returned(*dense.result));
+  const Dims order = is_planar ? row_major(x.rank()) : channels_last(x.rank());
   const kernels::Encoding encoding = dense.is_on_bytes ? binder.encoding_for(*dense.result) : kernels::Encoding();
   const View out = lacks_batch ? binder.allocate(*sizes, order, encoding)
                                : binder.allocate_result(*dense.result, *sizes, order, encoding);
   if (lacks_batch) binder.bind(*dense.result, out.without_axis(0));
-  destination.out = as_pixels(binder, out);
+  if (is_planar) {
+    add_planar_step(binder, convolution, x, dense.epilogue, addend, out);
+    return true;
+  }
 
-  const Convolution convolution{layer, x.sizes[0], spatial_sizes(x.sizes), spatial_sizes(*sizes)};
+  Destination destination{.out = as_pixels(binder, out), .epilogue = dense.epilogue, .bias = layer.bias()};
+  if (addend) destination.epilogue.addend_rows = as_pixels(binder, *addend);
+  if (!dense.is_on_bytes && add_overlap_add_step(binder, convolution, x, destination)) return true;
   const auto add_faster_step = dense.is_on_bytes ? add_integer_winograd_step : add_winograd_step;
   if (!dense.may_use_winograd || !add_faster_step(binder, convolution, x, destination))
     add_direct_step(binder, convolution, x, destination);

@@ -27,7 +27,7 @@ bool is_plain_float(const Value& value) {
 }
 
 std::optional<LayerShape> LayerShape::of(const Expr& layer) {
-  if (!has_trait(layer, Trait::Layer) || !is_plain_float(*layer.operand(1))) return std::nullopt;
+  if (!has_weight(layer) || !is_plain_float(*layer.operand(1))) return std::nullopt;
   if (layer.result()->pins().layout) return std::nullopt;  // Only ATen knows the strides that it must give.
   const c10::IntArrayRef sizes = layer.operand(1)->tensor().sizes();
   const ConvAttrs* attrs = layer.op() == Op::Conv ? &layer.attrs<ConvAttrs>() : nullptr;
@@ -44,6 +44,7 @@ std::optional<LayerShape> LayerShape::of(const Expr& layer) {
                                                          attrs->pad_begin[i], attrs->pad_end[i]};
     }
   }
+  if (layer.op() == Op::GroupedLinear) return shape;
   const Value& bias = *layer.operand(2);
   const bool takes_bias =
       bias.is_none() || (is_plain_float(bias) && bias.tensor().sizes().equals({shape.columns()}));

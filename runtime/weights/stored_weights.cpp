@@ -55,6 +55,7 @@ bool has_kernel(const Expr& reader) {
 // Bytes that meet bytes have kernels of their own.
 bool multiplies_floats(const Expr& source, const Use& use) {
   const Expr& reader = *use.reader;
+  if (reader.op() == Op::GroupedLinear) return use.slot == 1 && has_kernel(reader);
   if (reader.op() != Op::Linear || use.slot != 1 || !has_kernel(reader)) return false;
   const Value& bias = *reader.operand(2);
   const bool is_fixed = is_plain_float(bias) || (bias.produced_by(Op::Dequantize) != nullptr &&

@@ -17,6 +17,8 @@ struct Form {
     IntegerDepthwise,
     IntegerWinograd,
     RoundedWeights,
+    PlanarWeights,
+    TermsByTap,
     WinogradWeights,
     RoundedWinogradWeights,
     WinogradGains,

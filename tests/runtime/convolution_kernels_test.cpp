@@ -145,9 +145,10 @@ TEST_P(ConvolutionKernels, WinogradInGroups) {
 }
 
 TEST_P(ConvolutionKernels, FewChannelsGetTheDirectMethod) {
-  expect_runs_on(
-      "conv 3x3",
-      "graph(%x: f32[1, 3, 64, 64]) { return conv(%x, random[64, 3, 3, 3], pad_begin=[1, 1], pad_end=[1, 1]) }");
+  expect_runs_on("conv 3x3", R"(
+    graph(%x: f32[1, 3, 64, 64]) {
+      return mean(conv(%x, random[64, 3, 3, 3], pad_begin=[1, 1], pad_end=[1, 1]), axes=[2, 3])
+    })");
 }
 
 TEST_P(ConvolutionKernels, Depthwise) {

@@ -1,0 +1,173 @@
+// The input is copied with its padding, and with each line sorted by the phases of the stride, so that every term
+// reads neighbouring pixels. A transposed convolution with strides of 1 is a plain one with its taps reversed.
+#include <tracefold/runtime/convolution/planar.h>
+
+#include <tracefold/runtime/convolution/direct.h>
+#include <tracefold/runtime/kernels/convolution/planar.h>
+#include <tracefold/runtime/plan/layouts.h>
+
+namespace tracefold::runtime {
+namespace {
+
+using kernels::ceil_div;
+using kernels::Point;
+using kernels::Sweep;
+using kernels::volume_of;
+
+using Sweeps = std::array<Sweep, 3>;
+
+constexpr int64_t kPixelsOfPiece = 512;
+
+// With as much padding at the end as the results need. Nothing if a transposed one has no such form.
+std::optional<Sweeps> plain_sweeps(const Convolution& convolution) {
+  Sweeps sweeps = convolution.shape().sweeps;
+  for (size_t axis = 0; axis < sweeps.size(); ++axis) {
+    Sweep& sweep = sweeps.at(axis);
+    if (convolution.shape().is_transposed) {
+      sweep.pad_begin = sweep.reach() - 1 - sweep.pad_begin;
+      if (sweep.stride > 1 || sweep.pad_begin < 0) return std::nullopt;
+    }
+    sweep.pad_end =
+        std::max<int64_t>(sweep.first(convolution.out.at(axis) - 1) + sweep.reach() - convolution.in.at(axis), 0);
+  }
+  return sweeps;
+}
+
+Point padded_sizes(const Convolution& convolution, const Sweeps& sweeps) {
+  Point sizes{};
+  for (size_t axis = 0; axis < sizes.size(); ++axis)
+    sizes.at(axis) = sweeps.at(axis).pad_begin + convolution.in.at(axis) + sweeps.at(axis).pad_end;
+  sizes[2] = kernels::round_up(sizes[2], sweeps[2].stride);
+  return sizes;
+}
+
+// The pixels of one line. Without a window or strides, a whole plane is one.
+int64_t line_of(const Convolution& convolution, const Sweeps& sweeps) {
+  return sweeps == Sweeps() ? volume_of(convolution.out) : convolution.out[2];
+}
+
+// As [image, channel, depth, height, phase, pixel].
+View lay_out(Binder& binder, const Convolution& convolution, const Sweeps& sweeps, const View& x) {
+  View volumes = x;
+  while (volumes.rank() < 5) volumes = volumes.with_axis(2);
+  if (const Point sizes = padded_sizes(convolution, sweeps); sizes != convolution.in) {
+    const View padded = binder.allocate({x.sizes[0], x.sizes[1], sizes[0], sizes[1], sizes[2]}, row_major(5));
+    add_padded_copy(binder, volumes, {0, 0, sweeps[0].pad_begin, sweeps[1].pad_begin, sweeps[2].pad_begin}, 0,
+                    padded);
+    volumes = padded;
+  }
+  return as_dense(binder, volumes.unflattened(4, sweeps[2].stride).permuted({0, 1, 2, 3, 5, 4}), row_major(6));
+}
+
+std::vector<int64_t> offsets_of_terms(const LayerShape& shape, const Sweeps& sweeps, const Dims& strides) {
+  const auto [depth, height, width] = shape.taps();
+  std::vector<int64_t> offsets;
+  for (int64_t term = 0; term < shape.depth(); ++term) {
+    const int64_t x = term % width * sweeps[2].dilation;
+    offsets.push_back((term / width / height / depth * strides[1]) +
+                      (term / width / height % depth * sweeps[0].dilation * strides[2]) +
+                      (term / width % height * sweeps[1].dilation * strides[3]) +
+                      (x % sweeps[2].stride * strides[4]) + (x / sweeps[2].stride));
+  }
+  return offsets;
+}
+
+// As [output][input][tap].
+const float* planar_weights(const PackedLayer& layer) {
+  const LayerShape& shape = layer.shape();
+  const auto make = [&] {
+    const at::Tensor weight = layer.weights().original(layer.weight()).flatten(2);
+    return (shape.is_transposed ? weight.unflatten(0, {shape.groups, -1}).transpose(1, 2).flip(-1) : weight)
+        .contiguous();
+  };
+  return layer.weights()
+      .derived(layer.weight(), {Form::Kind::PlanarWeights, {shape.is_transposed ? shape.groups : 0}}, make)
+      .const_data_ptr<float>();
+}
+
+}  // namespace
+
+// Both costs are in cycles of two vector multiply-adds.
+bool suits_planes(const Convolution& convolution, const View& x, bool is_returned) {
+  constexpr double kCyclesToTranspose = 0.7;  // For each element.
+  constexpr double kCyclesToCopy = 0.25;
+  constexpr double kCyclesOfLine = 40;
+  constexpr double kLeastGain = 1.5;
+  const LayerShape& shape = convolution.shape();
+  constexpr double kLeastProducts = 2e5;  // With fewer, the steps that it adds take the time.
+  if (std::min(shape.inputs, shape.outputs) >= kernels::lanes()) return false;
+  const double products = Direct::count_products(convolution);
+  const std::optional<Sweeps> sweeps = plain_sweeps(convolution);
+  if (!sweeps || products < kLeastProducts) return false;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const int64_t pixels = convolution.images * volume_of(convolution.out);
+  const double to_reorder_input = x.sizes[1] > 1 ? kCyclesToTranspose * real(x.numel()) : 0;
+  const double to_reorder_result = shape.columns() > 1 ? kCyclesToTranspose * real(pixels * shape.columns()) : 0;
+
+  // Fewer than 8 sums wait for each other.
+  const int64_t line = line_of(convolution, *sweeps);
+  const int64_t vectors = ceil_div(line, kernels::lanes());
+  const int64_t steps_of_term =
+      std::max(vectors * shape.outputs, 8 * ceil_div(vectors, 4) * ceil_div(shape.outputs, 3));
+  const Point padded = padded_sizes(convolution, *sweeps);
+  const int copies = (padded != convolution.in ? 1 : 0) + ((*sweeps)[2].stride > 1 ? 3 : 0);
+  const double planar =
+      (real(pixels / line * shape.groups) * (kCyclesOfLine + (real(steps_of_term * shape.depth()) / 2))) +
+      (kCyclesToCopy * real(copies * x.sizes[0] * x.sizes[1] * volume_of(padded))) +
+      (x.has_channels_last() ? to_reorder_input : 0) + (is_returned ? 0 : to_reorder_result);
+
+  // A tile of one vector has too few sums too, and each tap is found anew.
+  const double taps = products / real(shape.inputs * shape.columns());
+  const double of_tap = (real(shape.inputs * std::max<int64_t>(ceil_div(shape.outputs, kernels::lanes()), 2)) / 2) +
+                        (2 / real(shape.joined_taps(kernels::Format::F32)));
+  const double engine = (taps * of_tap * real(ceil_div(shape.groups, shape.groups_of_vector()))) +
+                        (x.has_channels_last() ? 0 : to_reorder_input) + (is_returned ? to_reorder_result : 0);
+  return kLeastGain * planar < engine;
+}
+
+void add_planar_step(Binder& binder, const Convolution& convolution, const View& x, const Epilogue& epilogue,
+                     const std::optional<View>& addend, const View& out) {
+  const LayerShape& shape = convolution.shape();
+  const Sweeps sweeps = plain_sweeps(convolution).value_or(shape.sweeps);
+  const View in = lay_out(binder, convolution, sweeps, x);
+  const std::optional<View> added =
+      addend ? std::optional(as_dense(binder, *addend, row_major(out.rank()))) : addend;
+  const int64_t plane = volume_of(convolution.out);
+  const int64_t line = line_of(convolution, sweeps);
+  const int64_t pieces = ceil_div(line, kPixelsOfPiece);
+  const int64_t pieces_of_plane = plane / line * pieces;
+  const Work work = convolution.work("planar conv");
+  const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
+                    {convolution.images * shape.groups * pieces_of_plane});
+  binder.add_step(
+      work, tasks,
+      [=, offsets = offsets_of_terms(shape, sweeps, in.strides), weights = planar_weights(convolution.layer),
+       bias = convolution.layer.bias(), height = convolution.out[1]](const Frame& frame, const Task& task) {
+        for_each_matrix(task.rows, pieces_of_plane, [&](int64_t number, kernels::Range some) {
+          const int64_t first_output = number % shape.groups * shape.outputs;
+          const kernels::PlanarFilter filter{offsets,
+                                             {weights + (first_output * shape.depth()), shape.depth()},
+                                             bias + first_output,
+                                             shape.outputs};
+          const float* planes =
+              static_cast<const float*>(frame.start(in)) + (number * shape.inputs * in.strides[1]);
+          for (int64_t piece = some.begin; piece < some.end; ++piece) {
+            const int64_t row = piece / pieces;
+            const int64_t first = piece % pieces * kPixelsOfPiece;
+            const int64_t count = std::min(kPixelsOfPiece, line - first);
+            const auto rows_in = [&](const View& view) {
+              return kernels::Rows<float>{static_cast<float*>(frame.start(view)), plane}.from(
+                  number * shape.outputs, (row * line) + first);
+            };
+            kernels::convolve_line(planes + (row / height * sweeps[0].stride * in.strides[2]) +
+                                       (row % height * sweeps[1].stride * in.strides[3]) + first,
+                                   filter, rows_in(out), count);
+            if (added || epilogue.last != kernels::Activation())
+              kernels::finish({epilogue.first, added ? rows_in(*added) : kernels::Rows<float>(), epilogue.last},
+                              rows_in(out), shape.outputs, count);
+          }
+        });
+      });
+}
+
+}  // namespace tracefold::runtime
