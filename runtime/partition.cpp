@@ -30,7 +30,7 @@ void keep_sensitive_in_aten(Graph& graph) {
     if (expr->op() == Op::Fused) unfuse(graph, expr);
   }
   for (Expr* expr : sensitive_exprs()) {
-    if (!has_trait(*expr, Trait::Layer | Trait::View) && expr->op() != Op::Own) spell_out(graph, *expr);
+    if (!has_weight(*expr) && !has_trait(*expr, Trait::View) && expr->op() != Op::Own) spell_out(graph, *expr);
   }
 }
 
@@ -94,7 +94,7 @@ bool is_worth_compiling(const Expr* expr) {
   if (expr->op() == Op::Fused) return std::ranges::any_of(expr->blocks().front()->exprs(), is_worth_compiling);
   if (expr->op() == Op::Attention || expr->op() == Op::Matmul) return expr->result()->facts().dtype == at::kFloat;
   if (has_property(*expr, Property::Multiplies)) return !lowerings_for(*expr).empty() && !has_effect(*expr);
-  return is_stored_weight(*expr) || (has_trait(*expr, Trait::Layer) && is_plain_float(*expr->operand(1)));
+  return is_stored_weight(*expr) || (has_weight(*expr) && is_plain_float(*expr->operand(1)));
 }
 
 class Partitioner {

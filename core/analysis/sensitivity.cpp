@@ -35,7 +35,7 @@ bool follows_layer(const Expr& expr) {
   constexpr int kMostSteps = 8;
   const Expr* source = &expr;
   for (int step = 0; step < kMostSteps && source != nullptr && !source->operands().empty(); ++step) {
-    if (has_trait(*source, Trait::Layer) || source->op() == Op::Fused) return true;
+    if (has_weight(*source) || source->op() == Op::Fused) return true;
     source = source->operand(0)->producer();
   }
   return false;
@@ -61,7 +61,7 @@ Sensitivity::Sensitivity(const Graph& graph)
     : discontinuities_(trace_back(
           graph, [](const Expr& expr) { return is_step(expr) ? expr.operands() : Values(); },
           [](const Expr& expr) {
-            return has_trait(expr, Trait::Layer) || compares_with_infinity(expr) || takes_no_numbers(expr);
+            return has_weight(expr) || compares_with_infinity(expr) || takes_no_numbers(expr);
           })) {}
 
 void Sensitivity::inherit(const Value& from, const Value& to) {

@@ -94,6 +94,13 @@ struct ConvAttrs {
   bool operator==(const ConvAttrs&) const = default;
 };
 
+struct GroupedLinearAttrs {
+  int64_t groups = 1;
+
+  void fields(auto&& visit) { visit("groups", groups); }
+  bool operator==(const GroupedLinearAttrs&) const = default;
+};
+
 struct BatchNormAttrs {
   double epsilon = 1e-5;
 
@@ -343,10 +350,10 @@ struct NeededAttrs {
   bool operator==(const NeededAttrs&) const = default;
 };
 
-using Attrs = std::variant<NoAttrs, OpaqueAttrs, AttributeAttrs, AxisAttrs, AxesAttrs, AxisPairAttrs, ConvAttrs,
-                           BatchNormAttrs, LayerNormAttrs, AttentionAttrs, WeightedSumAttrs, PowAttrs, ClampAttrs,
-                           LeakyReluAttrs, GeluAttrs, PoolAttrs, GlobalPoolAttrs, ReduceAttrs, ReshapeAttrs,
-                           SliceAttrs, SelectAttrs, SplitAttrs, PadAttrs, CastAttrs, FakeQuantizeAttrs,
-                           QuantizeAttrs, DecompressAttrs, NeededAttrs>;
+using Attrs = std::variant<NoAttrs, OpaqueAttrs, GroupedLinearAttrs, AttributeAttrs, AxisAttrs, AxesAttrs,
+                           AxisPairAttrs, ConvAttrs, BatchNormAttrs, LayerNormAttrs, AttentionAttrs,
+                           WeightedSumAttrs, PowAttrs, ClampAttrs, LeakyReluAttrs, GeluAttrs, PoolAttrs,
+                           GlobalPoolAttrs, ReduceAttrs, ReshapeAttrs, SliceAttrs, SelectAttrs, SplitAttrs,
+                           PadAttrs, CastAttrs, FakeQuantizeAttrs, QuantizeAttrs, DecompressAttrs, NeededAttrs>;
 
 }  // namespace tracefold

@@ -22,8 +22,11 @@ enum class Op : std::uint8_t {
   Own,     // x; a result in memory of its own, which is copied only if rewrites leave x shared
 
   // Layers and norms
-  Conv,       // x, weight, [bias]
-  Linear,     // x, weight, [bias]
+  Conv,    // x, weight, [bias]
+  Linear,  // x, weight, [bias]
+  // x, weight, ends; a mixture of experts. Group g is the rows of x up to ends[g], and has the g-th part of
+  // the weight's rows. Rows after the last group give zeros.
+  GroupedLinear,
   BatchNorm,  // x, [weight], [bias], [mean], [variance]
   LayerNorm,  // x, [weight], [bias]
   Matmul,

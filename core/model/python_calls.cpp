@@ -6,9 +6,13 @@
 #include <tracefold/core/support/strings.h>
 
 #include <ATen/ScalarOps.h>
+#include <torch/library.h>
 
 namespace tracefold {
 namespace {
+
+// transformers defines it in Python, for the dtypes that `_grouped_mm` cannot be traced in.
+constexpr std::string_view kGroupedFallback = "transformers::grouped_mm_fallback";
 
 bool has_type(const Value* value, std::string_view names) { return is_among(value->facts().type->str(), names); }
 
@@ -101,6 +105,11 @@ bool emit_check(const Emitter& emitter, const Callee& callee, const Values& oper
 
 const c10::FunctionSchema* schema_of_python_op(const std::string& name) {
   if (is_quantized_op(name)) return nullptr;
+  if (name == kGroupedFallback) {
+    static const c10::FunctionSchema schema =
+        torch::schema("transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor");
+    return &schema;
+  }
   const auto callee = Callee::find(plain_name(name));
   if (callee == nullptr)
     fail("the op {} is unknown; load the library that defines it first, with --plugin or tracefold.load_plugin",
@@ -116,6 +125,10 @@ c10::TypePtr element_type_of(const c10::TypePtr& parameter) {
 Values emit_python_call(const Emitter& emitter, const PythonCall& call) {
   const c10::FunctionSchema* schema = schema_of_python_op(call.name);
   if (schema == nullptr) return emit_quantized_op(emitter, call);
+  if (call.name == kGroupedFallback) {
+    const auto& given = call.arguments;
+    return emitter.call("aten::_grouped_mm", {given.at("input"), given.at("weight"), given.at("offs")})->results();
+  }
   std::string name = plain_name(call.name);
   // It repeats what follows from the checks of the inputs, and would tie the module to one device.
   if (name == "aten::_assert_tensor_metadata") return {};

@@ -55,6 +55,8 @@ const OpInfo& info(Op op);
 const OpInfo& info(const Expr& expr);
 
 bool has_trait(const Expr& expr, Trait trait);
+/// Whether it is a layer or a grouped one, whose second operand is its weight.
+inline bool has_weight(const Expr& expr) { return has_trait(expr, Trait::Layer) || expr.op() == Op::GroupedLinear; }
 Commutes commutes(const Expr& expr);
 /// The operands that carry data, as opposed to parameters.
 std::span<Value* const> data_operands(const Expr& expr);

@@ -21,12 +21,13 @@ bool is_row_norm(const Expr& expr, int64_t axis) {
 
 // A division, a root or a logarithm could make a row of zeros into NaN, which a weight of zero would not remove.
 bool is_finite_arithmetic(const Expr& expr) {
-  constexpr std::array kOps{Op::Mul, Op::Min, Op::Max, Op::Neg, Op::Erf, Op::Softplus, Op::Clone};
+  constexpr std::array kOps{Op::Mul, Op::Min, Op::Max, Op::Neg, Op::Erf, Op::Softplus, Op::Clone, Op::Quantize};
   return has_trait(expr, Trait::Activation | Trait::Sums) || std::ranges::count(kOps, expr.op()) > 0;
 }
 
 // The axis of the operand from which each slice of the result along `axis` is computed, and from no other slice.
 std::optional<int64_t> axis_in(const Expr& expr, size_t slot, int64_t axis) {
+  if (expr.op() == Op::Quantize && axis == -1) return std::nullopt;  // A row may have a scale of its own.
   if (is_finite_arithmetic(expr)) return axis;
   if (expr.op() == Op::Concat) return source_axis(expr, axis);
   if (slot > 0 || (expr.op() == Op::Cast && expr.attrs<CastAttrs>().dtype != at::kFloat)) return std::nullopt;

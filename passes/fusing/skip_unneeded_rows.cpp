@@ -8,12 +8,18 @@
 namespace tracefold {
 namespace {
 
-// Only the kernel for float32 weights skips rows.
 bool is_plain_linear(const Expr& expr) {
   const Expr& layer = first_part(expr);
-  return layer.op() == Op::Linear && layer.operand(1)->is_constant() &&
-         layer.operand(1)->facts().dtype == at::kFloat &&
-         (expr.op() != Op::Fused || expr.blocks().front()->exprs().back()->op() != Op::Needed);
+  if (layer.op() != Op::Linear || layer.operand(1)->facts().dtype != at::kFloat) return false;
+  const Value* weight = layer.operand(1);
+  if (expr.op() == Op::Fused) {
+    const Block& block = *expr.blocks().front();
+    if (block.exprs().back()->op() == Op::Needed) return false;
+    const size_t input = std::ranges::find(block.inputs(), weight) - block.inputs().begin();
+    if (input < block.inputs().size()) weight = expr.operand(input);
+  }
+  return weight->is_constant() || weight->produced_by(Op::Dequantize) != nullptr ||
+         weight->produced_by(Op::Decompress) != nullptr;
 }
 
 class SkipUnneededRows final : public Pass {
@@ -55,7 +61,8 @@ TRACEFOLD_REGISTER_PASS(SkipUnneededRows,
                          .example = "linear(x) * mask[..., None]  =>  linear+needed(x, mask) * mask[..., None]",
                          .stage = Stage::Fuse,
                          .required = {"AttrToConstant"},
-                         .after = {"FuseAttention", "FuseResidual", "FuseRmsNorm", "FuseActivation"},
+                         .after = {"FuseAttention", "FuseResidual", "FuseRmsNorm", "FuseActivation",
+                                   "QuantizeInt8"},
                          .run_once = true,
                          .condition = targets_cpu});
 

@@ -4,6 +4,7 @@
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/attention.h>
 #include <tracefold/passes/common/fusion.h>
+#include <tracefold/passes/weights/sources.h>
 
 namespace tracefold {
 namespace {
@@ -31,7 +32,7 @@ class ReducePrecision final : public ForwardPass {
   }
 
   Pattern pattern() const override {
-    return spelled_.whole | is_op(Op::Linear) | is_op(Op::Conv) | is_op(Op::Attention) |
+    return spelled_.whole | is_op(Op::Linear) | is_op(Op::GroupedLinear) | is_op(Op::Conv) | is_op(Op::Attention) |
            is_op("aten::scaled_dot_product_attention");
   }
 
@@ -39,7 +40,7 @@ class ReducePrecision final : public ForwardPass {
     Expr& product = match.root_expr();
     if (is_reduced(product.precision()) || is_depthwise(product)) return Outcome::ignored();
     if (product.result()->facts().dtype.value_or(at::kFloat) != at::kFloat) return decline("it is not in f32");
-    if (const Checked<> usable = has_trait(product, Trait::Layer) ? check_weight(product) : Checked<>(); !usable)
+    if (const Checked<> usable = weight_slot(product) ? check_weight(product) : Checked<>(); !usable)
       return usable.why();
     if (float_layers_.contains(describe(product))) return decline("it stays in float to meet the budget");
     if (match.has(spelled_.whole)) rewriter.set_precision(match.expr(spelled_.scores), precision_);

@@ -25,7 +25,7 @@ bool collect_constant_exprs(const Value& value, std::vector<Expr*>& exprs, int& 
 }  // namespace
 
 std::optional<size_t> weight_slot(const Expr& expr) {
-  if (has_trait(expr, Trait::Layer)) return 1;
+  if (has_weight(expr)) return 1;
   return expr.op() == Op::Embedding ? std::optional<size_t>(0) : std::nullopt;
 }
 

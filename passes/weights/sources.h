@@ -5,7 +5,7 @@
 
 namespace tracefold {
 
-/// Where a layer has its weight, or an embedding its table. Nothing for any other expression.
+/// Where a layer or a grouped one has its weight, or an embedding its table. Nothing for any other expression.
 std::optional<size_t> weight_slot(const Expr& expr);
 
 /// Whether it only gives its first operand a dtype.

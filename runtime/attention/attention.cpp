@@ -164,7 +164,7 @@ Bind attention(Parts& parts, const Shared& /*shared*/) {
 }
 
 TRACEFOLD_REGISTER_LOWERING(attention, .ops = {Op::Attention, Op::Matmul, Op::Reshape},
-                            .aten = "scaled_dot_product_attention");
+                            .aten = "scaled_dot_product_attention", .keeps_holes = true);
 
 }  // namespace
 }  // namespace tracefold::runtime

@@ -2,6 +2,7 @@
 // queries, as in decoding, read them where they lie.
 #include <tracefold/runtime/attention/heads.h>
 
+#include <tracefold/runtime/attention/crops.h>
 #include <tracefold/runtime/attention/mask_panels.h>
 #include <tracefold/runtime/attention/rounded.h>
 #include <tracefold/runtime/elementwise/selection.h>
@@ -32,10 +33,10 @@ View with_contiguous_rows(Binder& binder, const View& view) {
 }
 
 // A cache of fixed capacity costs only as much as is in it, since what lies before and after is not read.
-void attend_in_place(const Frame& frame, const Attention& attention, int64_t head, int64_t query, float* out,
-                     float* scores) {
+void attend_in_place(const Frame& frame, const Attention& attention, int64_t head, int64_t query, Range some,
+                     float* out, float* scores) {
   const float* mask = attention.mask ? matrix_of(frame, *attention.mask, head)[query] : nullptr;
-  const Range seen = attention.seen_by(query, mask);
+  const Range seen = attention.seen_by(query, mask, some);
   const auto seen_rows = [&](const View& view) {
     return matrix_of(frame, view, attention.serving(view, head)).from(seen.begin);
   };
@@ -51,6 +52,7 @@ void attend_in_place(const Frame& frame, const Attention& attention, int64_t hea
 }
 
 void add_step_for_few(Binder& binder, Attention attention, const View& out, Work work) {
+  for (const View& operand : {attention.queries, attention.keys, attention.values}) fill_holes(binder, operand);
   const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
                     {out.numel() / out.sizes.back()});
   const Matrix scratch = binder.allocate_scratch(tasks, attention.key_count());
@@ -58,10 +60,16 @@ void add_step_for_few(Binder& binder, Attention attention, const View& out, Work
                   [attention = std::move(attention), out, scratch](const Frame& frame, const Task& task) {
                     for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
                       const auto [head, query] = std::div(row, attention.query_count());
-                      attend_in_place(frame, attention, head, query, matrix_of(frame, out, head)[query],
-                                      frame.floats(scratch)[task.index]);
+                      attend_in_place(frame, attention, head, query, {0, attention.key_count()},
+                                      matrix_of(frame, out, head)[query], frame.floats(scratch)[task.index]);
                     }
                   });
+}
+
+// A block has a lane for each query, and copies the keys first. That does not pay for a few.
+bool reads_in_place(const Attention& attention, int64_t queries) {
+  constexpr int64_t kMostQueries = 4;
+  return queries <= kMostQueries && is_read_in_place(attention.keys, 1) && is_read_in_place(attention.values, 1);
 }
 
 // Each head is cut into vectors of queries, which are the rows of its tasks.
@@ -76,64 +84,91 @@ class Blocks {
               .scale = attention_.scale,
               .is_causal = attention_.is_causal,
               .zeroes_masked_rows = attention_.zeroes_masked_rows},
-        vectors_(ceil_div(attention_.query_count(), kernels::lanes())) {
+        vectors_(ceil_div(attention_.query_count(), kernels::lanes())),
+        crops_(binder, attention_),
+        rounded_(RoundedAttention::of(attention_, out_)) {
     if (attention_.mask) mask_.emplace(binder, *attention_.mask);
   }
 
   int64_t rows() const { return out_.numel() / out_.sizes.back() / attention_.query_count() * vectors_; }
-  int64_t scratch_floats() const { return head_.scratch_floats() + key_floats() + value_floats(); }
+  int64_t scratch_floats() const { return fused_floats() + (rounded_ ? rounded_->scratch_floats() : 0); }
+  const std::optional<Holes>& holes() const { return crops_.holes(); }
+  Work described(Work work) const { return rounded_ ? in_arithmetic(std::move(work), rounded_->kernel()) : work; }
 
   // What a thread's scratch memory holds from one piece of work to the next.
   struct Loaded {
     const float* keys = nullptr;
     const float* values = nullptr;
+    int64_t count = 0;
     float key_magnitude = 0;
+    RoundedAttention::Loaded rounded;
   };
 
+  // Each head takes the way that it would take without its padding.
   void run(const Frame& frame, Range rows, float* scratch, Loaded& loaded) const {
-    const Rows<float> keys{scratch + head_.scratch_floats(), head_.width};
-    const Rows<float> values{keys.data + key_floats(), Head::padded_width(head_.value_width)};
-    if (loaded.keys == nullptr) {
-      std::fill_n(keys[head_.key_count], Head::kMostKeyPadding * keys.stride, 0);
-      if (values.stride > head_.value_width) std::fill_n(values.data, value_floats(), 0);
-    }
-    Head head = head_;
-    head.keys = keys;
-    head.values = values;
-    for_each_matrix(rows, vectors_, [&](int64_t number, Range vectors) {
-      const Rows<float> from_keys = matrix_of(frame, attention_.keys, attention_.serving(attention_.keys, number));
-      const Rows<float> from_values =
-          matrix_of(frame, attention_.values, attention_.serving(attention_.values, number));
-      if (loaded.keys != from_keys.data || loaded.values != from_values.data) {
-        kernels::copy(from_keys, attention_.keys.strides.back(), keys, head.key_count, head.width);
-        kernels::copy(from_values, attention_.values.strides.back(), values, head.key_count, head.value_width);
-        loaded = {from_keys.data, from_values.data, key_magnitude(keys.data, values.data)};
-      }
-      head.key_magnitude = loaded.key_magnitude;
-      const int64_t lanes = kernels::lanes();
-      const Range queries{vectors.begin * lanes, std::min(vectors.end * lanes, attention_.query_count())};
-      const int64_t blocks = ceil_div(queries.size(), kernels::panel_width());
-      for (int64_t i = 0; i < blocks; ++i)
-        kernels::attend(head, queries_of(frame, number, queries.part(i, blocks, lanes)), scratch);
+    for_each_matrix(rows, vectors_, [&](int64_t head, Range vectors) {
+      const auto [all, keys] = crops_.of(frame, head);
+      const Range queries{std::max(vectors.begin * kernels::lanes(), all.begin),
+                          std::min(vectors.end * kernels::lanes(), all.end)};
+      if (queries.size() <= 0) return;
+      if (rounded_ && rounded_->pays_for(keys.size()))
+        return rounded_->run(frame, head, queries, keys, scratch + fused_floats(), loaded.rounded);
+      if (keys.size() == attention_.key_count() || !reads_in_place(attention_, keys.size()))
+        return run_fused(frame, head, queries, keys, scratch, loaded);
+      for (int64_t query = queries.begin; query < queries.end; ++query)
+        attend_in_place(frame, attention_, head, query, keys, matrix_of(frame, out_, head)[query], scratch);
     });
   }
 
  private:
   int64_t key_floats() const { return (head_.key_count + Head::kMostKeyPadding) * head_.width; }
-  int64_t value_floats() const { return head_.key_count * Head::padded_width(head_.value_width); }
+  int64_t fused_floats() const {
+    return kernels::round_up(
+        head_.scratch_floats() + key_floats() + (head_.key_count * Head::padded_width(head_.value_width)),
+        kernels::kCacheLine);
+  }
 
-  kernels::Queries queries_of(const Frame& frame, int64_t head, Range numbers) const {
+  void run_fused(const Frame& frame, int64_t number, Range queries, Range some, float* scratch,
+                 Loaded& loaded) const {
+    const Rows<float> keys{scratch + head_.scratch_floats(), head_.width};
+    const Rows<float> values{keys.data + key_floats(), Head::padded_width(head_.value_width)};
+    const auto source = [&](const View& view) {
+      return matrix_of(frame, view, attention_.serving(view, number)).from(some.begin);
+    };
+    const Rows<float> from_keys = source(attention_.keys);
+    const Rows<float> from_values = source(attention_.values);
+    Head head = head_;
+    std::tie(head.keys, head.values, head.key_count) = std::tuple(keys, values, some.size());
+    if (loaded.keys != from_keys.data || loaded.values != from_values.data || loaded.count != some.size()) {
+      std::fill_n(keys[some.size()], Head::kMostKeyPadding * keys.stride, 0);
+      if (values.stride > head.value_width) std::fill(values[0], values[some.size()], 0);
+      kernels::copy(from_keys, attention_.keys.strides.back(), keys, some.size(), head.width);
+      kernels::copy(from_values, attention_.values.strides.back(), values, some.size(), head.value_width);
+      std::tie(loaded.keys, loaded.values, loaded.count) =
+          std::tuple(from_keys.data, from_values.data, some.size());
+      loaded.key_magnitude = key_magnitude(head);
+    }
+    head.key_magnitude = loaded.key_magnitude;
+    const int64_t blocks = ceil_div(queries.size(), kernels::panel_width());
+    for (int64_t i = 0; i < blocks; ++i)
+      kernels::attend(head, queries_of(frame, number, queries.part(i, blocks, kernels::lanes()), some.begin),
+                      scratch);
+  }
+
+  kernels::Queries queries_of(const Frame& frame, int64_t head, Range numbers, int64_t first_key) const {
     kernels::Queries queries{numbers, matrix_of(frame, attention_.queries, head).from(numbers.begin),
                              matrix_of(frame, out_, head).from(numbers.begin)};
     for (int64_t first = numbers.begin, v = 0; mask_ && first < numbers.end; first += kernels::lanes())
-      queries.masks.at(v++) = mask_->find(frame, head, first);
+      queries.masks.at(v++) = mask_->find(frame, head, first) + (first_key * kernels::lanes());
     return queries;
   }
 
-  float key_magnitude(const float* keys, const float* values) const {
-    const bool may_skip = (attention_.mask || attention_.is_causal) &&
-                          std::isfinite(kernels::largest_magnitude(values, value_floats()));
-    return may_skip ? kernels::largest_magnitude(keys, key_floats()) : head_.key_magnitude;
+  float key_magnitude(const Head& head) const {
+    const auto largest = [&](Rows<const float> rows) {
+      return kernels::largest_magnitude(rows.data, head.key_count * rows.stride);
+    };
+    const bool may_skip = (attention_.mask || attention_.is_causal) && std::isfinite(largest(head.values));
+    return may_skip ? largest(head.keys) : head_.key_magnitude;
   }
 
   Attention attention_;
@@ -141,36 +176,41 @@ class Blocks {
   View out_;
   Head head_;
   int64_t vectors_;  // Of a head.
+  Crops crops_;
+  std::optional<RoundedAttention> rounded_;
 };
 
 void add_step_for_many(Binder& binder, Attention attention, const View& out, Work work) {
   constexpr int64_t kVectorsOfPiece = 16;
-  Blocks blocks(binder, std::move(attention), out);
+  const Blocks blocks(binder, std::move(attention), out);
   const Tasks tasks =
       Tasks(binder.threads_for(work.flops / static_cast<double>(2 * kernels::lanes())), {blocks.rows()})
           .in_pieces({kVectorsOfPiece, kernels::panel_width() / kernels::lanes()}, {});
   const Matrix scratch = binder.allocate_scratch(tasks, blocks.scratch_floats());
   work.tasks = tasks.count();
   work.balance = tasks.balance();
-  binder.add_step(std::move(work), [blocks = std::move(blocks), tasks, scratch](const Frame& frame) {
+  binder.add_step(blocks.described(std::move(work)), [blocks, tasks, scratch](const Frame& frame) {
     c10::SmallVector<Blocks::Loaded, 4> loaded(tasks.count());
     tasks.run([&](const Task& task) {
       blocks.run(frame, task.rows, frame.floats(scratch)[task.index], loaded[task.index]);
     });
   });
+  if (const std::optional<Holes>& holes = blocks.holes()) {
+    const int64_t columns = out.numel() / holes->matrix.rows;
+    leave_holes(binder, Matrix::at(out, holes->matrix.rows, columns, columns), *holes);
+  }
 }
 
 }  // namespace
 
-Range Attention::seen_by(int64_t query, const float* mask_row) const {
+Range Attention::seen_by(int64_t query, const float* mask_row, Range some) const {
   constexpr float kRemoves = -1e30F;  // Models write minus infinity, or the least float.
-  const Range all{0, is_causal ? std::min(key_count(), query + 1) : key_count()};
-  if (mask_row == nullptr) return all;
-  const auto is_seen = [](float term) { return !(term < kRemoves); };
-  const std::span terms(mask_row, all.end);
-  const int64_t first = std::ranges::find_if(terms, is_seen) - terms.begin();
-  const auto backwards = std::views::reverse(terms);
-  return first < all.end ? Range{first, backwards.end() - std::ranges::find_if(backwards, is_seen)} : all;
+  if (is_causal) some.end = std::min(some.end, query + 1);
+  if (mask_row == nullptr) return some;
+  Range seen = some;
+  while (seen.size() > 0 && mask_row[seen.begin] < kRemoves) ++seen.begin;
+  while (seen.size() > 0 && mask_row[seen.end - 1] < kRemoves) --seen.end;
+  return seen.size() > 0 ? seen : some;
 }
 
 View add_attention(Binder& binder, Attention attention) {
@@ -178,6 +218,7 @@ View add_attention(Binder& binder, Attention attention) {
     *operand = as_floats(binder, *operand);
   attention.queries = with_contiguous_rows(binder, attention.queries);
   if (attention.mask) {
+    fill_holes(binder, *attention.mask);
     const View terms = additive(binder, attention.mask->broadcast_to(attention.score_sizes()));
     Dims sizes = terms.sizes;
     sizes.back() = attention.key_count();
@@ -196,9 +237,7 @@ View add_attention(Binder& binder, Attention attention) {
             2.0 * static_cast<double>(attention.key_count()) *
                 static_cast<double>(attention.queries.numel() + out.numel()),
             true};
-  const bool are_few = is_read_in_place(attention.keys, attention.query_count()) &&
-                       is_read_in_place(attention.values, attention.query_count());
-  if (!are_few && add_rounded_step(binder, attention, out, work)) return out;
+  const bool are_few = reads_in_place(attention, attention.query_count());
   (are_few ? add_step_for_few : add_step_for_many)(binder, std::move(attention), out, std::move(work));
   return out;
 }

@@ -22,8 +22,8 @@ struct Attention {
   int64_t serving(const View& view, int64_t head) const {
     return view.rank() > 2 ? head / (queries.sizes[view.rank() - 3] / view.sizes[view.rank() - 3]) : head;
   }
-  /// The keys from the first to the last that a query sees; all, if its row of the mask removes all.
-  kernels::Range seen_by(int64_t query, const float* mask_row) const;
+  /// Of some keys, those from the first to the last that a query sees; all, if its row of the mask removes all.
+  kernels::Range seen_by(int64_t query, const float* mask_row, kernels::Range some) const;
   Dims score_sizes() const {
     Dims sizes = queries.sizes;
     sizes.back() = key_count();

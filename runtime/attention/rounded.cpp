@@ -1,5 +1,3 @@
-// Attention as two products on the matrix engine, with a head's keys and its values as their weights. Rounding
-// those pays only for many queries. A block of queries goes through both products while its scores are in cache.
 #include <tracefold/runtime/attention/rounded.h>
 
 #include <tracefold/runtime/matrix/arithmetic.h>
@@ -10,167 +8,141 @@ namespace {
 
 using kernels::Cells;
 using kernels::MicroKernel;
+using kernels::ProductSizes;
 using kernels::Range;
 using kernels::round_up;
 using kernels::Rows;
 using kernels::StandIn;
 
-int64_t in_whole_lines(int64_t floats) { return round_up(floats, kernels::kCacheLine / sizeof(float)); }
+constexpr int64_t kLeastBlock = 32;
+constexpr int64_t kFloatsOfLine = kernels::kCacheLine / sizeof(float);
 
-// A head's matrix as the weight of a product. Its floats and its rounded form lie in scratch memory.
-class HeadWeight {
- public:
-  HeadWeight(View matrices, const MicroKernel& stand_in, bool meets_peaks)
-      : matrices_(std::move(matrices)),
-        layout_{matrices_.sizes.back(), matrices_.sizes[matrices_.rank() - 2], sizeof(float),
-                kernels::panel_width(), kernels::lanes()},
-        stand_in_(&stand_in),
-        meets_peaks_(meets_peaks) {}
+kernels::PanelLayout float_layout(int64_t depth, int64_t columns) {
+  return {columns, depth, sizeof(float), kernels::panel_width(), kernels::lanes()};
+}
 
-  int64_t floats() const { return panel_floats() + in_whole_lines(StandIn::bytes(*stand_in_, layout_) / 4); }
-  // What so many rows need to meet it.
-  int64_t row_floats(int64_t rows) const {
-    const kernels::Preparation& preparation = *stand_in_->preparation;
-    return in_whole_lines(rows * preparation.row_floats(preparation.units(layout_.units)));
-  }
+int64_t floats_of_panels(const kernels::PanelLayout& layout) { return round_up(layout.bytes() / 4, kFloatsOfLine); }
 
-  // The plain kernel takes a matrix that cannot be rounded. `is_rounded` is then cleared.
-  MatrixDriver load(const Frame& frame, int64_t index, float* memory, bool& is_rounded) const {
-    pack_matrix(frame, matrices_, index, {0, layout_.columns}, memory);
-    const auto* panels = reinterpret_cast<const std::byte*>(memory);
-    StandIn stand_in =
-        StandIn::round(*stand_in_, layout_, panels, reinterpret_cast<std::byte*>(memory + panel_floats()));
-    stand_in.may_be_peaked = meets_peaks_;
-    is_rounded = is_rounded && !stand_in.is_refused;
-    return {*plain_, {layout_, panels, layout_.units}, stand_in};
-  }
-
- private:
-  int64_t panel_floats() const { return in_whole_lines(layout_.bytes() / 4); }
-
-  View matrices_;
-  kernels::PanelLayout layout_;
-  const MicroKernel* plain_ = &plain_float_kernel();
-  const MicroKernel* stand_in_;
-  bool meets_peaks_;
-};
-
-class RoundedAttention {
- public:
-  RoundedAttention(const Attention& attention, View out, const MicroKernel& kernel)
-      : attention_(attention),
-        out_(std::move(out)),
-        keys_(transposed(attention.keys), kernel, /*meets_peaks=*/false),
-        values_(attention.values, kernel, /*meets_peaks=*/true),
-        score_stride_(in_whole_lines(attention.key_count()) |
-                      16),  // NOLINT(*-signed-bitwise): an odd count of lines.
-        block_(std::clamp<int64_t>(kernels::kLevel2Floats / 4 / score_stride_ / kLeastBlock, 1, 2) * kLeastBlock),
-        unit_(kernel.tile_rows) {}
-
-  int64_t scratch_floats() const {
-    return keys_.floats() + values_.floats() + (block_ * score_stride_) +
-           std::max(keys_.row_floats(block_), values_.row_floats(block_));
-  }
-
-  // The rows count the queries of all heads.
-  void run(const Frame& frame, Range rows, float* scratch) const {
-    std::optional<Head> head;
-    for_each_matrix(rows, attention_.query_count(), [&](int64_t number, Range queries) {
-      const std::pair sources(attention_.serving(attention_.keys, number),
-                              attention_.serving(attention_.values, number));
-      if (!head || head->sources != sources) {
-        bool is_finite = true;
-        const MatrixDriver keys = keys_.load(frame, sources.first, scratch, is_finite);
-        const MatrixDriver values = values_.load(frame, sources.second, scratch + keys_.floats(), is_finite);
-        head = {sources, keys, values, is_finite};
-      }
-      const int64_t blocks = kernels::ceil_div(queries.size(), block_ / unit_ * unit_);
-      for (int64_t i = 0; i < blocks; ++i)
-        attend(frame, *head, number, queries.part(i, blocks, unit_), scratch + keys_.floats() + values_.floats());
-    });
-  }
-
- private:
-  static constexpr int64_t kLeastBlock = 32;
-
-  struct Head {
-    std::pair<int64_t, int64_t> sources;
-    MatrixDriver keys;
-    MatrixDriver values;
-    bool is_finite;  // Only then are the keys left out that come after all which a query sees.
-  };
-
-  void attend(const Frame& frame, const Head& head, int64_t number, Range queries, float* scratch) const {
-    const Rows<float> scores{scratch, score_stride_};
-    const Rows<float> masks = attention_.mask ? matrix_of(frame, *attention_.mask, number) : Rows<float>();
-    std::array<int64_t, 2 * kLeastBlock> ends{};
-    for (int64_t row = 0; row < queries.size(); ++row) {
-      const int64_t query = queries.begin + row;
-      ends.at(row) = attention_.seen_by(query, head.is_finite ? masks.from(query).data : nullptr).end;
-    }
-    const int64_t keys = head.is_finite ? std::ranges::max(ends) : attention_.key_count();
-
-    kernels::RowTable table;
-    const Cells all = Cells::of(matrix_of(frame, attention_.queries, number));
-    head.keys.multiply(kernels::rows_of(all, attention_.queries.sizes.back(), queries, table),
-                       {0, std::min(round_up(keys, kernels::panel_width()), attention_.key_count())},
-                       {.out = Cells::of(scores)}, scores[block_]);
-    for (int64_t row = 0; row < queries.size(); ++row) {
-      kernels::softmax(scores.from(row),
-                       {attention_.scale, masks.from(queries.begin + row), attention_.zeroes_masked_rows, true},
-                       scores.from(row), 1, ends.at(row));
-      std::fill(scores[row] + ends.at(row), scores[row] + keys, 0);
-    }
-    head.values.multiply(kernels::rows_of(Cells::of(scores), keys, {0, queries.size()}, table),
-                         {0, out_.sizes.back()},
-                         {.out = Cells::of(matrix_of(frame, out_, number).from(queries.begin))}, scores[block_]);
-  }
-
-  Attention attention_;
-  View out_;
-  HeadWeight keys_;
-  HeadWeight values_;
-  int64_t score_stride_;
-  int64_t block_;  // Of queries.
-  int64_t unit_;
-};
-
-// The kernel must not depend on the threads, which may share a head, and then each round it.
-const MicroKernel* choose_kernel(const Attention& attention) {
+// In cycles, for a head with so many keys. Any more queries than keys may be padding.
+double gain_for(const Attention& attention, const MicroKernel& plain, int64_t keys) {
   constexpr double kCyclesToRound = 20;   // One vector of keys or of values.
   constexpr double kCyclesOfSoftmax = 3;  // For one vector of scores, more than where it is fused.
-  const MicroKernel& plain = plain_float_kernel();
-  const int64_t keys = attention.key_count();
-  const int64_t queries = attention.query_count();
+  const int64_t queries = std::min(attention.query_count(), keys);
   const int64_t width = attention.queries.sizes.back();
   const int64_t value_width = attention.values.sizes.back();
   const double vectors = static_cast<double>(keys) / static_cast<double>(kernels::lanes());
   double gain = -vectors * ((kCyclesToRound * static_cast<double>(width + value_width)) +
                             (kCyclesOfSoftmax * static_cast<double>(queries)));
-  const MicroKernel* kernel = nullptr;
-  for (const kernels::ProductSizes& sizes :
-       {kernels::ProductSizes{queries, keys, value_width}, kernels::ProductSizes{queries, width, keys}}) {
+  for (const ProductSizes& sizes : {ProductSizes{queries, keys, value_width}, ProductSizes{queries, width, keys}}) {
     const kernels::Cost cost{kernels::Cost::of(plain, sizes).arithmetic};
-    const kernels::Choice choice = choose_stand_in(plain, sizes, cost, most_noise(attention.precision));
-    gain += cost.cycles() - choice.cycles;
-    kernel = choice.stand_in;
+    gain += cost.cycles() - choose_stand_in(plain, sizes, cost, most_noise(attention.precision)).cycles;
   }
-  return gain > 0 ? kernel : nullptr;
+  return gain;
 }
 
 }  // namespace
 
-bool add_rounded_step(Binder& binder, const Attention& attention, const View& out, const Work& work) {
-  const MicroKernel* kernel = is_reduced(attention.precision) ? choose_kernel(attention) : nullptr;
-  if (kernel == nullptr) return false;
-  const RoundedAttention rounded(attention, out, *kernel);
-  const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(4 * kernels::lanes())),
-                    {out.numel() / out.sizes.back()});
-  const Matrix scratch = binder.allocate_scratch(tasks, rounded.scratch_floats());
-  binder.add_step(in_arithmetic(work, *kernel), tasks, [rounded, scratch](const Frame& frame, const Task& task) {
-    rounded.run(frame, task.rows, frame.floats(scratch)[task.index]);
-  });
-  return true;
+std::optional<RoundedAttention> RoundedAttention::of(const Attention& attention, const View& out) {
+  constexpr int64_t kUsualCount = 384;
+  constexpr int64_t kMostLeastKeys = 2048;
+  if (!is_reduced(attention.precision)) return std::nullopt;
+  const MicroKernel& plain = plain_float_kernel();
+  const ProductSizes usual{kUsualCount, attention.queries.sizes.back(), kUsualCount};
+  const MicroKernel* kernel =
+      choose_stand_in(plain, usual, {kernels::Cost::of(plain, usual).arithmetic}, most_noise(attention.precision))
+          .stand_in;
+  const int64_t most = kernel != nullptr ? std::min(attention.key_count(), kMostLeastKeys) : 0;
+  for (int64_t keys = 2 * kLeastBlock; keys <= most; keys += 2 * kLeastBlock) {
+    if (gain_for(attention, plain, keys) > 0) return RoundedAttention(attention, out, *kernel, keys);
+  }
+  return std::nullopt;
+}
+
+RoundedAttention::RoundedAttention(Attention attention, View out, const MicroKernel& kernel, int64_t least_keys)
+    : attention_(std::move(attention)),
+      out_(std::move(out)),
+      plain_(&plain_float_kernel()),
+      kernel_(&kernel),
+      least_keys_(least_keys),
+      score_stride_(round_up(attention_.key_count(), 2 * kFloatsOfLine) + kFloatsOfLine),
+      block_(std::clamp<int64_t>(kernels::kLevel2Floats / 4 / score_stride_ / kLeastBlock, 1, 2) * kLeastBlock),
+      key_floats_(floats_of_weight(attention_.queries.sizes.back(), attention_.key_count())),
+      value_floats_(floats_of_weight(attention_.key_count(), out_.sizes.back())) {}
+
+// Its floats, and then its rounded form.
+int64_t RoundedAttention::floats_of_weight(int64_t depth, int64_t columns) const {
+  const kernels::PanelLayout layout = float_layout(depth, columns);
+  return floats_of_panels(layout) + round_up(StandIn::bytes(*kernel_, layout) / 4, kFloatsOfLine);
+}
+
+int64_t RoundedAttention::scratch_floats() const {
+  const kernels::Preparation& preparation = *kernel_->preparation;
+  const int64_t deepest = std::max(attention_.key_count(), attention_.queries.sizes.back());
+  return key_floats_ + value_floats_ +
+         (block_ * (score_stride_ + preparation.row_floats(preparation.units(deepest))));
+}
+
+// The plain kernel takes a matrix that cannot be rounded. `is_rounded` is then cleared.
+MatrixDriver RoundedAttention::load(const Frame& frame, const View& matrices, int64_t index, float* memory,
+                                    bool meets_peaks, bool& is_rounded) const {
+  const kernels::PanelLayout layout = float_layout(matrices.sizes[matrices.rank() - 2], matrices.sizes.back());
+  pack_matrix(frame, matrices, index, {0, layout.columns}, memory);
+  const auto* panels = reinterpret_cast<const std::byte*>(memory);
+  StandIn stand_in =
+      StandIn::round(*kernel_, layout, panels, reinterpret_cast<std::byte*>(memory + floats_of_panels(layout)));
+  stand_in.may_be_peaked = meets_peaks;
+  is_rounded = is_rounded && !stand_in.is_refused;
+  return {*plain_, {layout, panels, layout.units}, stand_in};
+}
+
+void RoundedAttention::run(const Frame& frame, int64_t head, Range queries, Range keys, float* scratch,
+                           Loaded& loaded) const {
+  const auto cropped = [&](const View& view) { return view.narrowed(view.rank() - 2, keys.begin, keys.size()); };
+  const View key_rows = cropped(attention_.keys);
+  const View value_rows = cropped(attention_.values);
+  const int64_t key_index = attention_.serving(key_rows, head);
+  const int64_t value_index = attention_.serving(value_rows, head);
+  const std::pair<const float*, const float*> sources(matrix_of(frame, key_rows, key_index).data,
+                                                      matrix_of(frame, value_rows, value_index).data);
+  if (loaded.sources != sources || loaded.count != keys.size()) {
+    loaded = {.sources = sources, .count = keys.size(), .is_finite = true};
+    loaded.drivers = {
+        load(frame, transposed(key_rows), key_index, scratch, /*meets_peaks=*/false, loaded.is_finite),
+        load(frame, value_rows, value_index, scratch + key_floats_, /*meets_peaks=*/true, loaded.is_finite)};
+  }
+  const int64_t unit = kernel_->tile_rows;
+  const int64_t blocks = kernels::ceil_div(queries.size(), block_ / unit * unit);
+  for (int64_t i = 0; i < blocks; ++i)
+    attend(frame, loaded, head, queries.part(i, blocks, unit), keys, scratch + key_floats_ + value_floats_);
+}
+
+void RoundedAttention::attend(const Frame& frame, const Loaded& loaded, int64_t head, Range queries, Range keys,
+                              float* scratch) const {
+  const Rows<float> scores{scratch, score_stride_};
+  const Rows<float> masks = attention_.mask ? matrix_of(frame, *attention_.mask, head) : Rows<float>();
+  std::array<int64_t, 2 * kLeastBlock> counts{};
+  for (int64_t row = 0; row < queries.size(); ++row) {
+    const int64_t query = queries.begin + row;
+    counts.at(row) =
+        attention_.seen_by(query, loaded.is_finite ? masks.from(query).data : nullptr, keys).end - keys.begin;
+  }
+  const int64_t most = loaded.is_finite ? std::ranges::max(counts) : keys.size();
+
+  kernels::RowTable table;
+  const Cells all = Cells::of(matrix_of(frame, attention_.queries, head));
+  loaded.drivers.front().multiply(kernels::rows_of(all, attention_.queries.sizes.back(), queries, table),
+                                  {0, std::min(round_up(most, kernels::panel_width()), keys.size())},
+                                  {.out = Cells::of(scores)}, scores[block_]);
+  for (int64_t row = 0; row < queries.size(); ++row) {
+    kernels::softmax(
+        scores.from(row),
+        {attention_.scale, masks.from(queries.begin + row, keys.begin), attention_.zeroes_masked_rows, true},
+        scores.from(row), 1, counts.at(row));
+    std::fill(scores[row] + counts.at(row), scores[row] + most, 0);
+  }
+  loaded.drivers.back().multiply(
+      kernels::rows_of(Cells::of(scores), most, {0, queries.size()}, table), {0, out_.sizes.back()},
+      {.out = Cells::of(matrix_of(frame, out_, head).from(queries.begin))}, scores[block_]);
 }
 
 }  // namespace tracefold::runtime

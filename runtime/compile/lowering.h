@@ -4,6 +4,7 @@
 #include <tracefold/core/ops/calls.h>
 #include <tracefold/runtime/compile/parts.h>
 #include <tracefold/runtime/compile/shared.h>
+#include <tracefold/runtime/plan/holes.h>
 #include <tracefold/runtime/plan/layouts.h>
 
 #include <functional>
@@ -25,6 +26,7 @@ struct Lowering {
   std::vector<Op> ops;    ///< The core ops with which its parts may begin.
   std::string_view aten;  ///< And the opaque ones, as `"pixel_shuffle pixel_unshuffle"`.
   Rank rank = Rank::Floats;
+  bool keeps_holes = false;  ///< It deals with the unwritten rows of its operands. See plan/holes.h.
   /// Takes as many parts as one step can compute, and does all that needs no shapes. Returns nothing if it does not
   /// apply. It is also asked for fewer parts, in case the whole does not fit some call.
   Bind (*compile)(Parts&, const Shared&) = nullptr;

@@ -34,7 +34,7 @@ Node::Node(std::span<Expr* const> parts, std::string_view origin, bool is_sensit
       Parts queue(parts.first(most));
       Bind made = lowering.compile(queue, shared);
       if (!made) break;
-      choices_.emplace_back(lowering.rank, queue.taken(), std::move(made));
+      choices_.emplace_back(lowering.rank, queue.taken(), std::move(made), lowering.keeps_holes);
       most = queue.taken() - 1;
     }
   }
@@ -42,13 +42,25 @@ Node::Node(std::span<Expr* const> parts, std::string_view origin, bool is_sensit
                            [](const Choice& choice) { return std::pair(choice.rank, SIZE_MAX - choice.parts); });
 }
 
+void Node::fill_operands(Binder& binder, size_t parts) const {
+  for (const Expr* part : parts_.first(binder.has_holes() ? parts : 0)) {
+    for (const Value* input : inputs_of(*part)) {
+      if (const View* view = binder.view(*input)) fill_holes(binder, *view);
+    }
+  }
+}
+
 size_t Node::bind(Binder& binder) const {
   binder.set_origin(origin_);
   const auto fits = [&](const Choice& choice) {
+    if (!choice.keeps_holes) fill_operands(binder, choice.parts);
     return (choice.rank == Lowering::Rank::View || !aten_.is_constant(binder)) && choice.bind(binder);
   };
   const auto chosen = std::ranges::find_if(choices_, fits);
-  if (chosen == choices_.end()) aten_.bind(binder);
+  if (chosen == choices_.end()) {
+    fill_operands(binder, 1);
+    aten_.bind(binder);
+  }
   const size_t taken = chosen != choices_.end() ? chosen->parts : 1;
 
   if (!has_pinned_result_) return taken;

@@ -23,7 +23,10 @@ class Node {
     Lowering::Rank rank;
     size_t parts;
     Bind bind;
+    bool keeps_holes;
   };
+
+  void fill_operands(Binder& binder, size_t parts) const;
 
   std::span<Expr* const> parts_;
   std::string_view origin_;

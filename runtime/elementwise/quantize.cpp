@@ -29,7 +29,7 @@ Bind quantize(Parts& parts, const Shared& /*shared*/) {
   return [&expr = parts.advance()](Binder& binder) { return bind_quantize(binder, expr); };
 }
 
-TRACEFOLD_REGISTER_LOWERING(quantize, .ops = {Op::Quantize}, .rank = Lowering::Rank::Bytes);
+TRACEFOLD_REGISTER_LOWERING(quantize, .ops = {Op::Quantize}, .rank = Lowering::Rank::Bytes, .keeps_holes = true);
 
 }  // namespace
 }  // namespace tracefold::runtime

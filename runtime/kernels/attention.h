@@ -35,6 +35,9 @@ struct Queries {
 
 void attend(const Head& head, const Queries& queries, float* scratch);
 
+/// Numbers under it are *tame*: a weight of zero, or a mask, removes them whatever they meet on the way.
+inline constexpr float kMostTame = 1e9F;
+
 /// NaN if any is.
 float largest_magnitude(const float* x, int64_t count);
 

@@ -79,15 +79,15 @@ void MatrixDriver::for_blocks(Range rows, c10::function_ref<void(Range)> visit) 
   for (int64_t block = 0; block < blocks; ++block) visit(rows.part(block, blocks, fastest().tile_rows));
 }
 
-void MatrixDriver::multiply(const kernels::RowBlock& left, Range columns, const kernels::Output& out,
-                            float* scratch, std::span<const float> upcoming) const {
+void MatrixDriver::multiply_part(const kernels::RowBlock& left, Range columns, const kernels::Output& out,
+                                 float* scratch, std::span<const float> upcoming) const {
   const auto& [layout, panels, depth, group_inputs, group_columns, scales] = weight_;
   const int64_t step = group_columns > 0 && !kernel_->is_for_small_groups ? group_columns : columns.size();
   for (int64_t first = columns.begin; first < columns.end; first += step) {
     kernels::Product product{
         left,
         {panels + layout.offset_of(first), layout.units, std::min(step, columns.end - first), group_columns},
-        out.from(0, first),
+        out.from(0, first - columns.begin),
         scratch,
         upcoming};
     if (group_columns > 0) product.left.shift += first / group_columns * group_inputs;

@@ -44,7 +44,12 @@ class MatrixDriver {
   void for_blocks(kernels::Range rows, c10::function_ref<void(kernels::Range)> visit) const;
   /// For one block. `out` starts at its first row, and at column 0. `columns` begin with a panel.
   void multiply(const kernels::RowBlock& left, kernels::Range columns, const kernels::Output& out,
-                float* scratch = nullptr, std::span<const float> upcoming = {}) const;
+                float* scratch = nullptr, std::span<const float> upcoming = {}) const {
+    multiply_part(left, columns, out.from(0, columns.begin), scratch, upcoming);
+  }
+  /// The same, where `out` starts at the first of the columns.
+  void multiply_part(const kernels::RowBlock& left, kernels::Range columns, const kernels::Output& out,
+                     float* scratch, std::span<const float> upcoming = {}) const;
   /// All blocks of these rows of a matrix. `out` starts at the first of them.
   void run(const kernels::Cells& matrix, kernels::Range rows, kernels::Range columns, const kernels::Output& out,
            float* scratch = nullptr) const;

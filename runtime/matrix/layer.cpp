@@ -63,7 +63,8 @@ std::optional<PackedLayer> PackedLayer::of(const Expr& expr, const Weights& weig
   }
   layer.expr_ = &expr;
   layer.weights_ = &weights;
-  layer.bias_ = padded_vector(*expr.operand(2), layer.shape_.columns(), weights);
+  if (expr.op() != Op::GroupedLinear)
+    layer.bias_ = padded_vector(*expr.operand(2), layer.shape_.columns(), weights);
   return layer;
 }
 

@@ -32,7 +32,7 @@ class PackedLayer {
   }
   /// Those of that driver, unless the weight is compressed.
   const float* panels() const { return reinterpret_cast<const float*>(driver().weight().panels); }
-  /// Or zeros. It has a vector's worth to spare.
+  /// Or zeros. It has a vector's worth to spare. Null for a grouped linear layer.
   const float* bias() const { return bias_; }
   /// What stands for zero, for all channels of a pixel and for taps that are joined.
   const void* padding(const kernels::Encoding& encoding = {}) const;

@@ -7,15 +7,15 @@ namespace tracefold::runtime {
 namespace {
 
 // Returns the bytes and their scales.
-std::pair<Matrix, Matrix> quantize_by_row(Binder& binder, const Matrix& floats) {
+std::pair<Matrix, Matrix> quantize_by_row(Binder& binder, const Matrix& floats, const std::optional<Holes>& holes) {
   const Matrix bytes =
       as_matrix(binder, binder.allocate({floats.rows, floats.columns}, {0, 1}, {kernels::Format::U8, 1, 128}));
   const Matrix scales = as_matrix(binder, binder.allocate({floats.rows}, {0}));
   const Tasks tasks(binder.threads_for(static_cast<double>(floats.rows * floats.columns) / 2), {floats.rows});
-  binder.add_step({"quantize rows"}, tasks, [floats, bytes, scales](const Frame& frame, const Task& task) {
-    const int64_t first = task.rows.begin;
-    kernels::quantize_rows(frame.floats(floats).from(first), frame.bytes(bytes).from(first),
-                           frame.floats(scales).data + first, task.rows.size(), floats.columns);
+  binder.add_step({"quantize rows"}, tasks, [floats, bytes, scales, holes](const Frame& frame, const Task& task) {
+    for (const auto [first, end] : written_runs(frame, holes, task.rows))
+      kernels::quantize_rows(frame.floats(floats).from(first), frame.bytes(bytes).from(first),
+                             frame.floats(scales).data + first, end - first, floats.columns);
   });
   return {bytes, scales};
 }
@@ -39,24 +39,26 @@ bool bind_linear(Binder& binder, const PackedLayer& layer, const Epilogue& epilo
   const std::optional<NeededRows> needed = hint != nullptr ? NeededRows::of(binder, *hint, sizes) : std::nullopt;
 
   const bool is_on_bytes = layer.has_integers() && (x->encoding.has_bytes() || x->may_round_rows);
-  const auto load = [&](const View& view) {
-    return as_matrix(binder, is_on_bytes ? view : as_floats(binder, view));
-  };
+  c10::SmallVector<View, 2> sources{*x};
+  if (epilogue.addend != nullptr) sources.push_back(*binder.view(*epilogue.addend));
+  for (View& source : sources) {
+    if (!is_on_bytes) source = as_floats(binder, source);
+    if (!needed) fill_holes(binder, source);
+  }
   Destination destination{.epilogue = epilogue, .bias = layer.bias()};
-  if (epilogue.addend != nullptr) destination.epilogue.addend_rows = load(*binder.view(*epilogue.addend));
-  const Matrix given = load(*x);
-  Matrix in = given;
+  Matrix in = as_matrix(binder, sources.front());
+  if (epilogue.addend != nullptr) destination.epilogue.addend_rows = as_matrix(binder, sources.back());
+  std::optional<Holes> holes;
+  if (needed) holes = needed->find_holes(binder, sources, std::array{in, destination.epilogue.addend_rows});
   if (is_on_bytes && !in.encoding.has_bytes())
-    std::tie(in, destination.row_scales) = quantize_by_row(binder, given);
+    std::tie(in, destination.row_scales) = quantize_by_row(binder, in, holes);
   const kernels::Encoding encoding = is_on_bytes ? binder.encoding_for(result) : kernels::Encoding();
   destination.out = as_matrix(binder, binder.allocate_result(result, sizes, row_major(x->rank()), encoding));
 
   const Product product(layer, in.encoding, in.rows);
-  if (needed) {
-    std::vector sources{given};
-    if (epilogue.addend != nullptr) sources.push_back(destination.epilogue.addend_rows);
-    const View flags = needed->add_step(binder, std::move(sources), destination.out);
-    product.add_step_for_flagged(binder, name_for(layer, is_on_bytes) + " of needed rows", flags, in, destination);
+  if (holes) {
+    product.add_step_around(binder, name_for(layer, is_on_bytes) + " of needed rows", *holes, in, destination);
+    leave_holes(binder, destination.out, *holes);
   } else {
     product.add_step(binder, name_for(layer, is_on_bytes), in, destination);
   }
@@ -73,7 +75,7 @@ Bind linear(Parts& parts, const Shared& shared) {
   };
 }
 
-TRACEFOLD_REGISTER_LOWERING(linear, .ops = {Op::Linear});
+TRACEFOLD_REGISTER_LOWERING(linear, .ops = {Op::Linear}, .keeps_holes = true);
 
 }  // namespace
 }  // namespace tracefold::runtime

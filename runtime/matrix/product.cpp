@@ -6,23 +6,6 @@ namespace tracefold::runtime {
 
 using kernels::Range;
 
-namespace {
-
-// The runs of flagged rows for a task that has this share of all rows, and so gets that share of the flagged ones.
-std::vector<Range> flagged_runs(std::span<const uint8_t> flags, Range share) {
-  const int64_t flagged = std::ranges::count(flags, 1);
-  const Range mine{flagged * share.begin / std::ssize(flags), flagged * share.end / std::ssize(flags)};
-  std::vector<Range> runs;
-  for (int64_t row = 0, seen = 0; seen < mine.end; ++row) {
-    if (flags[row] == 0 || seen++ < mine.begin) continue;
-    if (runs.empty() || runs.back().end < row) runs.push_back({row, row});
-    ++runs.back().end;
-  }
-  return runs;
-}
-
-}  // namespace
-
 Product::Product(const PackedLayer& layer, const kernels::Encoding& input, int64_t rows,
                  std::shared_ptr<const Prologue> prologue)
     : Product(layer, input.has_bytes() ? &IntegerProduct::of(layer) : nullptr, input, rows) {
@@ -86,38 +69,75 @@ void Product::add_step(Binder& binder, std::string name, const Matrix& in, const
                   });
 }
 
-// Short runs make up a block together, and take turns at a few panels while those are in the cache.
-void Product::compute_runs(const Frame& frame, const Operands& whole, std::span<const Range> runs,
-                           Range columns) const {
-  const kernels::PanelLayout& layout = driver_.weight().layout;
-  const int64_t shared_width =
-      std::max<int64_t>(kernels::kLevel2Bytes / 8 / layout.column_bytes() / layout.width, 1) * layout.width;
-  while (!runs.empty()) {
-    size_t count = 1;
-    for (int64_t rows = runs.front().size();
-         count < runs.size() && rows + runs[count].size() <= driver_.block_rows();)
-      rows += runs[count++].size();
-    const int64_t width = count == 1 || driver_.scratch_floats(1) > 0 ? columns.size() : shared_width;
-    for (int64_t column = columns.begin; column < columns.end; column += width) {
-      for (const Range run : runs.first(count))
-        compute(frame, {whole.in, run, run.begin, whole.out.from(run.begin), whole.scratch},
-                {column, std::min(column + width, columns.end)});
+// Their results should stay in the second-level cache, if enough of them do.
+int64_t Product::gathered_rows() const {
+  constexpr int64_t kStep = 96;  // Whole tiles of any kernel.
+  const int64_t fitting = kernels::kLevel2Floats / 2 / driver_.weight().layout.columns / kStep * kStep;
+  return std::min(std::max(fitting, kStep), driver_.block_rows());
+}
+
+// The runs are one block. Their sums pass through the scratch memory, after the driver's own.
+void Product::compute_gathered(const Operands& whole, std::span<const Range> runs, Range columns) const {
+  const kernels::Output& out = whole.out;
+  kernels::RowTable table;
+  std::array<float, kernels::kMostBlockRows> scales{};
+  kernels::RowBlock block = kernels::rows_of(whole.in, driver_.weight().depth, {}, table);
+  size_t count = 0;
+  for (const Range run : runs) {
+    for (int64_t row = run.begin; row < run.end; ++row, ++count) {
+      table.starts.at(count) = whole.in.from(row).data;
+      if (out.row_scales != nullptr) scales.at(count) = out.row_scales[row];
     }
-    runs = runs.subspan(count);
+  }
+  block.starts = std::span(table.starts).first(count);
+  kernels::Rows<float> sums{whole.scratch + driver_.scratch_floats(driver_.block_rows()),
+                            driver_.weight().layout.columns};
+  driver_.multiply(block, columns,
+                   requantizer_({.bias = out.bias,
+                                 .row_scales = out.row_scales != nullptr ? scales.data() : nullptr,
+                                 .out = kernels::Cells::of(sums)}),
+                   whole.scratch);
+  for (const Range run : runs) {
+    kernels::finish(sums.from(0, columns.begin), out.from(run.begin, columns.begin), run.size(), columns.size());
+    sums.data = sums[run.size()];
   }
 }
 
-void Product::add_step_for_flagged(Binder& binder, std::string name, const View& flags, const Matrix& in,
-                                   const Destination& destination) const {
+// A long run is computed where it lies. Short ones are packed into blocks, so that they read the weights together.
+void Product::compute_runs(const Operands& whole, std::span<const Range> runs, Range columns) const {
+  const int64_t most = gathered_rows();
+  c10::SmallVector<Range, 32> waiting;
+  int64_t room = most;
+  for (Range run : runs) {
+    if (run.size() >= most || runs.size() == 1) {
+      driver_.run(whole.in, run, columns, requantizer_(whole.out.from(run.begin)), whole.scratch);
+      continue;
+    }
+    while (run.size() > 0) {
+      const int64_t taken = std::min(room, run.size());
+      waiting.push_back({run.begin, run.begin + taken});
+      run.begin += taken;
+      room -= taken;
+      if (room > 0) continue;
+      compute_gathered(whole, std::exchange(waiting, {}), columns);
+      room = most;
+    }
+  }
+  if (!waiting.empty()) compute_gathered(whole, waiting, columns);
+}
+
+void Product::add_step_around(Binder& binder, std::string name, const Holes& holes, const Matrix& in,
+                              const Destination& destination) const {
   const Tasks tasks = driver_.split(binder, in.rows);
-  const Matrix scratch = binder.allocate_scratch(tasks, scratch_floats(in.rows));
+  const Matrix scratch = binder.allocate_scratch(
+      tasks, driver_.scratch_floats(driver_.block_rows()) + (gathered_rows() * destination.out.columns));
   binder.add_step(driver_.work(std::move(name), in.rows), tasks,
-                  [product = *this, flags, in, destination, scratch](const Frame& frame, const Task& task) {
-                    const std::span bytes(static_cast<const uint8_t*>(frame.start(flags)), in.rows);
+                  [product = *this, holes = std::optional(holes), in, destination, scratch](const Frame& frame,
+                                                                                            const Task& task) {
                     const Operands whole{.in = frame.cells(in),
                                          .out = destination.at(frame),
                                          .scratch = frame.floats(scratch)[task.index]};
-                    product.compute_runs(frame, whole, flagged_runs(bytes, task.rows), task.columns);
+                    product.compute_runs(whole, written_runs(frame, holes, task.rows), task.columns);
                   });
 }
 

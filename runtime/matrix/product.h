@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tracefold/runtime/matrix/integers.h>
+#include <tracefold/runtime/plan/holes.h>
 
 namespace tracefold::runtime {
 
@@ -34,16 +35,17 @@ class Product {
 
   /// Adds a step that computes the whole destination.
   void add_step(Binder& binder, std::string name, const Matrix& in, const Destination& destination) const;
-  /// The same for the rows whose byte in `flags` is 1. The others stay as they are.
-  void add_step_for_flagged(Binder& binder, std::string name, const View& flags, const Matrix& in,
-                            const Destination& destination) const;
+  /// The same for the rows that are no holes.
+  void add_step_around(Binder& binder, std::string name, const Holes& holes, const Matrix& in,
+                       const Destination& destination) const;
 
  private:
   Product(const PackedLayer& layer, const IntegerProduct* integers, const kernels::Encoding& input, int64_t rows);
 
   int64_t prologue_floats() const;
-  void compute_runs(const Frame& frame, const Operands& whole, std::span<const kernels::Range> runs,
-                    kernels::Range columns) const;
+  void compute_runs(const Operands& whole, std::span<const kernels::Range> runs, kernels::Range columns) const;
+  void compute_gathered(const Operands& whole, std::span<const kernels::Range> runs, kernels::Range columns) const;
+  int64_t gathered_rows() const;
   void load_block(const Frame& frame, kernels::Rows<const float> in, kernels::Range pixels, float* block) const;
 
   MatrixDriver driver_;

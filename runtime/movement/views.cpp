@@ -189,14 +189,14 @@ constexpr auto kView = Lowering::Rank::View;
 TRACEFOLD_REGISTER_LOWERING(view,
                             .ops = {Op::Reshape, Op::Flatten, Op::Squeeze, Op::Unsqueeze, Op::Permute,
                                     Op::Transpose, Op::Slice, Op::Select, Op::Cast},
-                            .aten = "expand", .rank = kView);
-TRACEFOLD_REGISTER_LOWERING(slice_by_sizes, .aten = "slice.Tensor", .rank = kView);
-TRACEFOLD_REGISTER_LOWERING(expand_like, .aten = "expand_as", .rank = kView);
+                            .aten = "expand", .rank = kView, .keeps_holes = true);
+TRACEFOLD_REGISTER_LOWERING(slice_by_sizes, .aten = "slice.Tensor", .rank = kView, .keeps_holes = true);
+TRACEFOLD_REGISTER_LOWERING(expand_like, .aten = "expand_as", .rank = kView, .keeps_holes = true);
 TRACEFOLD_REGISTER_LOWERING(pass_through, .ops = {Op::Own, Op::Clone, Op::Contiguous, Op::Identity, Op::Needed},
-                            .rank = kView);
-TRACEFOLD_REGISTER_LOWERING(split, .ops = {Op::Split}, .rank = kView);
-TRACEFOLD_REGISTER_LOWERING(size, .ops = {Op::Size}, .rank = kView);
-TRACEFOLD_REGISTER_LOWERING(guard, .ops = {Op::If}, .rank = kView);
+                            .rank = kView, .keeps_holes = true);
+TRACEFOLD_REGISTER_LOWERING(split, .ops = {Op::Split}, .rank = kView, .keeps_holes = true);
+TRACEFOLD_REGISTER_LOWERING(size, .ops = {Op::Size}, .rank = kView, .keeps_holes = true);
+TRACEFOLD_REGISTER_LOWERING(guard, .ops = {Op::If}, .rank = kView, .keeps_holes = true);
 
 }  // namespace
 }  // namespace tracefold::runtime

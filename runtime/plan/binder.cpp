@@ -92,7 +92,9 @@ void Binder::count_holder(const Binding& binding, int change) {
   if (view != nullptr && view->is_in_arena()) {
     Block& block = blocks_[view->buffer.number];
     block.holders += change;
-    if (block.holders == 0) arena_.free(block.place);
+    if (block.holders != 0) return;
+    arena_.free(block.place);
+    if (const auto holes = holes_.extract(view->buffer.number)) count_holder(as_binding(holes.mapped().flags), -1);
   } else if (const auto number = held_number(binding)) {
     holders_of_held_[*number] += change;
     if (holders_of_held_[*number] != 0) return;
@@ -178,6 +180,21 @@ View Binder::allocate_tensor(const Dims& sizes, c10::ScalarType dtype) {
     frame.hold(number, at::Tensor(at::detail::empty_cpu(sizes, dtype)));
   });
   return {buffer, 0, sizes, dense_strides(sizes, row_major(std::ssize(sizes))), dtype};
+}
+
+const Holes* Binder::holes_in(const View& view) const {
+  const auto found = view.is_in_arena() ? holes_.find(view.buffer.number) : holes_.end();
+  return found != holes_.end() ? &found->second : nullptr;
+}
+
+void Binder::add_holes(Holes holes) {
+  count_holder(as_binding(holes.flags), 1);
+  const uint32_t block = holes.matrix.buffer.number;
+  holes_.emplace(block, std::move(holes));
+}
+
+void Binder::remove_holes(const View& view) {
+  temporaries_.push_back(as_binding(holes_.extract(view.buffer.number).mapped().flags));
 }
 
 bool Binder::may_keep(const Stack& constants) {

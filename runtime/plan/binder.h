@@ -5,7 +5,18 @@
 #include <tracefold/runtime/plan/tasks.h>
 #include <tracefold/runtime/plan/value_table.h>
 
+#include <map>
+
 namespace tracefold::runtime {
+
+/// The rows of a [batch, row, channel] result that no step has written, since they cannot affect the program's.
+/// They stand for zeros. See plan/holes.h.
+struct Holes {
+  Matrix matrix;
+  int64_t batch = 1;
+  View flags;                    ///< A byte for each row, which is 1 if it is written.
+  const Expr* needed = nullptr;  ///< The hint that they follow.
+};
 
 /// Makes the plan for a call while the call goes on. What only running can tell, such as the shape of an ATen op's
 /// result, is known in time for the steps after it, and nothing is guessed. Until then the steps wait, since each
@@ -56,6 +67,14 @@ class Binder {
   Matrix allocate_scratch(const Tasks& tasks, int64_t floats);
   /// A contiguous tensor, which may outlive the call.
   View allocate_tensor(const Dims& sizes, c10::ScalarType dtype);
+
+  bool has_holes() const { return !holes_.empty(); }
+  /// Those of the block in which the view lies, or null.
+  const Holes* holes_in(const View& view) const;
+  /// The matrix is a whole block of the arena.
+  void add_holes(Holes holes);
+  /// Their flags last until the end of this expression's steps.
+  void remove_holes(const View& view);
 
   /// Whether the plan may keep these tensors, which were computed from shapes. If so, they count from now on.
   bool may_keep(const Stack& constants);
@@ -121,6 +140,7 @@ class Binder {
   std::vector<Binding> slots_;
   ArenaLayout arena_;
   std::vector<Block> blocks_;
+  std::map<uint32_t, Holes> holes_;  // By block. Each holds its flags.
   std::vector<int64_t> holders_of_held_;
   std::vector<Binding> temporaries_;  // Each counts as a holder until the next release.
   std::vector<std::pair<const Value*, View>> homes_;

@@ -1,5 +1,6 @@
 #include <tracefold/runtime/plan/layouts.h>
 
+#include <tracefold/runtime/plan/holes.h>
 #include <tracefold/runtime/plan/walk.h>
 
 namespace tracefold::runtime {
@@ -36,6 +37,7 @@ void add_conversion(Binder& binder, View from, const View& to) {
 
 void add_copy(Binder& binder, const View& from, const View& to) {
   if (from.numel() == 0) return;
+  fill_holes(binder, from);
   if (from.encoding != to.encoding) return add_conversion(binder, from, to);
   if (!from.has_floats())
     return binder.add_step({"aten::copy_"},

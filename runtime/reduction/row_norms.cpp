@@ -27,6 +27,7 @@ bool bind_row_norm(Binder& binder, const RowNorm& norm, const std::optional<Dims
   const Matrix from = as_matrix(binder, as_floats(binder, *x));
   const std::optional<Matrix> addend =
       norm.addend != nullptr ? std::optional(as_matrix(binder, as_floats(binder, *y))) : std::nullopt;
+  const std::optional<Holes> holes = common_holes(binder, {*x, *y});
   const Matrix to = as_matrix(binder, binder.allocate_result(*norm.result, x->sizes, row_major(x->rank())));
   const double cycles = static_cast<double>(x->numel()) / (is_rms ? 2 : 1);
   const std::string name = is_rms ? "rms norm" : "layer norm";
@@ -34,11 +35,14 @@ bool bind_row_norm(Binder& binder, const RowNorm& norm, const std::optional<Dims
       {addend ? "add + " + name : name, 8 * cycles}, Tasks(binder.threads_for(cycles), {from.rows}),
       [=, weight = *weight, bias = *bias, epsilon = norm.epsilon](const Frame& frame, const Task& task) {
         const kernels::NormParameters parameters{weight.at(frame), bias.at(frame), epsilon};
-        const auto rows = [&](const Matrix& matrix) { return frame.floats(matrix).from(task.rows.begin); };
-        if (is_rms) return kernels::rms_norm(rows(from), parameters, rows(to), task.rows.size(), from.columns);
-        kernels::layer_norm(rows(from), addend ? rows(*addend) : kernels::Rows<float>(), parameters, rows(to),
-                            task.rows.size(), from.columns);
+        for (const kernels::Range run : written_runs(frame, holes, task.rows)) {
+          const auto rows = [&](const Matrix& matrix) { return frame.floats(matrix).from(run.begin); };
+          is_rms ? kernels::rms_norm(rows(from), parameters, rows(to), run.size(), from.columns)
+                 : kernels::layer_norm(rows(from), addend ? rows(*addend) : kernels::Rows<float>(), parameters,
+                                       rows(to), run.size(), from.columns);
+        }
       });
+  if (holes) leave_holes(binder, to, *holes);
   return true;
 }
 
@@ -68,8 +72,8 @@ Bind rms_norm(Parts& parts, const Shared& /*shared*/) {
   };
 }
 
-TRACEFOLD_REGISTER_LOWERING(layer_norm, .ops = {Op::LayerNorm, Op::Add});
-TRACEFOLD_REGISTER_LOWERING(rms_norm, .ops = {Op::RmsNorm});
+TRACEFOLD_REGISTER_LOWERING(layer_norm, .ops = {Op::LayerNorm, Op::Add}, .keeps_holes = true);
+TRACEFOLD_REGISTER_LOWERING(rms_norm, .ops = {Op::RmsNorm}, .keeps_holes = true);
 
 }  // namespace
 }  // namespace tracefold::runtime

@@ -16,6 +16,8 @@ std::span<const std::string_view> motifs() {
     "%r = $ACT(conv(conv(%x, random[24, $C, $ONE]), random[24, 12, $K]{-0.2, 0.2}, groups=2<|, transposed=true|, $PAD>))",
     "%v = conv(unsqueeze(%x, axis=2), random[$O, $C, 2, 3, 3], pad_begin=[1, 1, 1], pad_end=[1, 1, 1])  %r = squeeze(<max_pool|avg_pool>(%v, kernel=[2, 1, 2]), axis=2)",
     "%r = conv(conv(flatten(%x, first=2), random[32, $C, 1]), random[32, 32, <3|7>]{-0.1, 0.1}, dilation=[<1|2>], pad_begin=[6], pad_end=[6])",
+    "%r = conv(flatten(%x, first=2), random[$C, <1|2>, <3|4|8>], stride=[<2|3|4>], transposed=true<|, pad_begin=[1], pad_end=[1]>)",
+    "%r = grouped_linear(reshape(%x, -1, $L), random[<10|128>, $L], cast(i64[2]{<0|1>, <1|2>}, dtype=i32), groups=2)",
     "%r = $ACT(linear(%x, random[$O, $L], <none|random[$O]>))",
     "%r = aten::addmm(random[$O], %x, random[$L, $O], <1|0.5>, <1|-2>)",
     "%w = random[$C, $C, $ONE]  %r = add(mul(conv(%x, %w), $CONST), batch_norm(conv(%y, %w), $NORM))",

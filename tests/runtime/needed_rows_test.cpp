@@ -1,7 +1,10 @@
 // Linear layers that skip rows, against the reference interpreter, which computes them all.
 
+#include <tracefold/core/pass/pipeline.h>
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/context.h>
+#include <tracefold/runtime/kernels/matrix/stand_ins.h>
+#include <tracefold/runtime/plan/recorder.h>
 
 #include "support/program_fixture.h"
 #include "support/tensors.h"
@@ -32,6 +35,53 @@ TEST_P(NeededRows, EncoderWithPadding) {
       }})",
                                      mask));
   }
+}
+
+constexpr std::string_view kEncoder = R"(
+  graph(%x: f32[?, ?, 32], %kept: bool[?, ?]) {
+    %batch = size(%x)
+    %rows = size(%x, axis=1)
+    %h = transpose(reshape(linear(%x, random[32, 32]{-0.3, 0.3}), %batch, %rows, 2, 16), first=1, second=2)
+    %mixed = attention(%h, %h, %h, unsqueeze(unsqueeze(%kept, axis=1), axis=1))
+    %sum = add(linear(reshape(transpose(%mixed, first=1, second=2), %batch, %rows, 32), random[32, 32]), %x)
+    %y = layer_norm(%sum, random[32], random[32], shape=[32])
+    %z = linear(mul(silu(linear(%y, random[70, 32])), linear(%y, random[70, 32])), random[9, 70])
+    return mul(%z, cast(unsqueeze(%kept, axis=-1), dtype=f32))
+  })";
+
+TEST_P(NeededRows, TextHasTheSameBitsWithAnyPaddingInAnyPrecision) {
+  const at::Tensor x = noise({4, 150, 32}, 0);
+  const std::array<std::pair<int64_t, int64_t>, 4> texts{{{0, 150}, {0, 3}, {21, 150}, {40, 51}}};
+  const at::Tensor kept = x.new_zeros({4, 150}, at::kBool);
+  for (int64_t i = 0; const auto& [begin, end] : texts) kept[i++].slice(0, begin, end).fill_(true);
+  for (const Config& config : {Config(), Config{.precision = Precision::Int8}, Config{.precision = Precision::Tf32},
+                               Config{.weights = WeightFormat::Int4}}) {
+    kernels::prefer_stand_in(is_reduced(config.precision) ? "scaled_pairs" : "");
+    Graph graph = parse(kEncoder);
+    Report report;
+    Pipeline(config, report).run(graph);
+    const runtime::Context program(std::move(graph), {});
+    const runtime::Recorder recorder;
+    const at::Tensor together = program.run({x, kept}).front().toTensor();
+    // Only the last product reads the padding.
+    EXPECT_EQ(std::ranges::count(recorder.steps, "fill", &runtime::StepRecord::kernel), 1) << config.to_json();
+    for (int64_t i = 0; const auto& [begin, end] : texts) {
+      const auto text = [&](const at::Tensor& all) { return all.slice(0, i, i + 1).slice(1, begin, end).clone(); };
+      expect_close(program.run({text(x), text(kept)}).front(), text(together), 0);
+      ++i;
+    }
+  }
+  kernels::prefer_stand_in("");
+}
+
+TEST_P(NeededRows, MaskWithGaps) {
+  expect_runs_on(kSkipping, R"(
+    graph(%x: f32[3, 40, 8], %draws: f32[3, 40]) {
+      %kept = aten::gt.Scalar(%draws, 0.5)
+      %h = unsqueeze(linear(%x, random[8, 8], random[8]), axis=1)
+      %mixed = squeeze(attention(%h, %h, %h, reshape(%kept, 3, 1, 1, 40)), axis=1)
+      return mul(linear(%mixed, random[5, 8]), cast(unsqueeze(%kept, axis=-1), dtype=f32))
+    })");
 }
 
 TEST_P(NeededRows, Selections) {

@@ -13,7 +13,7 @@ namespace tracefold {
 namespace {
 
 bool multiplies(const Expr& expr) {
-  return has_trait(expr, Trait::Layer) || expr.op() == Op::Matmul || expr.op() == Op::Attention ||
+  return has_weight(expr) || expr.op() == Op::Matmul || expr.op() == Op::Attention ||
          has_property(expr, Property::Multiplies);
 }
 
@@ -78,7 +78,7 @@ class Judge {
                "in the model, give this op's result a layout of its own, with "
                "clone(memory_format=torch.contiguous_format)"}};
     }
-    if (has_trait(expr, Trait::Layer)) return hindrance_of_weight(*expr.operand(1));
+    if (has_weight(expr)) return hindrance_of_weight(*expr.operand(1));
     if (const Expr* discontinuity = sensitivity_.discontinuity_after(result)) {
       return {{fmt::format("its result reaches {}, where a change in rounding could change the answer",
                            describe(*discontinuity)),

@@ -1,0 +1,76 @@
+// Products with too few channels or columns to fill a vector, and the groups of a mixture of experts.
+#include <tracefold/core/text/text.h>
+#include <tracefold/runtime/context.h>
+
+#include "support/expect.h"
+#include "support/program_fixture.h"
+#include "support/tensors.h"
+
+#include <ATen/ops/tensor.h>
+#include <fmt/format.h>
+
+namespace tracefold {
+namespace {
+
+using FewChannels = ProgramFixture;
+TRACEFOLD_ON_EVERY_INSTRUCTION_SET(FewChannels);
+
+TEST_P(FewChannels, ConvolutionsRunAlongTheirLines) {
+  for (const auto& [sizes, arguments] : {
+           std::pair{"2, 3, 1301", "random[3, 3, 31], random[3], stride=[2], pad_begin=[15], pad_end=[9]"},
+           {"2, 9, 12001", "random[9, 1, 1], transposed=true"},
+           {"2, 2, 17, 133",
+            "random[2, 2, 3, 5], random[2], transposed=true, dilation=[2, 3], pad_begin=[1, 2], pad_end=[1, 2]"},
+           {"3, 4, 29, 389", "random[2, 2, 3, 7], groups=2, stride=[2, 3], dilation=[1, 2]"},
+           {"2, 1, 6, 5, 127", "random[2, 1, 3, 2, 9], random[2], stride=[2, 1, 1], pad_begin=[1, 1, 1]"},
+       }) {
+    expect_runs_on("planar conv",
+                   fmt::format("graph(%x: f32[{}]) {{ return gelu(conv(%x, {})) }}", sizes, arguments));
+  }
+  expect_runs_on("planar conv", R"(graph(%x: f32[2, 2, 3001]) {
+    return relu(add(tanh(conv(%x, random[2, 2, 9], pad_begin=[4], pad_end=[4])), %x)) })");
+}
+
+TEST_P(FewChannels, ALargeWindowOverASmallInputIsOverlappedAndAdded) {
+  for (const char* arguments :
+       {"random[6, 1, 13, 15], groups=2, dilation=[4, 3]",
+        "random[6, 3, 15, 14], random[3], stride=[2, 1], dilation=[3, 4], pad_begin=[5, 2], "
+        "pad_end=[5, 2], output_padding=[1, 3]"}) {
+    expect_runs_on(
+        "transposed conv by overlap-add",
+        fmt::format("graph(%x: f32[2, 6, 3, 4]) {{ return tanh(conv(%x, {}, transposed=true)) }}", arguments));
+  }
+}
+
+TEST_P(FewChannels, MatricesWithFewColumns) {
+  for (const int columns : {1, 3}) {
+    expect_runs_on(
+        "matmul",
+        fmt::format("graph(%a: f32[3, 401, 19], %b: f32[3, 19, {}]) {{ return matmul(%a, %b) }}", columns));
+  }
+}
+
+using Experts = ProgramFixture;
+TRACEFOLD_ON_EVERY_INSTRUCTION_SET(Experts);
+
+TEST_P(Experts, EachGroupMeetsItsOwnWeights) {
+  for (const int outputs : {128, 37}) {
+    const std::string graph = fmt::format(R"(graph(%x: f32[420, 50]) {{
+      return grouped_linear(%x, random[{}, 50], cast(i64[4]{{1, 1, 400, 417}}, dtype=i32), groups=4) }})",
+                                          4 * outputs);
+    expect_runs_on("grouped gemm", graph);
+    expect_runs_with_weights(WeightFormat::Int4, "grouped gemm", graph);
+    expect_runs_rounded(Precision::Tf32, "grouped gemm", graph);
+  }
+}
+
+TEST_P(Experts, OffsetsOutsideTheRowsAreAnError) {
+  const runtime::Context program(
+      parse("graph(%x: f32[5, 8], %ends: i32[2]) { return grouped_linear(%x, random[16, 8], %ends, groups=2) }"),
+      {});
+  for (const std::vector<int>& ends : {std::vector{3, 2}, {-1, 2}, {2, 6}})
+    expect_error([&] { program.run({noise({5, 8}, 0), at::tensor(ends)}); }, "offsets of a grouped product");
+}
+
+}  // namespace
+}  // namespace tracefold
