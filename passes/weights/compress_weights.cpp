@@ -46,7 +46,22 @@ class CompressWeights final : public Pass {
     for (Expr* expr : context.graph.exprs(Nesting::ControlFlow)) {
       if (Value* weight = matrix_operand(*expr)) matrices_[expr] = matrix_of(*weight);
     }
+    if (bits_ == 8 && context.config.precision == Precision::Int8 && context.will_run("QuantizeInt8"))
+      leave_layers_to_int8();
     if (bits_ == 4) spare_last_layers(context.graph, context.options.get<double>("head_share"));
+  }
+
+  // Its weights are as small, and its products faster. A layer that shares a table keeps doing so.
+  void leave_layers_to_int8() {
+    std::set<Elements> tables;
+    for (const auto& [reader, matrix] : matrices_) {
+      if (matrix.defined() && reader->op() == Op::Embedding) tables.insert(elements_of(matrix));
+    }
+    std::erase_if(matrices_, [&](const auto& entry) {
+      const auto& [reader, matrix] = entry;
+      return reader->op() == Op::Linear && reader->parent()->owner() == nullptr && matrix.defined() &&
+             reader->operand(1)->facts().dtype == at::kFloat && !tables.contains(elements_of(matrix));
+    });
   }
 
   // No later layer averages out the noise of those that give the results, so they get 8 bits if they are small.
@@ -71,7 +86,7 @@ class CompressWeights final : public Pass {
 
   Outcome visit(Expr& expr, Rewriter& rewriter) override {
     Value* weight = matrix_operand(expr);
-    if (weight == nullptr) return Outcome::ignored();
+    if (weight == nullptr || !matrices_.contains(&expr)) return Outcome::ignored();
     const Expr* stored = weight->produced_by(Op::Decompress);
     if (stored != nullptr && (bits_ == 16 || !stored->attrs<DecompressAttrs>().exact)) return Outcome::ignored();
     if (bits_ > 4 && weight->produced_by(Op::Dequantize) != nullptr)

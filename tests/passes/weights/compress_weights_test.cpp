@@ -33,6 +33,13 @@ TEST_F(CompressWeights, LeavesWhatItCannotStore) {
   expect_ignored("graph(%x: f32[?, 2, ?, ?]) { return conv(%x, random[3, 2, 1, 1]) }");
 }
 
+TEST_F(CompressWeights, LeavesLayersToInt8) {
+  config().precision = Precision::Int8;
+  expect_ops(
+      "graph(%x: f32[?, ?, 70]) { return linear(%x, random[90, 70]), aten::embedding(random[9, 70], i64[1]{3}) }",
+      "quantize dequantize linear decompress aten::embedding");
+}
+
 TEST_F(CompressWeights, NeedsTheKey) {
   config().weights.reset();
   expect_ignored("graph(%x: f32[?, 2]) { return linear(%x, random[3, 2]) }");
