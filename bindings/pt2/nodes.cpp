@@ -1,6 +1,8 @@
 #include <tracefold/bindings/pt2/nodes.h>
 
 #include <tracefold/bindings/pt2/calls.h>
+#include <tracefold/bindings/pt2/vmap.h>
+#include <tracefold/core/aten/callee.h>
 #include <tracefold/core/support/error.h>
 
 namespace tracefold::pt2 {
@@ -17,6 +19,7 @@ class HigherOrderNode {
   Values emit(std::string_view name) const {
     if (name == "cond") return emit_cond();
     if (name == "while_loop") return emit_while_loop();
+    if (name == "scan") return emit_scan();
     if (name == "wrap_with_set_grad_enabled") return emit_inner(*emitter_, 1, operands_from(2));
     if (name == "wrap_with_autocast" && argument(2).at("as_bool") == false)
       return emit_inner(*emitter_, 4, operands_from(5));
@@ -85,6 +88,43 @@ class HigherOrderNode {
     return loop->results();
   }
 
+  // The graph takes the carried values, a slice of each input, and then those that stay the same. It gives the next
+  // carried values, and a slice of each output.
+  Values emit_scan() const {
+    const Values first = scope_->read_elements(*emitter_, argument(1));
+    const Values inputs = scope_->read_elements(*emitter_, argument(2));
+    const size_t count = argument(0).at("as_graph").at("graph").at("outputs").size();
+    if (inputs.empty() || count < first.size()) fail("it has no inputs, or too few results");
+    Values slices(count - first.size());
+    for (Value*& list : slices) list = emitter_->list({}, c10::TensorType::get());
+    Value* zero = emitter_->constant(0);
+    Values operands{emitter_->call("aten::size.int", {inputs.front(), zero})->result(), emitter_->constant(true)};
+    operands.append(first);
+    Expr* loop = emitter_->emit(Op::Loop, operands, {first.size(), c10::TensorType::get()});
+
+    const Emitter body = emitter_->inside(loop);
+    Value* index = body.graph->add_input(*body.block, {.type = c10::IntType::get()});
+    Values arguments(first.size());
+    for (Value*& carried : arguments) carried = body.graph->add_input(*body.block, {});
+    for (Value* input : inputs) arguments.push_back(body.call("aten::select.int", {input, zero, index})->result());
+    arguments.append(operands_from(3));
+    const Values next = emit_inner(body, 0, arguments);
+    for (size_t i = 0; i < slices.size(); ++i) {
+      if (!next[first.size() + i]->facts().is_tensor()) fail("its graph may return only tensors");
+      body.graph->append(*body.block, ExprSpec{Op::Opaque,
+                                               {slices[i], next[first.size() + i]},
+                                               OpaqueAttrs{Callee::get("aten::append.t")},
+                                               {slices[i]->facts().type},
+                                               body.origin});
+    }
+    Graph::add_operand(body.block->terminator(), emitter_->constant(true));
+    finish(body, {next.begin(), next.begin() + first.size()}, first.size());
+
+    Values results = loop->results();
+    for (Value* list : slices) results.push_back(emitter_->call("aten::stack", {list})->result());
+    return results;
+  }
+
   const Emitter* emitter_;
   const Origins* origins_;
   const Scope* scope_;
@@ -125,13 +165,15 @@ void emit_node(const Emitter& emitter, const Origins& origins, Scope& scope, con
 
 Values emit_graph(const Emitter& emitter, const Origins& origins, const Json& graph, const Values& inputs) {
   Scope scope;
+  Vmap vmap(graph);
   if (list_in(graph.at("inputs")).size() != inputs.size())
     fail("the archive is damaged: a graph has the wrong number of inputs");
   for (size_t i = 0; i < inputs.size(); ++i) scope.define(emitter, graph.at("inputs")[i], inputs[i]);
   for (const Json& node : list_in(graph.at("nodes"))) {
     const Origin origin = origins.of(node);
     try {
-      emit_node({emitter.graph, emitter.block, origin}, origins, scope, graph, node);
+      const Emitter here{emitter.graph, emitter.block, origin};
+      if (!vmap.take(here, scope, node)) emit_node(here, origins, scope, graph, node);
     } catch (const std::exception& error) {
       fail("{} at {}: {}", node.at("target").get<std::string>(), origin.path(), cause_of(error));
     }

@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._higher_order_ops import while_loop
-from torch._higher_order_ops.scan import scan
+from torch._higher_order_ops.map import map as map_rows
 from torch.autograd import forward_ad
 
 import tracefold
@@ -414,11 +414,7 @@ def test_autocast_inside_a_graph_is_kept():
 
 
 def test_an_unknown_higher_order_op_is_one_step_on_pytorch(agree, builds):
-    def running_sums(m, x):
-        _, sums = scan(lambda total, row: (total + row, (total + row).sin()), torch.zeros(32), m.linear(x))
-        return m.linear(sums)
-
-    model = Model(running_sums)
+    model = Model(lambda m, x: m.linear(map_rows(lambda row: row.cumsum(0).sin(), m.linear(x))))
     fast = compiled(model, dynamic=True, fullgraph=True)
     for x in (X, torch.randn(5, 32)):
         agree(fast(x), model(x))

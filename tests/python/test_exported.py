@@ -256,8 +256,8 @@ def nodes(model):
     [
         (lambda model: model["schema_version"].update(major=9), "schema version 9"),
         (
-            lambda model: nodes(model)[0].update(target="torch.ops.higher_order.scan"),
-            "higher_order.scan at first: it is not",
+            lambda model: nodes(model)[0].update(target="torch.ops.higher_order.map_impl"),
+            "higher_order.map_impl at first: it is not",
         ),
         (
             lambda model: nodes(model)[0]["inputs"][0].update(arg={"as_custom_obj": {}}),

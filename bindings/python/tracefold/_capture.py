@@ -17,7 +17,7 @@ from tracefold._guard_text import guards_of
 from tracefold._holdings import holdings
 from tracefold._native import Error
 from tracefold._private import runs_ops_in_python, tree_leaves
-from tracefold._programs import is_module_of_program, program_of
+from tracefold._programs import is_module_of_program, program_of, with_plain_attention
 from tracefold._recording import record
 from tracefold._signature import emit_arguments, plain, require_one_kind_of_call
 from tracefold._snapshot import Snapshot
@@ -84,8 +84,9 @@ def from_program(
     program: torch.export.ExportedProgram, inputs: Inputs, kwargs: Kwargs, *, has_own_example: bool = True
 ) -> Iterator[Captured]:
     require_plain_tensors([*program.state_dict.items(), *program.constants.items()])
+    plain_program = with_plain_attention(program)
     try:
-        torch.export.save(program, archive := io.BytesIO())
+        torch.export.save(plain_program, archive := io.BytesIO())
     except Exception as error:  # Its message holds the graph.
         cause = cause_of(error).partition(" in graph")[0]
         raise Error(f"torch.export.save cannot write the program: {cause}; pass the nn.Module itself") from error

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tracefold import _numbers
+from tracefold import _flex, _numbers, _scans
 from tracefold._numbers import is_symbolic, value_of
 from tracefold._ops import Ops, mapped, tensors_in
-from tracefold._private import tree_flatten, tree_unflatten, without_dispatch_modes
+from tracefold._private import tree_flatten, tree_unflatten, without_dispatch_modes, without_top_mode
 from tracefold._recorder import Level
 from tracefold._terms import Block, Cond, Operand, Place, Python, Script, Term, While
 from tracefold._warnings import cause_of
@@ -24,9 +25,9 @@ SCRIPT_ALL = "script the whole model, or none of it"
 def call_higher_order(ops: Ops, run: Run, op: Any, *args: Any, **kwargs: Any) -> Any:
     recorder, name = ops.recorder, op.name()
     try:
-        if name not in ("cond", "while_loop"):
+        if name not in HANDLERS:
             recorder.refuse(f"the higher-order op {name} is not supported")
-        return (cond if name == "cond" else while_loop)(ops, run, *args, **kwargs)
+        return HANDLERS[name](ops, run, *args, **kwargs)
     except Exception as error:
         if error is not recorder.refusal or not recorder.setting.may_stay_in_python:
             raise
@@ -100,6 +101,32 @@ def while_loop(
     aliases, results = renamed(ops, state)
     recorder.add(While(condition, tuple(map(recorder.term, carried)), block, results))
     return tuple(aliases)
+
+
+def scan(function: Any, ops: Ops, run: Run, *args: Any, **kwargs: Any) -> Any:
+    def loop(goes_on: Any, body: Any, carried: Sequence[Tensor]) -> Any:
+        with without_top_mode():
+            return while_loop(ops, run, goes_on, body, carried)
+
+    return run(function, loop, *args, **kwargs)
+
+
+def flex_attention(ops: Ops, run: Run, *args: Any) -> Any:
+    score_mod, block_mask, _, _, *buffers = args[3:]
+    with without_dispatch_modes():
+        obstacle = _flex.obstacle_in(score_mod, block_mask[-1], *mapped(value_of, buffers))
+    if obstacle:
+        ops.recorder.refuse(obstacle)
+    return run(_flex.flex_attention, *args)
+
+
+HANDLERS: dict[str, Callable[..., Any]] = {
+    "cond": cond,
+    "while_loop": while_loop,
+    "scan": functools.partial(scan, _scans.scan),
+    "associative_scan": functools.partial(scan, _scans.associative_scan),
+    "flex_attention": flex_attention,
+}
 
 
 def call_in_python(ops: Ops, name: str, function: Any, args: Any, kwargs: Any) -> Any:

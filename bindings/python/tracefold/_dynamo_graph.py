@@ -32,8 +32,11 @@ from tracefold._private import (
     tree_flatten,
 )
 from tracefold._recorder import Known, Level, Recorder, Setting
+from tracefold._scan_trees import Tree, trees_in
+from tracefold._scans import unrolled_associative_scan
 from tracefold._snapshot import SavedTensor
 from tracefold._terms import Input, Place, Return, Steps
+from tracefold._vmap import Vmap, is_of_vmap, makers_of_block_tables
 
 SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 
@@ -129,6 +132,10 @@ class Replay(Interpreter):
         super().__init__(graph)
         self.extra_traceback = False
         self._recorder = recorder
+        self._vmap = Vmap(recorder.refuse)
+        self._unneeded = makers_of_block_tables(graph.graph)
+        self._trees = {node: tree for tree in trees_in(graph.graph) for node in tree.nodes}
+        self._scanned: dict[Tree, list[torch.Tensor]] = {}
         self._parents = {
             path.rsplit(".", count)[0]
             for path in set(map(path_of, graph.graph.nodes))
@@ -136,14 +143,22 @@ class Replay(Interpreter):
         }
 
     def run_node(self, node: Node) -> Any:
+        if node in self._unneeded:
+            return None
         recorder, example, path = self._recorder, example_of(node), path_of(node)
         recorder.modules[-1] = Place(path, path not in self._parents, line_of(node))
+        if node in self._trees:
+            return self._run_in_tree(self._trees[node], node)
         if node.op == "call_function" and isinstance(example, SYMBOLIC):
             args, kwargs = self.fetch_args_kwargs_from_env(node)
             if not tensors_in(args) and not kwargs:
                 return compute(node.target, args)
-        result = super().run_node(node)
-        if node.op != "placeholder":
+        if is_of_vmap(node):
+            result = self._vmap.run(node, self.fetch_args_kwargs_from_env(node)[0])
+        else:
+            self._vmap.follow(node)
+            result = super().run_node(node)
+        if node.op != "placeholder" and node not in self._vmap.mapped:
             with functions_off():
                 for tensor, symbolic in zip(tensors_in(result), tensors_in(example), strict=False):
                     recorder.bind(
@@ -152,7 +167,14 @@ class Replay(Interpreter):
                     )
         return result
 
+    def _run_in_tree(self, tree: Tree, node: Node) -> Any:
+        """The whole scan runs as soon as its inputs are there."""
+        if tree not in self._scanned and all(x in self.env for x in tree.inputs):
+            self._scanned[tree] = unrolled_associative_scan(tree.combine, [self.env[x] for x in tree.inputs])
+        return self._scanned[tree][tree.leaves[node]] if node in tree.leaves else None
+
     def forget(self) -> None:
+        self._scanned.clear()
         self.env.clear()
         self.args_iter = iter(())
 

@@ -20,7 +20,14 @@ from tracefold._control import call_higher_order, call_script
 from tracefold._encoders import project_for_attention
 from tracefold._numbers import compute, is_symbolic
 from tracefold._ops import Ops, tensors_in
-from tracefold._private import HigherOrderOperator, functions_off, is_recording, run_eagerly, without_top_mode
+from tracefold._private import (
+    HigherOrderOperator,
+    functions_off,
+    is_recording,
+    run_eagerly,
+    transposers_of_block_masks,
+    without_top_mode,
+)
 from tracefold._queries import QUERIES
 from tracefold._recorder import Recorder
 from tracefold._terms import Place
@@ -98,6 +105,9 @@ def replacements(
             return call_higher_order(ops, functions.run, op, *args, **kwargs)
 
     yield HigherOrderOperator, "__call__", higher_order
+
+    for module, name in transposers_of_block_masks():  # It would use vmap.
+        yield module, name, lambda _, *tables: tables
 
     def script(call: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         with functions_off():

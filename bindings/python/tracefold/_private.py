@@ -81,6 +81,12 @@ def run_eagerly() -> Iterator[None]:
             torch.compiler.reset()
 
 
+def transposers_of_block_masks() -> list[tuple[Any, str]]:
+    """The function, if it is loaded, that makes the tables which only flex_attention's gradient reads."""
+    module = sys.modules.get("torch.nn.attention.flex_attention")
+    return [(module, "_transpose_ordered")] if hasattr(module, "_transpose_ordered") else []
+
+
 def schema_of(op: Any) -> Any:
     return op._schema
 
