@@ -69,10 +69,21 @@ std::vector<Example> apply_budget(const Ends& ends, const Config& config, const 
 // The noise of a reduced precision would hide a rewrite that is slightly wrong.
 void verify_in_float32(const Ends& ends, Config config, const RunOptions& options,
                        const ReproducerWriter& write_reproducer) {
+  if (!is_reduced(config.precision) || config.target != Target::Cpu || config.weights) return;
   config.precision = Precision::Fp32;
   config.min_sqnr = config.min_agreement = std::nullopt;
   optimize(ends, config, {.examples = options.examples, .calibrate = options.calibrate, .poll = options.poll},
            write_reproducer);
+}
+
+// No rewrite is at fault if the precision itself is.
+void fail_if_too_coarse(const std::optional<Accuracy>& least, const Config& config, const std::string& failure) {
+  if (!least || !least->failure(config)) return;
+  throw VerificationError(
+      fmt::format("verification failed: in the least accurate arithmetic that {} allows, {}. Set min_sqnr "
+                  "(--min-sqnr) to return the worst layers to float32, or use a higher precision",
+                  name_of(config.precision), failure),
+      {}, {});
 }
 
 bool has_rewritten(const Report& report, const std::string& pass) {
@@ -104,8 +115,7 @@ std::shared_ptr<const Subject> optimize(const Ends& ends, const Config& wanted, 
   Report unwanted;
   Report& report = options.report != nullptr ? (*options.report = {}) : unwanted;
   const bool verifies = options.verify && !options.examples.empty();
-  if (verifies && is_reduced(wanted.precision) && wanted.target == Target::Cpu && !wanted.weights)
-    verify_in_float32(ends, wanted, options, write_reproducer);
+  if (verifies) verify_in_float32(ends, wanted, options, write_reproducer);
   Calibration calibration = calibration_for(options);
   const std::vector<Example> tests = apply_budget(ends, wanted, options, calibration, report);
 
@@ -139,13 +149,7 @@ std::shared_ptr<const Subject> optimize(const Ends& ends, const Config& wanted, 
       add_coverage(*backend, *optimized, options);
       return optimized;
     }
-    if (least && least->failure(config)) {
-      throw VerificationError(
-          fmt::format("verification failed: in the least accurate arithmetic that {} allows, {}. Set min_sqnr "
-                      "(--min-sqnr) to return the worst layers to float32, or use a higher precision",
-                      name_of(config.precision), *failure),
-          {}, {});
-    }
+    fail_if_too_coarse(least, config, *failure);
     if (has_halves && !keeps_halves_exact) {
       // One step of a 16-bit float is about the default tolerance, or more, so no rewrite need be at fault.
       keeps_halves_exact = true;

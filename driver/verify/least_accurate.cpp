@@ -14,7 +14,7 @@ bool is_marked(const Expr* expr) { return is_reduced(expr->precision()); }
 
 // Veltkamp's splitting keeps the leading bits of a float. Where it overflows, the float stays as it is.
 template <class Tensor>
-Tensor rounded(Tensor x, const Tensor& factor, const auto& call) {
+Tensor rounded(const Tensor& x, const Tensor& factor, const auto& call) {
   const Tensor large = call("aten::mul.Tensor", {x, factor});
   const Tensor high = call("aten::sub.Tensor", {large, call("aten::sub.Tensor", {large, x})});
   return call("aten::where.self", {call("aten::eq.Tensor", {high, high}), high, x});
@@ -45,7 +45,7 @@ class RoundingBackend final : public Backend {
       for (Expr* product : graph.exprs()) {
         if (!is_marked(product)) continue;
         const bool is_attention = product->op() == Op::Attention || product->op() == Op::Opaque;
-        for (size_t slot = 0; slot < (is_attention ? 3 : 2); ++slot)
+        for (size_t slot = 0; slot < (is_attention ? 3U : 2U); ++slot)
           Graph::set_operand(product, slot, round_operand(graph, *product, product->operand(slot)));
       }
     }

@@ -35,13 +35,13 @@ void find_features(Cpu& found) {
   constexpr bool kIsWide = HWY_TARGET <= HWY_AVX3;
   __builtin_cpu_init();
   // Zen 4 runs AVX-512 on units of 256 bits.
-  found.splits_vectors = kIsWide && __builtin_cpu_is("amdfam19h") != 0;
-  found.needs_prefetches = __builtin_cpu_is("amd") != 0;
+  found.splits_vectors = kIsWide && __builtin_cpu_is("amdfam19h");
+  found.needs_prefetches = __builtin_cpu_is("amd");
   const auto [eax, ebx, ecx, edx] = extended_features(0);
   found.has_vnni = kIsWide ? ecx[11] : HWY_TARGET == HWY_AVX2 && extended_features(1)[0][4];
   // Two ports take all of AVX-512's arithmetic. The others have one for integer products, and two for floats.
-  found.multiplies_pairs_slowly = kIsWide || __builtin_cpu_is("amdfam17h") != 0 ||
-                                  __builtin_cpu_is("haswell") != 0 || __builtin_cpu_is("broadwell") != 0;
+  found.multiplies_pairs_slowly =
+      kIsWide || __builtin_cpu_is("amdfam17h") || __builtin_cpu_is("haswell") || __builtin_cpu_is("broadwell");
   found.has_amx = edx[22] && edx[24] && edx[25];
 }
 #elif HWY_ARCH_ARM_A64
@@ -56,7 +56,7 @@ void find_features(Cpu& /*found*/) {}
 
 const Cpu& cpu_for() {
   static const Cpu model = [] {
-    Cpu found{HWY_TARGET, hwy::TargetName(HWY_TARGET), kLanes, kPanelWidth, kSumsExactly, false, false};
+    Cpu found{HWY_TARGET, hwy::TargetName(HWY_TARGET), kLanes, kPanelWidth, kSumsExactly};
     find_features(found);
     return found;
   }();

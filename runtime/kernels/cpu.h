@@ -6,16 +6,16 @@
 namespace tracefold::kernels {
 
 struct Cpu {
-  int64_t target;  ///< Highway's bit for its best instruction set. Better ones have lower bits.
-  const char* instruction_set;
-  int64_t lanes;        ///< Floats in a vector.
-  int64_t panel_width;  ///< Floats in a row of a matrix product's tile.
+  int64_t target = 0;  ///< Highway's bit for its best instruction set. Better ones have lower bits.
+  const char* instruction_set = "";
+  int64_t lanes = 0;        ///< Floats in a vector.
+  int64_t panel_width = 0;  ///< Floats in a row of a matrix product's tile.
   /// Whether products of bytes are summed in 32 bits. If not, they pass through 16.
-  bool sums_exactly;
+  bool sums_exactly = false;
   /// Whether the core splits each vector in two, and so does half as much in a cycle as its lanes suggest.
-  bool splits_vectors;
+  bool splits_vectors = false;
   /// Whether a wide tile outruns the core's own prefetching, even from the second-level cache.
-  bool needs_prefetches;
+  bool needs_prefetches = false;
 
   // What Highway's instruction sets do not tell. The first two hold for vectors of `lanes`.
   bool has_vnni = false;  ///< One instruction multiplies pairs of 16-bit integers and adds them to the sums.

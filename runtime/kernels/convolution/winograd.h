@@ -67,8 +67,8 @@ struct Evenness {
   /// In float32, it keeps the error under about 1e-4 of a window's scale.
   static constexpr float kWidestRange = 64;
 
-  const float* gains;  ///< For each input channel, how much its square counts.
-  bool* is_uneven;     ///< Gets a flag for each tile.
+  const float* gains = nullptr;  ///< For each input channel, how much its square counts.
+  bool* is_uneven = nullptr;     ///< Gets a flag for each tile.
   float widest_range = kWidestRange;
 };
 

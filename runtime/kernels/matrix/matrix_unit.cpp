@@ -97,6 +97,14 @@ void multiply_on_for(const MatrixUnit& unit, UnitOperands operands, const Produc
   Slices slices(right, has_bytes, units);
   alignas(kCacheLine) std::byte buffer[kMostBlockRows * kSide * 4];
   const Rows<std::byte> sums{buffer, kSide * 4};
+  const auto finish_tile = [&](const std::byte* tile, Range tile_rows, Range columns) {
+    if (has_bytes) {
+      requantize_tile({reinterpret_cast<const int32_t*>(tile), kSide}, product.out, tile_rows.begin, columns.begin,
+                      tile_rows.size(), columns.size());
+    } else {
+      finish_floats({reinterpret_cast<const float*>(tile), kSide}, product.out, quick, tile_rows, columns);
+    }
+  };
 
   if (unit.begin != nullptr) unit.begin();
   for (int64_t column = 0; column < right.columns; column += kSide) {
@@ -113,14 +121,7 @@ void multiply_on_for(const MatrixUnit& unit, UnitOperands operands, const Produc
         tile.sums = sums.from(slice.size() < units ? row : 0);
         unit.multiply(tile);
         for (Rows<const std::byte>& half : tile.upcoming) half = half.from(tile.steps * fetches);
-        if (slice.end < units) continue;
-        if (has_bytes) {
-          requantize_tile({reinterpret_cast<const int32_t*>(tile.sums.data), kSide}, how, row, column, tile.height,
-                          columns.size());
-        } else {
-          finish_floats({reinterpret_cast<const float*>(tile.sums.data), kSide}, how, quick,
-                        {row, row + tile.height}, columns);
-        }
+        if (slice.end == units) finish_tile(tile.sums[0], {row, row + tile.height}, columns);
       }
     }
   }
