@@ -32,7 +32,7 @@ class Result:
     aten_share: float | None = None
 
     def ratios(self) -> dict[str, float]:
-        """Each peer's time over ours in float32, at the best of its settings. There are none if tracefold failed."""
+        """Each peer's time over ours in float32, at its best settings. There are none if tracefold failed."""
         if OURS not in self.milliseconds:
             return {}
         ratios: dict[str, float] = {}
