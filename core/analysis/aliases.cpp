@@ -1,6 +1,7 @@
 #include <tracefold/core/analysis/aliases.h>
 
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/ops/cached_attention.h>
 #include <tracefold/core/ops/op_info.h>
 
 #include <algorithm>
@@ -47,6 +48,10 @@ bool callee_may_alias(const Expr& expr, size_t slot) {
   if (has_trait(expr, Trait::View)) return slot == 0;
   const auto holds_memory = [](const Value* result) { return is_mutable(*result); };
   return expr.callee()->may_alias(slot) && (has_effect(expr) || std::ranges::any_of(expr.results(), holds_memory));
+}
+
+bool writes_and_returns_new(const Expr& expr) {
+  return expr.callee() != nullptr && expr.callee()->name() == kCachedAttention;
 }
 
 void collect_returned(Expr& reader, std::vector<Use>& uses) {
@@ -138,7 +143,7 @@ AliasClasses::AliasClasses(const Graph& graph) : leaders_(graph.value_count()), 
   Values all = graph.inputs();
   for (const Expr* expr : graph.exprs(Nesting::ControlFlow)) {
     Values sharing = aliased_operands(*expr);
-    if (!sharing.empty() && expr->op() != Op::Loop) {
+    if (!sharing.empty() && expr->op() != Op::Loop && !writes_and_returns_new(*expr)) {
       sharing.insert(sharing.end(), expr->results().begin(), expr->results().end());
       unite(sharing);
     }

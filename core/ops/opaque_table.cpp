@@ -3,6 +3,7 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/guards.h>
 #include <tracefold/core/ops/axis_rules.h>
+#include <tracefold/core/ops/cached_attention.h>
 #include <tracefold/core/ops/shape_rules.h>
 
 #include <ATen/ops/ones.h>
@@ -101,6 +102,12 @@ Facts embedding(const Expr& expr) {
   Shape shape = expr.operand(1)->shape();
   shape.dims.push_back(input(expr).shape.at(1));
   return {.dtype = input(expr).dtype, .shape = shape};
+}
+
+Facts attended(const Expr& expr) {
+  const Shape& queries = input(expr).shape;
+  return {.dtype = input(expr).dtype,
+          .shape = Shape::of({queries.at(0), queries.at(1), expr.operand(2)->shape().at(-1)})};
 }
 
 Facts expand(const Expr& expr) {
@@ -213,6 +220,7 @@ std::vector<Row> make_rows() {
       {"copy. fill index_put. slice_scatter select_scatter diagonal_scatter", row(rules::same)},
       {"type_as", row(type_as, nullptr, nullptr, Trait::View)},
       {"embedding", row(embedding)},
+      {kCachedAttention, row(attended)},
       {"arange. arange.start arange.start_step", row(arange)},
       {"cumsum.", row(accumulated)},
       {"where.ScalarOther", row(chosen<1, 2>)},

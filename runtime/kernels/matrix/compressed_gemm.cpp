@@ -18,6 +18,7 @@
 #include <hwy/foreach_target.h>  // Must come before the rest of Highway.
 //
 #include <tracefold/runtime/kernels/bytes-inl.h>
+#include <tracefold/runtime/kernels/halves-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
@@ -84,12 +85,6 @@ HWY_INLINE void fill_tile(const RowBlock& a, Range rows, Group* groups) {
     std::copy(x[row] + first, x[row] + a.length, padded);
     groups++->fill(padded);
   }
-}
-
-// A vector's units, each as one float.
-template <class Half>
-HWY_INLINE Vec load_halves(const uint16_t* units) {
-  return hn::PromoteTo(Tag(), hn::BitCast(hn::Rebind<Half, Tag>(), hn::LoadU(hn::Rebind<uint16_t, Tag>(), units)));
 }
 
 // For one unit of each of a panel's outputs.
