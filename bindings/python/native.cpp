@@ -7,6 +7,7 @@
 #include "builder.h"
 #include "callables.h"
 #include "fingerprint.h"
+#include "generation.h"
 #include "quick_call.h"
 
 #include <torch/csrc/jit/python/pybind_utils.h>
@@ -212,6 +213,7 @@ void define(py::module_& native) {
       .def("compile", &Optimizer::compile);
   py::class_<Compiled>(native, "Compiled").def("__call__", &Compiled::call);
   define_builder(native);
+  define_generation(native);
   py::class_<SavedAttributes>(native, "SavedAttributes")
       .def(py::init<const Module&>())
       .def("restore", &SavedAttributes::restore);

@@ -4,6 +4,7 @@
 #include <tracefold/compare.h>
 #include <tracefold/core/support/version.h>
 #include <tracefold/files.h>
+#include <tracefold/generator.h>
 #include <tracefold/pass_manager.h>
 #include <tracefold/profile.h>
 #include <tracefold/serving.h>
