@@ -242,9 +242,11 @@ class Builder {
 
 void define_builder(py::module_& native) {
   constexpr auto kOfGraph = py::return_value_policy::reference;
-  py::class_<Model>(native, "Model").def_property_readonly("schema", [](const Model& model) {
-    return model.forward()->schema;
-  });
+  py::class_<Model>(native, "Model")
+      .def_property_readonly("schema", [](const Model& model) { return model.forward()->schema; })
+      .def("add_attribute", [](Model& model, const std::string& name, const std::string& text) {
+        model.metadata.emplace_back(name, text);
+      });
   py::class_<Value, std::unique_ptr<Value, py::nodelete>>(native, "Value")
       .def_property_readonly("type", [](const Value& value) { return value.facts().type; });
   py::class_<Cursor>(native, "Emitter")

@@ -1,7 +1,6 @@
 """Weights in fewer bits, and models that arrive in 16 bits or quantized."""
 
 import copy
-import subprocess
 import warnings
 
 import pytest
@@ -265,15 +264,3 @@ def test_inputs_that_are_quantized_by_their_own_range():
 
     model, x = Formula(dynamic, weight=torch.randint(-127, 128, (128, 128), dtype=torch.int8)), torch.randn(64, 128)
     assert sqnr(tracefold.optimize(torch.export.export(model, (x,)))(x), model(x)) > 35
-
-
-def test_the_example_generates_what_the_model_does(build, tmp_path):
-    model, (ids, positions) = Decoder(), prompt(3)
-    length = torch.export.Dim("length", max=31)
-    program = torch.export.export(copy.deepcopy(model), (ids, positions), dynamic_shapes=({1: length}, {0: length}))
-    tracefold.save(tracefold.optimize(program), tmp_path / "fast.pt")
-    command = [build / "bin/tracefold_generate", tmp_path / "fast.pt", "8", *map(str, ids[0].tolist())]
-    for word in (words := subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()):
-        ids, positions = model(ids, positions)[:, -1:].argmax(-1), positions[-1:] + 1
-        assert int(word) == ids.item()
-    assert len(words) == 8

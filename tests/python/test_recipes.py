@@ -11,7 +11,9 @@ import tracefold
 
 transformers = pytest.importorskip("transformers")  # Builds for other versions of PyTorch leave it out.
 
-IMPORTS, EMBEDDINGS, CLASSIFIER, GENERATION, SPEECH, DETECTOR = blocks(ROOT / "docs/recipes.md", "python")
+IMPORTS, EMBEDDINGS, CLASSIFIER, STREAMING, GENERATION, SPEECH, DETECTOR = blocks(
+    ROOT / "docs/recipes.md", "python"
+)
 SIZES = {
     "vocab_size": 64,
     "hidden_size": 32,
@@ -35,7 +37,9 @@ def tokenizer_for(name):
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
     inputs = ["input_ids", "attention_mask"] + ["token_type_ids"] * ("MiniLM" in name)
     return transformers.BertTokenizer(
-        {piece: number for number, piece in enumerate(pieces)}, model_input_names=inputs
+        {piece: number for number, piece in enumerate(pieces)},
+        model_input_names=inputs,
+        chat_template="{{ messages[0].content }}",
     )
 
 
@@ -49,7 +53,7 @@ def cook(monkeypatch, tmp_path):
         "AutoModelForSequenceClassification": lambda _: transformers.BertForSequenceClassification(
             transformers.BertConfig(**SIZES)
         ).eval(),
-        "AutoModelForCausalLM": lambda _, dtype: transformers.LlamaForCausalLM(
+        "AutoModelForCausalLM": lambda _, **__: transformers.LlamaForCausalLM(
             transformers.LlamaConfig(**SIZES)
         ).eval(),
         "AutoModelForSpeechSeq2Seq": lambda _, dtype: transformers.WhisperForConditionalGeneration(
@@ -78,6 +82,12 @@ def test_a_classifier_in_int8(cook):
     names = cook(CLASSIFIER)
     expected = names["model"](**names["tokenizer"]("better than the book", return_tensors="pt")).logits
     assert 0 < (names["logits"] - expected).norm() < 0.2 * expected.norm()
+
+
+def test_streamed_text(cook, capsys):
+    names = cook(STREAMING)
+    (answer,) = names["generator"].generate([names["prompt"]], 40)
+    assert capsys.readouterr().out.strip() == names["tokenizer"].decode(answer, skip_special_tokens=True) != ""
 
 
 def test_generation(cook):

@@ -5,6 +5,8 @@ from tracefold import _torch_version  # noqa: F401  It must come before the exte
 # isort: split
 from tracefold import _backend, _registration
 from tracefold._command import bench, cmake_prefix_path, load_plugin
+from tracefold._decoder import decoder
+from tracefold._generator import Generator, TokenStream
 from tracefold._modules import OptimizedModule, counters, load, save, warm_up
 from tracefold._native import Error, VerificationError
 from tracefold._native import version as __version__
@@ -14,14 +16,17 @@ from tracefold._warnings import OptimizationWarning
 
 __all__ = [
     "Error",
+    "Generator",
     "OptimizationWarning",
     "OptimizedModule",
     "PassManager",
+    "TokenStream",
     "VerificationError",
     "__version__",
     "bench",
     "cmake_prefix_path",
     "counters",
+    "decoder",
     "explain",
     "load",
     "load_plugin",

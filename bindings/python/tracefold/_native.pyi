@@ -5,6 +5,7 @@ Reference: TypeAlias = Callable[[], Callable[..., Any]]
 
 version: str
 ASSUMPTION: str
+PAGE_TOKENS: int
 
 class Error(RuntimeError): ...
 class VerificationError(Error): ...
@@ -20,6 +21,7 @@ class PassManager:
 
 class Model:
     schema: Any
+    def add_attribute(self, name: str, text: str, /) -> None: ...
 
 class Value:
     type: Any
@@ -57,6 +59,33 @@ class Fingerprints:
     values: list[int]
     unwatched_bytes: int
     def __init__(self, arguments: tuple[Any, ...], slots: list[int], /) -> None: ...
+
+class Sampling:
+    def __init__(
+        self,
+        max_new_tokens: int | None,
+        temperature: float,
+        top_p: float,
+        stop: list[int] | None,
+        seed: int | None,
+        /,
+    ) -> None: ...
+
+class TokenStream:
+    def next(self) -> int | None: ...
+    def take(self) -> list[int]: ...
+    def cancel(self) -> None: ...
+    def finish(self) -> int: ...
+
+class GeneratorOptions:
+    step_tokens: int
+    prefix_bytes: int
+
+class Generator:
+    def __init__(self, module: Any, options: GeneratorOptions, /) -> None: ...
+    def streams(self, prompts: list[list[int]], sampling: Sampling, /) -> list[TokenStream]: ...
+    def step(self) -> bool: ...
+    def counters(self) -> dict[str, int]: ...
 
 def read_config(path: str, /) -> str: ...
 def load(path: str, mmap: bool, /) -> tuple[Any, dict[str, bytes]]: ...

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracefold import _native
-from tracefold._capture import Model, captured
+from tracefold._capture import Captured, Model, captured
 from tracefold._examples import Inputs, Kwargs
 from tracefold._modules import OptimizedModule, PathLike, extra_files_of, wrap
 from tracefold._progress import show_progress
@@ -50,10 +50,15 @@ class PassManager:
 
     def _run(self, model: Model, inputs: Inputs, kwargs: Kwargs, *, verify: bool) -> tuple[Any, dict[str, Any]]:
         with captured(model, inputs, kwargs) as found:
-            optimized, text = self._native.run(found.model, found.calls, verify, found.reference)
-        report = json.loads(text)
-        report["warnings"][:0] = found.warnings
-        return optimized, report
+            return run_passes(self._native, found, verify=verify)
+
+
+def run_passes(manager: _native.PassManager, found: Captured, *, verify: bool) -> tuple[Any, dict[str, Any]]:
+    """Gives a TorchScript module's own object, and the report."""
+    optimized, text = manager.run(found.model, found.calls, verify, found.reference)
+    report = json.loads(text)
+    report["warnings"][:0] = found.warnings
+    return optimized, report
 
 
 def optimize(

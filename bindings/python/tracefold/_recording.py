@@ -71,9 +71,8 @@ def best_of(record_with: Callable[[Claim | None], Recording]) -> Recording:
 
 
 def custom_ops_in(found: Recording) -> set[str]:
-    return {
-        step.name for step in all_steps(found.steps) if isinstance(step, Op) and not step.name.startswith("aten::")
-    }
+    names = {step.name for step in all_steps(found.steps) if isinstance(step, Op)}
+    return {name for name in names if not name.startswith(("aten::", "tracefold::"))}
 
 
 def pythons_random_state() -> Any:
