@@ -13,12 +13,13 @@ import transformers
 import tracefold
 from bench import zoo
 from bench.generation import quality, speed
-from bench.generation.engine import MODEL
+from bench.generation.engine import CONVERSATIONS, MODEL
 from bench.generation.ours import Tracefold
 from bench.generation.peer import LlamaCpp
 
 FORMATS = {"int8": "Q8_0", "int4": "Q4_0"}
 GREEDY_TOKENS = 64
+SHORT_PROMPT = 128
 
 
 class Match(NamedTuple):
@@ -43,6 +44,15 @@ def print_speed(matches: list[Match], ids: list[int], options: argparse.Namespac
                 f"| {share:.0%} of {bandwidth / 1e9:.0f} GB/s |",
                 flush=True,
             )
+
+
+def print_conversations(matches: list[Match], prompts: list[list[int]], options: argparse.Namespace) -> None:
+    print(f"\n| Weights | Threads | Tokens a second, {len(prompts)} conversations | llama.cpp | Ratio |")
+    print("|---|" + "---:|" * 4)
+    for threads in options.threads:
+        for name, ours, theirs in matches:
+            mine, *others = speed.tokens_per_second([ours, *theirs], prompts, threads, options.rounds)
+            print(f"| {name} | {threads} | {mine:.0f} | {max(others):.0f} | {mine / max(others):.2f} |", flush=True)
 
 
 def print_quality(matches: list[Match], model: torch.nn.Module, texts: list[list[int]]) -> None:
@@ -70,17 +80,18 @@ def main() -> int:
     matches = [
         Match(
             f"{weights}, {form}",
-            Tracefold(folder, weights),
+            Tracefold(folder, model, weights),
             [LlamaCpp(folder, model, form, flash_attention=flash) for flash in (True, False)],
         )
         for weights, form in FORMATS.items()
     ]
     (ids,) = quality.passages(1)
     print_speed(matches, ids, options)
+    print_conversations(matches, [text[:SHORT_PROMPT] for text in quality.passages(CONVERSATIONS)], options)
     if not options.passages:
         return 0
     print_quality(matches, model, quality.passages(options.passages))
-    equal = quality.tokens_as_eager(Tracefold(folder, None), model, ids[: quality.PROMPT], GREEDY_TOKENS)
+    equal = quality.tokens_as_eager(Tracefold(folder, model, None), model, ids[: quality.PROMPT], GREEDY_TOKENS)
     print(f"\nIn float32, {equal} of {GREEDY_TOKENS} greedy tokens are eager's.")
     return int(equal != GREEDY_TOKENS)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +10,7 @@ import torch
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPACITY = 512
+CONVERSATIONS = 8
 
 
 class Engine(Protocol):
@@ -19,3 +20,6 @@ class Engine(Protocol):
 
     def __call__(self, ids: Sequence[int], start: int) -> torch.Tensor:
         """Reads tokens from this position on, and returns the logits after the last. Position 0 starts anew."""
+
+    def converse(self, prompts: Sequence[list[int]]) -> Callable[[], object]:
+        """Reads the prompts. Each call of the result gives every conversation its likeliest next token."""

@@ -1,38 +1,53 @@
-"""The model as a user of examples/generate makes it."""
+"""The model as `tracefold.decoder` makes it."""
 
 from __future__ import annotations
 
-import subprocess
-import sys
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 
 import tracefold
 from bench import command
-from bench.generation.engine import CAPACITY, MODEL
+from bench.generation.engine import CAPACITY, CONVERSATIONS
 
-
-def exported(folder: Path) -> Path:
-    path = folder / "model.pt2"
-    if not path.exists():
-        script, partial = command.BUILD.parent / "examples/generate/export.py", folder / "partial.pt2"
-        subprocess.run([sys.executable, script, MODEL, partial, f"--capacity={CAPACITY}"], check=True)
-        partial.replace(path)
-    return path
+PAGE_TOKENS = 16
 
 
 class Tracefold:
-    def __init__(self, folder: Path, weights: str | None) -> None:
+    """With narrow weights, its cache is in float16, as llama.cpp's is."""
+
+    def __init__(self, folder: Path, model: torch.nn.Module, weights: str | None) -> None:
         self.file = folder / f"{weights or 'fp32'}.pt"
+        dtype = torch.float16 if weights else torch.float32
         if not self.file.exists() or self.file.stat().st_mtime < command.LIBRARY.stat().st_mtime:
-            flags = ["--weights", weights] if weights else []
-            command.tracefold("optimize", exported(folder), "-o", self.file, "--no-verify", *flags)
+            made = tracefold.decoder(
+                model, CONVERSATIONS, CAPACITY, cache_dtype=dtype, weights=weights, verify=False
+            )
+            tracefold.save(made, self.file)
         self.module = tracefold.load(self.file)
+        self._generator = tracefold.Generator(self.module, prefix_bytes=0)
+        self._table = torch.arange(CAPACITY // PAGE_TOKENS)[None]
+        channels = json.loads(self.module.tracefold_decoder)["cache_channels"]
+        self._cache = torch.zeros(self._table.numel(), channels, PAGE_TOKENS, dtype=dtype)
 
     def use_threads(self, count: int) -> None:
         torch.set_num_threads(count)
 
     def __call__(self, ids: Sequence[int], start: int) -> torch.Tensor:
-        return self.module(torch.tensor([ids]), torch.arange(start, start + len(ids)))[0, -1]
+        positions, last = torch.arange(start, start + len(ids)), torch.tensor([len(ids) - 1])
+        return self.module(
+            torch.tensor(ids), positions, torch.zeros_like(positions), self._table, last, self._cache
+        )[0]
+
+    def converse(self, prompts: Sequence[list[int]]) -> Callable[[], object]:
+        streams = [self._generator.stream(prompt, stop=[]) for prompt in prompts]
+        for stream in streams:
+            next(stream)
+
+        def step() -> object:
+            self._generator.step()
+            return [stream.take() for stream in streams]
+
+        return step

@@ -1,9 +1,9 @@
-"""llama.cpp, through the calls that its own llama-bench makes."""
+"""llama.cpp, through the calls that its own llama-bench and llama-batched-bench make."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import gguf
@@ -11,7 +11,7 @@ import llama_cpp
 import numpy as np
 import torch
 
-from bench.generation.engine import CAPACITY
+from bench.generation.engine import CAPACITY, CONVERSATIONS
 
 FORMATS = {"Q8_0": llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0, "Q4_0": llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0}
 
@@ -57,6 +57,15 @@ def quantize(model: torch.nn.Module, form: str, path: Path) -> None:
     partial.replace(path)
 
 
+def make_context(loaded: object, conversations: int, flash_attention: bool) -> object:
+    settings = llama_cpp.llama_context_default_params()
+    settings.n_ctx, settings.n_seq_max = conversations * CAPACITY, conversations
+    settings.flash_attn_type = int(flash_attention)
+    if not (context := llama_cpp.llama_init_from_model(loaded, settings)):
+        raise RuntimeError("llama.cpp cannot make a context")
+    return context
+
+
 class LlamaCpp:
     def __init__(self, folder: Path, model: torch.nn.Module, form: str, *, flash_attention: bool) -> None:
         llama_cpp.llama_log_set(ignore_log, None)
@@ -65,14 +74,14 @@ class LlamaCpp:
         if not self.file.exists():
             quantize(model, form, self.file)
         loaded = llama_cpp.llama_model_load_from_file(bytes(self.file), llama_cpp.llama_model_default_params())
-        settings = llama_cpp.llama_context_default_params()
-        settings.n_ctx, settings.flash_attn_type = CAPACITY, int(flash_attention)
-        self.context = loaded and llama_cpp.llama_init_from_model(loaded, settings)
-        if not self.context:
+        if not loaded:
             raise RuntimeError(f"llama.cpp cannot load {self.file}")
+        self.context, self.shared = (make_context(loaded, n, flash_attention) for n in (1, CONVERSATIONS))
+        self.batch = llama_cpp.llama_batch_init(CAPACITY, 0, 1)
 
     def use_threads(self, count: int) -> None:
-        llama_cpp.llama_set_n_threads(self.context, count, count)
+        for context in (self.context, self.shared):
+            llama_cpp.llama_set_n_threads(context, count, count)
 
     def __call__(self, ids: Sequence[int], start: int) -> torch.Tensor:
         if start == 0:
@@ -82,3 +91,30 @@ class LlamaCpp:
             raise RuntimeError(f"llama_decode failed with status {status}")
         logits = llama_cpp.llama_get_logits_ith(self.context, -1)
         return torch.from_numpy(np.ctypeslib.as_array(logits, (self.vocabulary,)))
+
+    def converse(self, prompts: Sequence[list[int]]) -> Callable[[], object]:
+        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self.shared), False)
+        texts = [[*prompt, *self._likeliest_after([(row, prompt, 0)])] for row, prompt in enumerate(prompts)]
+
+        def step() -> None:
+            tokens = self._likeliest_after([(row, text, len(text) - 1) for row, text in enumerate(texts)])
+            for text, token in zip(texts, tokens, strict=True):
+                text.append(token)
+
+        return step
+
+    def _likeliest_after(self, pieces: list[tuple[int, list[int], int]]) -> list[int]:
+        """Each piece is a conversation's number, its text, and where the unread part of that begins."""
+        batch, count, ends = self.batch, 0, []
+        for row, text, start in pieces:
+            for position in range(start, len(text)):
+                batch.token[count], batch.pos[count] = text[position], position
+                batch.n_seq_id[count], batch.seq_id[count][0] = 1, row
+                batch.logits[count] = position == len(text) - 1
+                count += 1
+            ends.append(count - 1)
+        batch.n_tokens = count
+        if status := llama_cpp.llama_decode(self.shared, batch):
+            raise RuntimeError(f"llama_decode failed with status {status}")
+        rows = (llama_cpp.llama_get_logits_ith(self.shared, end) for end in ends)
+        return [int(np.ctypeslib.as_array(row, (self.vocabulary,)).argmax()) for row in rows]

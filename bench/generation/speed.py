@@ -14,6 +14,7 @@ from bench.generation.engine import Engine
 from bench.generation.quality import PROMPT
 
 STEPS = 32
+STEPS_OF_TURN = 8
 SETTLE_SECONDS = 0.25  # An engine's idle threads spin for a while, and would slow the next engine.
 
 
@@ -44,6 +45,21 @@ def time_engines(
         Seconds(statistics.median(prompt[1:]), statistics.median(token[STEPS:]))
         for prompt, token in zip(prompts, tokens, strict=True)
     ]
+
+
+def tokens_per_second(
+    engines: Sequence[Engine], prompts: list[list[int]], threads: int, rounds: int
+) -> list[float]:
+    """Of all the conversations together, from the median step. The engines take turns, a few steps at a time."""
+    for engine in engines:
+        engine.use_threads(threads)
+    steps = [engine.converse(prompts) for engine in engines]
+    times: list[list[float]] = [[] for _ in engines]
+    for _ in range(rounds):
+        for step, seconds in zip(steps, times, strict=True):
+            time.sleep(SETTLE_SECONDS if threads > 1 else 0)
+            seconds += [seconds_for(time.perf_counter, step) for _ in range(STEPS_OF_TURN)]
+    return [len(prompts) / statistics.median(seconds) for seconds in times]
 
 
 def bytes_per_second(threads: int, clock: Callable[[], float]) -> float:
