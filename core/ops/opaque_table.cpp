@@ -58,21 +58,28 @@ Facts accumulated(const Expr& expr) {
 }
 
 // A trace hands a size to a parameter that takes any number by way of a tensor.
-Dim dim_of_number(const Value& number) {
+const Value& unwrapped(const Value& number) {
   const auto operand_of = [](const Value& value, std::string_view name) -> const Value* {
     const Expr* call = value.produced_by(Op::Opaque);
     return call != nullptr && call->callee()->name() == name && !value.pins().any() ? call->operand(0) : nullptr;
   };
   const Value* tensor = operand_of(number, "aten::ScalarImplicit");
   const Value* size = tensor != nullptr ? operand_of(*tensor, "prim::NumToTensor") : nullptr;
-  return rules::dim_of(size != nullptr ? *size : number);
+  return size != nullptr ? *size : number;
 }
 
 Facts arange(const Expr& expr) {
   const Value* start = argument_named(expr, "start");
   const Value* step = argument_named(expr, "step");
   const bool counts = (start == nullptr || start->immediate() == 0) && (step == nullptr || step->immediate() == 1);
-  return {.shape = Shape::of({counts ? dim_of_number(*argument_named(expr, "end")) : kUnknownDim})};
+  const Value* dtype = argument_named(expr, "dtype");
+  const auto is_integer = [](const Value* value) {
+    return value == nullptr || unwrapped(*value).facts().type == c10::IntType::get();
+  };
+  const bool has_integers = is_integer(start) && is_integer(step) && is_integer(argument_named(expr, "end")) &&
+                            (dtype->is_none() || dtype->immediate() == static_cast<int>(at::kLong));
+  return {.dtype = has_integers ? std::optional(at::kLong) : std::nullopt,
+          .shape = Shape::of({counts ? rules::dim_of(unwrapped(*argument_named(expr, "end"))) : kUnknownDim})};
 }
 
 Facts same_rank(const Expr& expr) {
@@ -110,8 +117,7 @@ Facts attended(const Expr& expr) {
           .shape = Shape::of({queries.at(0), queries.at(1), expr.operand(2)->shape().at(-1)})};
 }
 
-Facts expand(const Expr& expr) {
-  const Value* sizes = expr.operand(1);
+Shape shape_from(const Value* sizes) {
   Shape shape = Shape::of({});
   if (sizes->is_constant()) {
     for (const int64_t size : sizes->constant().toIntVector()) shape.dims.push_back(std::max(size, kUnknownDim));
@@ -120,8 +126,26 @@ Facts expand(const Expr& expr) {
   } else {
     shape = {};
   }
+  return shape;
+}
+
+// A size of -1 keeps the operand's.
+Facts expand(const Expr& expr) {
+  const Value& sizes = *expr.operand(1);
+  Shape shape = shape_from(&sizes);
+  for (int64_t i = 0; i < shape.min_rank(); ++i) {
+    if (sizes.is_constant() ? sizes.constant().toIntList().get(i) == -1
+                            : sizes.producer()->operand(i)->immediate() == -1)
+      shape.dims[i] = input(expr).shape.at(i - shape.min_rank());
+  }
   return {.dtype = input(expr).dtype, .shape = shape};
 }
+
+Facts filled(const Expr& expr) { return {.shape = shape_from(argument_named(expr, "size"))}; }
+
+Facts indices(const Expr& /*expr*/) { return {.dtype = at::kLong}; }
+
+Facts gathered(const Expr& expr) { return {.dtype = input(expr).dtype, .shape = expr.operand(2)->shape()}; }
 
 template <int64_t kSpatialRank>
 Facts resize(const Expr& expr) {
@@ -205,7 +229,11 @@ std::vector<Row> make_rows() {
       {"slice.Tensor", row(sliced, any_affine, other_axis, Trait::View)},
       {"narrow.", row(one_axis_resized, any_affine, other_axis, Trait::View)},
       {"index.Tensor index_select.", row(indexed, any_affine, unindexed_axis)},
-      {"gather. repeat", row(same_dtype, any_affine)},
+      {"gather.", row(gathered, any_affine)},
+      {"argmax. argmin.", row(indices)},
+      {"repeat", row(same_dtype, any_affine)},
+      {"zeros. ones. full. new_zeros. new_ones. new_full.", row(filled)},
+      {"zeros_like. ones_like. full_like.", row(converted)},
       {"select.int squeeze. squeeze.dims reshape_as unflatten.int movedim numpy_T mT t",
        row(same_dtype, any_affine, nullptr, Trait::View)},
       {"expand", row(expand, any_affine, nullptr, Trait::View)},
