@@ -1,9 +1,12 @@
 // What stands in for the cpu folder in a build without the runtime.
+#include <tracefold/api/whole_graph.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/profile.h>
 #include <tracefold/serving.h>
 
 namespace tracefold {
+
+std::vector<GraphText> programs_in(const c10::IValue& /*attribute*/) { return {}; }
 
 Counters counters(const torch::jit::Module& /*module*/) { return {}; }
 

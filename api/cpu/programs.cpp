@@ -1,5 +1,5 @@
 // What TorchScript knows of compiled programs: the class `tracefold.Program`, and the op that runs one.
-#include <tracefold/core/model/model.h>
+#include <tracefold/api/whole_graph.h>
 #include <tracefold/driver/targets/cpu/holder.h>
 #include <tracefold/runtime/saving/saved_context.h>
 #include <tracefold/serving.h>
@@ -36,6 +36,11 @@ const torch::jit::RegisterOperators kRunOperator({torch::jit::Operator(
     run_program, c10::AliasAnalysisKind::CONSERVATIVE)});
 
 }  // namespace
+
+std::vector<GraphText> programs_in(const c10::IValue& attribute) {
+  if (attribute.type() != c10::getCustomClassType<c10::intrusive_ptr<ContextHolder>>()) return {};
+  return attribute.toCustomClass<ContextHolder>()->context->printed();
+}
 
 Counters counters(const torch::jit::Module& module) {
   const c10::ClassTypePtr& holder_type = c10::getCustomClassType<c10::intrusive_ptr<ContextHolder>>();
