@@ -9,7 +9,7 @@ function(tracefold_test_target name)
   target_link_libraries(${name} PRIVATE tracefold tracefold_options GTest::gtest)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/runtime
                                              ${PROJECT_BINARY_DIR}/include/passes ${PROJECT_BINARY_DIR}/include/bindings
-                                             ${PROJECT_BINARY_DIR}/include/driver)
+                                             ${PROJECT_BINARY_DIR}/include/driver ${PROJECT_BINARY_DIR}/include/serving)
   target_compile_options(${name} PRIVATE -fPIC)
   set_target_properties(${name} PROPERTIES TRACEFOLD_UNOPTIMIZED ON)
   target_precompile_headers(${name} REUSE_FROM tracefold_test_header)
@@ -65,7 +65,7 @@ endforeach()
 # The test builds it outside the checkout. Here it only gives clang-tidy its compile commands.
 add_subdirectory(install/consumer EXCLUDE_FROM_ALL)
 
-add_custom_target(testable DEPENDS tracefold_cli tracefold_python tracefold_generate tracefold_server tracefold_tests kernel_tests random_graphs use_log1p foreign_pass wrong_pass)
+add_custom_target(testable DEPENDS tracefold_cli tracefold_python tracefold_generate tracefold_tests kernel_tests random_graphs use_log1p foreign_pass wrong_pass)
 
 # tracefold_pytest(NAME FOLDER...): folders under tests/ that one run of pytest covers.
 function(tracefold_pytest name)

@@ -3,6 +3,7 @@
 
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
+#include <tracefold/core/support/cores.h>
 #include <tracefold/core/support/files.h>
 #include <tracefold/core/support/zip.h>
 #include <tracefold/core/text/input_shape.h>

@@ -93,8 +93,25 @@ def pt2():
             yield b"\0".join(compact(archive.read(name)) for name in names)
 
 
+def request():
+    for datatype, data in [
+        ("FP16", [1.5, -2]),
+        ("INT8", [[1], [2]]),
+        ("BOOL", [True, False]),
+        ("UINT64", [0, 2**63]),
+    ]:
+        plain = {"name": "x", "shape": [2, 1], "datatype": datatype, "data": data}
+        yield (
+            b"\0" + json.dumps({"id": "a", "inputs": [plain], "parameters": {"binary_data_output": True}}).encode()
+        )
+        binary = {"name": "y", "shape": [1], "datatype": "BF16", "parameters": {"binary_data_size": 2}}
+        outputs = [{"name": "y"}, {"name": "x", "parameters": {"binary_data": False}}]
+        text = json.dumps({"inputs": [plain, binary], "outputs": outputs}).encode()
+        yield b"%d\0%s\x80\x7f" % (len(text), text)
+
+
 if __name__ == "__main__":
-    sources = {source.__name__: source for source in (graph, config, shape, numpy, program, pt2)}
+    sources = {source.__name__: source for source in (graph, config, shape, numpy, program, pt2, request)}
     seeds, folder = list(sources[sys.argv[1]]()), Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):

@@ -7,6 +7,7 @@
 #include <tracefold/core/text/input_shape.h>
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/saving/saved_context.h>
+#include <tracefold/serving/protocol/replies.h>
 
 #include "../cli/numpy.h"
 
@@ -94,11 +95,19 @@ void pt2(std::string_view bytes) {
   export_module(pt2::read_program(archive));
 }
 
+// The first part is the header with the JSON's length, or empty. Its inputs are then written as outputs.
+void request(std::string_view bytes) {
+  const std::string_view length = take_part(bytes);
+  const auto parsed = serving::InferRequest::parse(bytes, length.empty() ? std::nullopt : std::optional(length));
+  infer_reply("model", parsed, parsed.inputs);
+}
+
 }  // namespace
 
 Target find_target(std::string_view name) {
-  const std::map<std::string_view, Target> targets = {{"graph", graph}, {"config", config},   {"shape", shape},
-                                                      {"numpy", numpy}, {"program", program}, {"pt2", pt2}};
+  const std::map<std::string_view, Target> targets = {{"graph", graph},    {"config", config},   {"shape", shape},
+                                                      {"numpy", numpy},    {"program", program}, {"pt2", pt2},
+                                                      {"request", request}};
   if (!targets.contains(name)) fail("set TRACEFOLD_FUZZ to one of {}", fmt::join(targets | std::views::keys, ", "));
   return targets.at(name);
 }
