@@ -1,9 +1,11 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tracefold_cli ${sources})
 set_target_properties(tracefold_cli PROPERTIES OUTPUT_NAME tracefold)
-target_link_libraries(tracefold_cli PRIVATE tracefold tracefold_options CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(tracefold_cli PRIVATE tracefold tracefold_options CLI11::CLI11 nlohmann_json::nlohmann_json
+                                            tracefold_httplib ${CMAKE_DL_LIBS})
 target_precompile_headers(tracefold_cli REUSE_FROM tracefold_jit_header)
 tracefold_batch(tracefold_cli)
+set_source_files_properties(serve/http.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(tracefold_cli PRIVATE -fPIC)  # As the precompiled header has it.
 
 # The report's page is compiled into the command, with its style and its script inside it.

@@ -11,6 +11,18 @@ inline constexpr int kDone = 0;
 inline constexpr int kCheckFailed = 1;
 inline constexpr int kBadInput = 2;
 
+struct ServeArguments {
+  std::string name = "model";
+  std::string host = "127.0.0.1";
+  int port = 8000;
+  std::optional<int> workers;
+  int64_t max_rows = 32;
+  int64_t queue = 256;
+  size_t max_request_bytes = size_t{64} << 20U;
+  bool mmap = false;
+  std::vector<std::string> warm_up;
+};
+
 /// Everything that the command line can say. Each subcommand takes a part.
 struct Arguments {
   std::string model;
@@ -50,6 +62,8 @@ struct Arguments {
   std::string pass;
   bool schema = false;
   bool markdown = false;
+
+  ServeArguments serving;
 };
 
 int optimize(const Arguments& arguments);
@@ -58,5 +72,7 @@ int bench(const Arguments& arguments);
 int explain(const Arguments& arguments);
 int show(const Arguments& arguments);
 int passes(const Arguments& arguments);
+int serve(const Arguments& arguments);
+int triton(const Arguments& arguments);
 
 }  // namespace tracefold::cli

@@ -10,6 +10,8 @@
 namespace tracefold::cli {
 namespace {
 
+constexpr int kMostThreads = 1024;
+
 CLI::Option* add_repeated(CLI::App& command, const std::string& name, auto& values, const std::string& help) {
   return command.add_option(name, values, help)->allow_extra_args(false);
 }
@@ -63,7 +65,6 @@ CLI::App& add_optimizing_command(CLI::App& app, const std::string& name, const s
 void add_json(CLI::App& command, Arguments& arguments) { command.add_flag("--json", arguments.json, "Print JSON"); }
 
 void declare_commands(CLI::App& app, Arguments& arguments) {
-  constexpr int kMostThreads = 1024;
   CLI::App& optimizing = add_optimizing_command(
       app, "optimize", "Write a faster module, after checking it against the original", arguments);
   optimizing.add_option("-o,--output", arguments.output, "The file to write")->required()->type_name("FILE");
@@ -114,6 +115,39 @@ void declare_commands(CLI::App& app, Arguments& arguments) {
   add_json(listing, arguments);
 }
 
+CLI::App& add_serving_command(CLI::App& app, const std::string& name, const std::string& help,
+                              Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.option_defaults()->always_capture_default();
+  command.add_option("FILE", arguments.model, "A module from tracefold optimize")->required();
+  command.add_option("--name", arguments.serving.name, "The model's name in requests");
+  command.add_option("--threads", arguments.threads, "Threads for each call")->check(CLI::Range(1, kMostThreads));
+  add_repeated(command, "--warm-up", arguments.serving.warm_up,
+               "A call to prepare for, such as 1x128:int64,1x128:int64")
+      ->type_name("SHAPES");
+  add_plugins(command, arguments);
+  return command;
+}
+
+void declare_serving_commands(CLI::App& app, Arguments& arguments) {
+  ServeArguments& given = arguments.serving;
+  CLI::App& serving = add_serving_command(app, "serve", "Answer the Open Inference Protocol over HTTP", arguments);
+  serving.add_option("--host", given.host, "The address to listen on; there is no authentication");
+  serving.add_option("--port", given.port, "0 picks a free one")->check(CLI::Range(0, UINT16_MAX));
+  serving.add_option("--workers", given.workers, "Calls at the same time")->check(CLI::Range(1, kMostThreads));
+  serving.add_option("--max-rows", given.max_rows, "Of a joined call; 1 turns joining off")
+      ->check(CLI::PositiveNumber);
+  serving.add_option("--queue", given.queue, "Requests at one time; more get 503")->check(CLI::Range(1, 1 << 20));
+  serving.add_option("--max-request-bytes", given.max_request_bytes, "Larger ones get 413")
+      ->check(CLI::PositiveNumber);
+  serving.add_flag("--mmap", given.mmap, "Share the weights with other processes that map the file");
+
+  add_serving_command(app, "triton", "Write the model into a repository for Triton", arguments)
+      .add_option("-o,--output", arguments.output, "The repository")
+      ->required()
+      ->type_name("FOLDER");
+}
+
 void load_plugin(const std::string& path) {
   if (dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL) != nullptr) return;
   const std::string cause = dlerror();  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
@@ -128,6 +162,7 @@ int run(int count, char** words) {
   app.require_subcommand(1);
   Arguments arguments;
   declare_commands(app, arguments);
+  declare_serving_commands(app, arguments);
   try {
     app.parse(count, words);
   } catch (const CLI::Success& request) {
@@ -136,9 +171,9 @@ int run(int count, char** words) {
     fail("{}; see tracefold --help", error.what());
   }
   for (const std::string& plugin : arguments.plugins) load_plugin(plugin);
-  const std::map<std::string, int (*)(const Arguments&)> commands = {{"optimize", optimize}, {"bench", bench},
-                                                                     {"check", check},       {"explain", explain},
-                                                                     {"show", show},         {"passes", passes}};
+  const std::map<std::string, int (*)(const Arguments&)> commands = {
+      {"optimize", optimize}, {"bench", bench},   {"check", check}, {"explain", explain},
+      {"show", show},         {"passes", passes}, {"serve", serve}, {"triton", triton}};
   return commands.at(app.get_subcommands().front()->get_name())(arguments);
 }
 

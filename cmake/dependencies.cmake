@@ -29,6 +29,10 @@ if(TRACEFOLD_CARRY)
 else()
   find_package(nlohmann_json REQUIRED)
   find_package(CLI11 REQUIRED)
+  # Its CMake package would bring in TLS and compression, which a proxy in front does better.
+  find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+  add_library(tracefold_httplib INTERFACE IMPORTED)
+  target_include_directories(tracefold_httplib INTERFACE ${HTTPLIB_INCLUDE_DIR})
   find_package(ZLIB REQUIRED)
   # Either zlib's own minizip or minizip-ng, which have no CMake package in common.
   find_path(MINIZIP_INCLUDE_DIR unzip.h PATH_SUFFIXES minizip REQUIRED)
