@@ -31,3 +31,26 @@ def greedy(model, prompts, count):
         model.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False)[0, len(prompt) :].tolist()
         for prompt in prompts
     ]
+
+
+def byte_tokenizer():
+    """A token for each byte, so that a letter may take several."""
+    transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({letter: n for n, letter in enumerate(letters)}, []))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, chat_template=template, model_max_length=200
+    )
+
+
+class MeanEmbedder(torch.nn.Module):
+    def __init__(self, pools=True):
+        super().__init__()
+        self.table, self.layer, self.pools = torch.nn.Embedding(256, 8), torch.nn.Linear(8, 8), pools
+
+    def forward(self, input_ids):
+        states = self.layer(self.table(input_ids)).tanh()
+        return states.mean(1) if self.pools else states

@@ -11,7 +11,7 @@ file(CONFIGURE OUTPUT ${package}/torch_version.txt CONTENT "${TRACEFOLD_TORCH_VE
 # pybind11's headers lie among torch's, and must be the very ones that torch was built with.
 find_library(TORCH_PYTHON_LIBRARY torch_python HINTS ${TRACEFOLD_TORCH_FOLDER}/lib REQUIRED)
 Python_add_library(tracefold_python MODULE WITH_SOABI builder.cpp callables.cpp fingerprint.cpp generation.cpp native.cpp
-                   quick_call.cpp)
+                   quick_call.cpp services.cpp)
 target_link_libraries(tracefold_python PRIVATE tracefold tracefold_options ${TORCH_PYTHON_LIBRARY})
 tracefold_batch(tracefold_python)
 set_target_properties(tracefold_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -9,6 +9,7 @@
 #include "fingerprint.h"
 #include "generation.h"
 #include "quick_call.h"
+#include "services.h"
 
 #include <torch/csrc/jit/python/pybind_utils.h>
 
@@ -214,6 +215,7 @@ void define(py::module_& native) {
   py::class_<Compiled>(native, "Compiled").def("__call__", &Compiled::call);
   define_builder(native);
   define_generation(native);
+  define_services(native);
   py::class_<SavedAttributes>(native, "SavedAttributes")
       .def(py::init<const Module&>())
       .def("restore", &SavedAttributes::restore);
