@@ -12,8 +12,10 @@ from bench.onnx_files import onnx_file
 from bench.workload import Workload
 
 
-def resident_megabytes() -> float:
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmRSS"))
+def resident_megabytes(process: int | str = "self") -> float:
+    line = next(
+        line for line in Path(f"/proc/{process}/status").read_text().splitlines() if line.startswith("VmRSS")
+    )
     return int(line.split()[1]) * 1024 / 1e6
 
 

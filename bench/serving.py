@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 
 import tracefold
-from bench import zoo
+from bench import http_serving, zoo
 from bench.engines import ONNX_RUNTIME, OURS, fast_file, from_module, onnx_runtime
 from bench.isolation import in_new_process
 from bench.memory import resident_megabytes
@@ -197,15 +197,19 @@ def run_check(check: Callable[..., str], *arguments: object) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev serving", description=__doc__)
     parser.add_argument("--models", nargs="+", default=["resnet18", "minilm"])
-    parser.add_argument("--checks", nargs="+", choices=list(CHECKS), default=list(CHECKS))
+    names = [*CHECKS, *http_serving.CHECKS]
+    parser.add_argument("--checks", nargs="+", choices=names, default=names)
     parser.add_argument("--precision", choices=["fp32", "int8"], default="fp32")
     options = parser.parse_args()
     for model in options.models:
-        path = file_for(model, options.precision)
-        for name in options.checks:
+        for name in filter(CHECKS.__contains__, options.checks):
+            path = file_for(model, options.precision)
             print(f"{model}, {name}: {in_new_process(run_check, CHECKS[name], model, path)}", flush=True)
     if new_shapes.__name__ in options.checks and options.precision == "fp32":
         print(f"decoder, new_shapes: {in_new_process(run_check, new_cache_lengths)}")
+    for name in filter(http_serving.CHECKS.__contains__, options.checks):
+        path = file_for(http_serving.MODEL, options.precision)
+        print(f"tracefold serve, {name}: {in_new_process(run_check, http_serving.CHECKS[name], path)}", flush=True)
     return 0
 
 
