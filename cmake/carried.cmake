@@ -1,6 +1,7 @@
 # The small libraries, from packages on PyPI that hold their sources. They define the usual targets.
 
-# tracefold_fetch(NAME): unpacks a package that tools/fetch_sources.py pins, and sets NAME to its folder.
+# tracefold_fetch(NAME): unpacks a package that tools/fetch_sources.py pins, sets NAME to its folder, and installs
+# its licence.
 function(tracefold_fetch name)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   set(folder ${CMAKE_BINARY_DIR}/carried/${name})
@@ -8,6 +9,7 @@ function(tracefold_fetch name)
     execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../tools/fetch_sources.py ${name} ${folder}
                     COMMAND_ERROR_IS_FATAL ANY)
   endif()
+  install(FILES ${folder}/NOTICE DESTINATION share/tracefold/licences RENAME ${name}.txt OPTIONAL)
   set(${name} ${folder} PARENT_SCOPE)
 endfunction()
 
@@ -28,6 +30,11 @@ function(tracefold_carry_the_rest)
   file(CONFIGURE OUTPUT ${cli11}/CLI/CLI.hpp CONTENT "#include <CLI11.hpp>\n")
   add_library(CLI11::CLI11 INTERFACE IMPORTED)
   target_include_directories(CLI11::CLI11 INTERFACE ${cli11})
+
+  tracefold_fetch(httplib)
+  add_library(tracefold_httplib STATIC ${httplib}/httplib.cpp)
+  target_include_directories(tracefold_httplib SYSTEM PUBLIC ${httplib})
+  target_compile_definitions(tracefold_httplib PUBLIC ${httplib_settings})
 
   # At run time the system's serves, as it does for Python itself.
   tracefold_fetch(zlib)

@@ -21,6 +21,9 @@ else()
   set(TRACEFOLD_FMT fmt::fmt)
 endif()
 
+# Room for a burst of new connections, and fewer wake-ups of the idle ones' threads.
+set(httplib_settings CPPHTTPLIB_LISTEN_BACKLOG=4096 CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND=200000)
+
 if(TRACEFOLD_CARRY)
   enable_language(C)
   include(cmake/carried.cmake)
@@ -33,6 +36,7 @@ else()
   find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
   add_library(tracefold_httplib INTERFACE IMPORTED)
   target_include_directories(tracefold_httplib INTERFACE ${HTTPLIB_INCLUDE_DIR})
+  target_compile_definitions(tracefold_httplib INTERFACE ${httplib_settings})
   find_package(ZLIB REQUIRED)
   # Either zlib's own minizip or minizip-ng, which have no CMake package in common.
   find_path(MINIZIP_INCLUDE_DIR unzip.h PATH_SUFFIXES minizip REQUIRED)

@@ -1,11 +1,6 @@
 #include "http.h"
 
-#include <tracefold/core/support/error.h>
-
-// NOLINTBEGIN(cppcoreguidelines-macro-usage): the library's settings.
-#define CPPHTTPLIB_LISTEN_BACKLOG 4096
-#define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND 200000  // How often an idle connection's thread wakes.
-// NOLINTEND(cppcoreguidelines-macro-usage)
+#include <fmt/format.h>
 #include <httplib.h>
 #include <sys/resource.h>
 
@@ -63,13 +58,11 @@ class Responder {
   Responder(const HttpSettings& settings, const HttpHandlers& handlers)
       : settings_(&settings), handlers_(&handlers), places_(settings.most_requests) {}
 
-  void answer(const httplib::Request& request, std::string_view body, httplib::Response& response) const try {
+  void answer(const httplib::Request& request, std::string_view body, httplib::Response& response) const {
     const std::string length = request.get_header_value(settings_->length_header);
     const auto given =
         request.has_header(settings_->length_header) ? std::optional<std::string_view>(length) : std::nullopt;
     write(handlers_->answer(request.method, request.path, body, given), response);
-  } catch (const std::exception& error) {
-    refuse(StatusCode::InternalServerError_500, cause_of(error), response);
   }
 
   // A request without a place is read and dropped, so that its client hears the answer and no memory is held.
@@ -166,8 +159,9 @@ void serve_http(const HttpSettings& settings, const HttpHandlers& handlers) {
 
   const int port = settings.port == 0 ? server.bind_to_any_port(settings.host) : settings.port;
   if (port < 0 || (settings.port != 0 && !server.bind_to_port(settings.host, port)))
-    fail("cannot listen on {}:{}; the port may be in use, or the address not this machine's", settings.host,
-         settings.port);
+    throw std::runtime_error(
+        fmt::format("cannot listen on {}:{}; the port may be in use, or the address not this machine's",
+                    settings.host, settings.port));
   std::atomic<bool> has_failed = false;
   const std::jthread listener([&] {
     has_failed = !server.listen_after_bind();
@@ -179,7 +173,7 @@ void serve_http(const HttpSettings& settings, const HttpHandlers& handlers) {
   int received = 0;
   sigwait(&signals, &received);
   server.stop();
-  if (has_failed) fail("cannot accept connections any more");
+  if (has_failed) throw std::runtime_error("cannot accept connections any more");
 }
 
 }  // namespace tracefold::cli

@@ -12,6 +12,7 @@ namespace {
 constexpr int kBadRequest = 400;
 constexpr int kNotFound = 404;
 constexpr int kMethodNotAllowed = 405;
+constexpr int kInternalError = 500;
 constexpr int kUnavailable = 503;
 
 // The name goes into paths, metrics and file names as it is.
@@ -61,6 +62,8 @@ struct Service::Parts {
     return serving::error_reply(kUnavailable, error.what());
   } catch (const Error& error) {
     return serving::error_reply(kBadRequest, error.what());
+  } catch (const std::exception& error) {
+    return serving::error_reply(kInternalError, cause_of(error));
   }
 
   HttpReply metadata() const try {

@@ -1,4 +1,4 @@
-"""./dev package: each way to get tracefold optimizes and runs ResNet-18, in an empty folder."""
+"""./dev package: each way to get tracefold optimizes, runs and serves ResNet-18, in an empty folder."""
 
 import os
 import shutil
@@ -10,6 +10,8 @@ import pytest
 import torch
 import torchscript
 import torchvision
+
+from serving import request_for, served
 
 TORCH, TORCHVISION = (package.__version__.partition("+")[0] for package in (torch, torchvision))
 SYSTEM = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if not p.startswith(sys.prefix))
@@ -94,7 +96,7 @@ def user(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_pip(run, root, user, way):
+def test_pip(run, root, user, tmp_path, way):
     bare = str(user)
     run(user / "pip", "uninstall", "--yes", "tracefold", path=bare)
     if way == "wheel":
@@ -109,6 +111,12 @@ def test_pip(run, root, user, way):
         run(user / "python", "-c", "import tracefold; print(tracefold.cmake_prefix_path, end='')", path=bare)
     )
     assert (package / "py.typed").exists()
+    licences = {path.stem: path.read_text() for path in package.glob("share/tracefold/licences/*")}
+    assert licences.keys() == {"cli11", "highway", "httplib", "json", "minizip"}
+    assert all("Copyright" in text for text in licences.values())
+    with served(user.parent, tmp_path / "fast.pt") as server:
+        answer = server.infer(request_for(x=(x := torch.randn(1, 3, 64, 64))))
+    torch.testing.assert_close(answer["output"], torchscript.load(tmp_path / "resnet18.pt")(x), atol=1e-3, rtol=0)
     assert f"Requires-Dist: torch=={TORCH}\n" in next(package.parent.glob("tracefold-*/METADATA")).read_text()
     run(
         user / "python",
