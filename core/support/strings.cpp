@@ -1,6 +1,8 @@
 #include <tracefold/core/support/strings.h>
 
+#include <c10/util/StringUtil.h>
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <cctype>
@@ -47,25 +49,11 @@ std::string lowercase(std::string_view text) {
   return lower;
 }
 
+// Only `*` and `?` are wildcards: a path may have brackets.
 bool glob_matches(std::string_view glob, std::string_view text) {
-  size_t in_glob = 0;
-  size_t star = std::string_view::npos;
-  size_t star_covers = 0;
-  for (size_t in_text = 0; in_text < text.size();) {
-    if (in_glob < glob.size() && glob[in_glob] == '*') {
-      star = in_glob++;
-      star_covers = in_text;
-    } else if (in_glob < glob.size() && (glob[in_glob] == '?' || glob[in_glob] == text[in_text])) {
-      ++in_glob;
-      ++in_text;
-    } else if (star != std::string_view::npos) {
-      in_glob = star + 1;
-      in_text = ++star_covers;
-    } else {
-      return false;
-    }
-  }
-  return glob.find_first_not_of('*', in_glob) == std::string_view::npos;
+  std::string pattern(glob);
+  c10::ReplaceAll(pattern, "[", "[[]");
+  return fnmatch(pattern.c_str(), std::string(text).c_str(), FNM_NOESCAPE) == 0;
 }
 
 std::string suggest(std::string_view name, std::span<const std::string> known) {
