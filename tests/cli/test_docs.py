@@ -59,7 +59,7 @@ def test_the_snippets_and_commands_run(tracefold, readers_model, tmp_path, monke
 
 
 def test_the_page_on_the_command_names_its_flags_and_no_others(tracefold):
-    commands = "optimize", "bench", "check", "explain", "show", "passes"
+    commands = "optimize", "bench", "check", "explain", "show", "passes", "serve", "triton"
     known = set(re.findall(r"--[a-z][\w-]+", "".join(tracefold(command, "--help").stdout for command in commands)))
     named = set(re.findall(r"--[a-z][\w-]+", (ROOT / "docs/command-line.md").read_text()))
     assert named == known - {"--help", "--output"}

@@ -1,6 +1,7 @@
 """Weights in fewer bits, and models that arrive in 16 bits or quantized."""
 
 import copy
+import subprocess
 import warnings
 
 import pytest

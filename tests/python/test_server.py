@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torchscript
-from serving import request_for, served
 from torch import nn
 
 import tracefold
+from serving import request_for, served
 
 INFER, LENGTH = "/v2/models/model/infer", "Inference-Header-Content-Length"
 

@@ -1,4 +1,4 @@
-"""./dev ray: tracefold.ray_serve on a cluster of this machine alone, deployed from a config as `serve deploy` does."""
+"""./dev ray: tracefold.ray_serve on a cluster of this machine alone, started by `serve deploy`."""
 
 import json
 import os
@@ -12,9 +12,9 @@ import openai
 import pytest
 import torch
 from language_models import byte_tokenizer, greedy, language_model
-from serving import Server, free_port, request_for
 
 import tracefold
+from serving import Server, free_port, request_for
 
 PATIENCE_SECONDS = 300
 

@@ -1,4 +1,4 @@
-"""./dev triton: a repository from `tracefold triton` on a real tritonserver, from NVIDIA's nvidia-pytriton wheel."""
+"""./dev triton: a repository from `tracefold triton` on a real tritonserver, from NVIDIA's own wheel."""
 
 import contextlib
 import os
@@ -10,10 +10,10 @@ import venv
 
 import pytest
 import torch
-from serving import Server, free_port, request_for
 from torch import nn
 
 import tracefold
+from serving import Server, free_port, request_for
 
 
 class Totals(nn.Module):

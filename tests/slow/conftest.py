@@ -1,9 +1,9 @@
 import pytest
 import torch
 from language_models import MeanEmbedder
-from serving import served
 
 import tracefold
+from serving import served
 
 
 @pytest.fixture(scope="session")

@@ -69,7 +69,7 @@ class Generator:
         stop: Ids | int | None = None,
         seed: int | None = None,
     ) -> list[list[int]]:
-        """Returns the new ids of each prompt. An id in `stop`, by default the model's own, is the last of its list."""
+        """Returns the new ids of each prompt. An id in `stop`, by default the model's own, ends its list."""
         streams = self._streams(prompts, sampling(max_new_tokens, temperature, top_p, stop, seed))
         try:
             return [list(stream) for stream in streams]

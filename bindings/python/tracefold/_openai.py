@@ -19,7 +19,7 @@ def field(body: Json, name: str, kinds: type | tuple[type, ...], default: Any = 
 
 
 def refuse_unsupported(body: Json, known: set[str], neutral: Mapping[str, Any]) -> None:
-    """To ignore a parameter would give another answer than was asked for. `neutral` has values that change nothing."""
+    """An ignored parameter would give another answer than was asked for. The `neutral` values change nothing."""
     for name, value in body.items():
         if (
             name not in known | {"model", "user"}

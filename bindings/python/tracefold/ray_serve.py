@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import json
+import typing
 from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -41,9 +42,9 @@ class Settings:
 
 
 def build(arguments: Mapping[str, Any]) -> Any:
-    """Under `serve deploy` it runs in a task that soon ends, and what that put into Ray's object store would be lost
-    with it. So it hands on only the file's path, and each replica reads the file."""
-    kinds = {one.name: type(one.default) for one in dataclasses.fields(Settings)}
+    """It hands on only the file's path, and each replica reads the file. Under `serve deploy` it runs in a task
+    that soon ends, and what that task put into Ray's object store would be lost with it."""
+    kinds = typing.get_type_hints(Settings)
     if "model" not in arguments or not arguments.keys() <= kinds.keys():
         raise Error(
             f"the arguments must be model and any of {', '.join(list(kinds)[1:])}, not {', '.join(arguments)}"
