@@ -56,9 +56,11 @@ at::Tensor cached_attention(const at::Tensor& queries, const at::Tensor& keys, c
   at::Tensor(all_keys).index_put_(place_of(conversations, positions), keys.to(cache.dtype()));
   at::Tensor(all_values).index_put_(place_of(conversations, positions), values.to(cache.dtype()));
 
+  // Otherwise a weight of zero would pass a NaN on to earlier tokens.
+  const bool are_finite = values.to(cache.dtype()).isfinite().all().item<bool>();
   at::Tensor result = at::empty({sizes.tokens, sizes.query_heads, sizes.value_width}, queries.options());
   for (int64_t first = 0, end = 0; first < sizes.tokens; first = end) {
-    end = places.end_of_run(first, sizes.tokens);
+    end = are_finite ? places.end_of_run(first, sizes.tokens) : first + 1;
     const auto run = [&](const at::Tensor& tensor) { return tensor.slice(0, first, end); };
     const at::Tensor seen =
         at::arange(run(earliest).min().item(), run(positions).max().item<int64_t>() + 1, positions.options());

@@ -20,9 +20,9 @@ namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kTokens = PagedHead::kTokens;
+constexpr auto kAlways = [](auto... /*place*/) TRACEFOLD_INLINE { return true; };
 
-// Turns a query's scores into weights, and those of the keys that it does not see into zeros. The row has room for
-// one more.
+// Turns the scores of the keys that a query sees into weights. The row has room for one more.
 void weigh(const PagedHead& head, const PagedQuery& query, Range keys, float* row) {
   float* seen = row + (query.seen.begin - keys.begin);
   const int64_t count = query.seen.size();
@@ -32,17 +32,16 @@ void weigh(const PagedHead& head, const PagedQuery& query, Range keys, float* ro
   });
   if (query.sink != nullptr) seen[count] = *query.sink;
   softmax({seen}, {.drops_tiny_weights = true}, {seen}, 1, count + (query.sink != nullptr ? 1 : 0));
-  std::fill(row, seen, 0);
-  std::fill(seen + count, row + keys.size(), 0);
 }
 
 template <class Number, int kRows>
 class PagedTile {
  public:
   PagedTile(const PagedHead& head, const PagedQuery* queries, float* scratch)
-      : head_(&head), queries_(queries), transposed_(scratch), seen_(queries[0].seen) {
+      : head_(&head), queries_(queries), transposed_(scratch), seen_(queries[0].seen), common_(seen_) {
     for (int r = 0; r < kRows; ++r) {
       seen_ = {std::min(seen_.begin, queries[r].seen.begin), std::max(seen_.end, queries[r].seen.end)};
+      common_ = {std::max(common_.begin, queries[r].seen.begin), std::min(common_.end, queries[r].seen.end)};
       for (int64_t k = 0; k < head.width; ++k) scratch[(k * kRows) + r] = queries[r].query[k];
     }
     keys_ = {seen_.begin / kTokens * kTokens, seen_.end};
@@ -76,10 +75,12 @@ class PagedTile {
   }
 
   template <int kVectors>
-  HWY_INLINE static void add_terms(Vec (&sums)[kRows][kVectors], const auto& left, const auto& right) {
+  HWY_INLINE static void add_terms(Vec (&sums)[kRows][kVectors], const auto& left, const auto& right,
+                                   const auto& takes) {
     Vec vectors[kVectors];
     TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] = right(v);
     TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+      if (!takes(r)) continue;
       const Vec factor = splat(left(r));
       TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) accumulate(sums[r][v], factor, vectors[v]);
     }
@@ -110,7 +111,8 @@ class PagedTile {
       add_terms(
           sums, [&](int r) TRACEFOLD_INLINE { return queries[r]; },
           [&](int v)
-              TRACEFOLD_INLINE { return widen(keys[v * kLanes / kTokens] + k + (v * kLanes % kTokens), Whole()); });
+              TRACEFOLD_INLINE { return widen(keys[v * kLanes / kTokens] + k + (v * kLanes % kTokens), Whole()); },
+          kAlways);
     }
     const Rows<float> scores = scores_.from(0, first - keys_.begin);
     for_sums(sums, [&](Vec sum, int r, int64_t i) TRACEFOLD_INLINE { store(sum, scores[r] + i); });
@@ -121,16 +123,25 @@ class PagedTile {
     Vec sums[kRows][kVectors];
     for_sums(sums, [](Vec& sum, int, int64_t) TRACEFOLD_INLINE { sum = splat(0); });
     const int64_t stride = head_->value_width;
-    Rows<const float> weights = scores_.from(0, seen_.begin - keys_.begin);
-    for (int64_t key = seen_.begin; key < seen_.end;) {
-      const Element* values = page_of(head_->values, key) + (key % kTokens * stride) + column;
-      for (const int64_t end = std::min(seen_.end, round_up(key + 1, kTokens)); key < end;
-           ++key, ++weights.data, values += stride) {
-        add_terms(
-            sums, [&](int r) TRACEFOLD_INLINE { return *weights[r]; },
-            [&](int v) TRACEFOLD_INLINE { return widen(values + (v * kLanes), access); });
+    const auto add_keys = [&](Range some, const auto& sees) TRACEFOLD_INLINE {
+      Rows<const float> weights = scores_.from(0, some.begin - keys_.begin);
+      for (int64_t key = some.begin; key < some.end;) {
+        const Element* values = page_of(head_->values, key) + (key % kTokens * stride) + column;
+        for (const int64_t end = std::min(some.end, round_up(key + 1, kTokens)); key < end;
+             ++key, ++weights.data, values += stride) {
+          add_terms(
+              sums, [&](int r) TRACEFOLD_INLINE { return *weights[r]; },
+              [&](int v) TRACEFOLD_INLINE { return widen(values + (v * kLanes), access); },
+              [&](int r) TRACEFOLD_INLINE { return sees(r, key); });
+        }
       }
-    }
+    };
+    // A weight of zero would not do: a later token's NaN must not reach pages that other conversations share.
+    const auto sees = [&](int r, int64_t key)
+                          TRACEFOLD_INLINE { return key >= queries_[r].seen.begin && key < queries_[r].seen.end; };
+    add_keys({seen_.begin, common_.begin}, sees);
+    add_keys(common_, kAlways);
+    add_keys({std::max(common_.begin, common_.end), seen_.end}, sees);
     for_sums(sums,
              [&](Vec sum, int r, int64_t i) TRACEFOLD_INLINE { access.put(sum, queries_[r].out + column + i); });
   }
@@ -139,7 +150,8 @@ class PagedTile {
   const PagedQuery* queries_;
   const float* transposed_;  // [width][query]
   Range seen_;               // By any query.
-  Range keys_;               // The same, from the start of a page.
+  Range common_;             // By all. It may end before it begins.
+  Range keys_;               // As `seen_`, from the start of a page.
   Rows<float> scores_;       // [query][key]
 };
 

@@ -141,11 +141,11 @@ def test_a_conversation_whose_logits_are_nan_fails_alone(no_grad):
     model = language_model()
     model.model.embed_tokens.weight[0] = torch.nan
     generator = tracefold.Generator(tracefold.decoder(model, prompts=prompts_of(9)))
-    bad, good = generator.stream([0] * 20, 3), generator.stream([5, 6], 3)
+    bad, good = generator.stream([7] * 16 + [0], 3), generator.stream([7] * 18, 3)
     with pytest.raises(tracefold.Error, match="logits are not finite"):
         next(bad)
     assert bad.finish == "failed"
-    assert [list(good)] == greedy(model, [[5, 6]], 3)
+    assert [list(good)] == greedy(model, [[7] * 18], 3)
 
 
 def test_another_module_is_refused(network):

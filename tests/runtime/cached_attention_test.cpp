@@ -78,6 +78,14 @@ TEST_P(CachedAttention, IgnoresWhatEarlierConversationsLeftInAPage) {
       runtime::Context(CachedCase().graph(), {}).run(inputs).front().toTensor()[29].isfinite().all().item<bool>());
 }
 
+TEST_P(CachedAttention, KeepsANanFromEarlierTokens) {
+  const Stack inputs = CachedCase().inputs();
+  for (const size_t slot : {1, 2}) inputs[slot].toTensor()[20].fill_(NAN);
+  const Stack actual = runtime::Context(CachedCase().graph(), {}).run(inputs);
+  EXPECT_TRUE(actual.front().toTensor().narrow(0, 0, 20).isfinite().all().item<bool>());
+  expect_close(actual.front(), Interpreter(CachedCase().graph()).run(inputs).front(), 2e-5);
+}
+
 TEST_P(CachedAttention, RefusesPlacesOutsideTheCache) {
   const runtime::Context program(CachedCase().graph(), {});
   const Interpreter interpreter(CachedCase().graph());

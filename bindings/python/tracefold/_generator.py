@@ -46,7 +46,7 @@ class TokenStream:
 class Generator:
     """Runs a module from `tracefold.decoder`, and owns its cache. Any number of threads may use one.
 
-    A step takes at most `step_tokens`. Up to `prefix_bytes` of the cache are kept for later prompts that begin alike.
+    A step takes at most `step_tokens`. Up to `prefix_bytes` of the cache are kept for prompts that begin alike.
     """
 
     def __init__(
@@ -110,7 +110,7 @@ def sampling(
         temperature,
         top_p,
         None if stop is None else ids_of([stop] if isinstance(stop, int) else stop),
-        None if seed is None else seed % 2**64,
+        None if seed is None else operator.index(seed) % 2**64,
     )
 
 
