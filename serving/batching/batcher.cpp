@@ -1,6 +1,7 @@
 #include <tracefold/batcher.h>
 
 #include <tracefold/api/whole_graph.h>
+#include <tracefold/core/model/deep_copy.h>
 #include <tracefold/serving/batching/independence.h>
 #include <tracefold/serving/batching/joining.h>
 
@@ -37,6 +38,7 @@ class Batcher::Queue {
     if (options.workers < 1 || options.max_rows < 1 || options.max_waiting < 1)
       fail("workers, max_rows and max_waiting must each be at least 1");
     const auto [reason, has_state] = Joinability::of(module);
+    has_state_ = has_state;
     why_apart_ = reason.empty() && options.max_rows == 1 ? "max_rows is 1" : reason;
     for (int i = 0; i < (has_state ? 1 : options.workers); ++i)
       workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
@@ -137,7 +139,8 @@ class Batcher::Queue {
   void run_alone(WaitingCall& call) {
     count_run(1);
     try {
-      call.answer.set_value(forward_(std::move(call.arguments)));
+      const c10::IValue result = forward_(std::move(call.arguments));
+      call.answer.set_value(has_state_ ? DeepCopier()(result) : result);  // The next call may write to it.
     } catch (const std::exception& error) {
       call.answer.set_exception(std::make_exception_ptr(Error(cause_of(error))));
     }
@@ -152,6 +155,7 @@ class Batcher::Queue {
 
   torch::jit::Method forward_;
   BatchOptions options_;
+  bool has_state_ = false;
   mutable std::mutex mutex_;
   std::condition_variable_any has_calls_;
   std::list<WaitingCall> waiting_;

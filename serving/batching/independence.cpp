@@ -1,5 +1,6 @@
 #include <tracefold/serving/batching/independence.h>
 
+#include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/import/guards.h>
 #include <tracefold/core/ops/op_info.h>
@@ -99,7 +100,7 @@ class Prover {
       if (result->producer() != nullptr && is_container(*result->producer())) {
         if (Obstacle found = check_results(result->producer()->operands())) return found;
       } else if (result->facts().is_tensor() ? !use.is(RowUse::Kind::Rows) || use.axis != 0
-                                             : !result->is_constant()) {
+                                             : !result->is_constant() || is_mutable(*result)) {
         return "it returns something that has not the rows along its first axis";
       }
     }
@@ -130,10 +131,19 @@ std::optional<std::string> why_calls_cannot_join(Graph& graph) {
   return has_state(graph) ? "it keeps state from call to call" : Prover().prove(graph);
 }
 
+// The import marks the tensors that are state. A list, a dict or an object is state if a write can reach it.
 bool has_state(const Graph& graph) {
-  return std::ranges::any_of(graph.exprs(), [](const Expr* expr) {
+  const AliasClasses aliases(graph);
+  const auto is_kept = [](const Value* value) {
+    return value->is_constant() && !value->facts().is_tensor() && is_mutable(*value);
+  };
+  const auto reaches_kept = [&](const Value* written) {
+    return std::ranges::any_of(aliases.members(*written), is_kept);
+  };
+  return std::ranges::any_of(graph.exprs(), [&](const Expr* expr) {
     return expr->op() == Op::SetAttribute ||
-           (expr->op() == Op::Attribute && expr->attrs<AttributeAttrs>().is_state);
+           (expr->op() == Op::Attribute && expr->attrs<AttributeAttrs>().is_state) ||
+           std::ranges::any_of(written_operands(*expr), reaches_kept);
   });
 }
 

@@ -122,7 +122,8 @@ RowProof repeated(const Expr& expr, const RowUses& uses) {
   const int64_t axis = x.axis + rank - shape.min_rank();
   const bool expands = is_one_of(expr, "expand");
   const std::optional<double> given = list.is_constant() ? fixed[axis] : sizes[axis]->immediate();
-  const bool stays = (expands && counted == axis) || (uses.are_shared(sizes) && given == (expands ? -1 : 1));
+  const bool stays =
+      (expands && x.is_whole && counted == axis) || (uses.are_shared(sizes) && given == (expands ? -1 : 1));
   return stays ? RowProof({x.along(axis), rank}) : std::nullopt;
 }
 
@@ -154,7 +155,8 @@ RowProof indexed(const Expr& expr, RowUses uses) {
   if (!rank || indices.empty() || !std::ranges::all_of(indices, has_integers)) return std::nullopt;
   if (!x.is(Shared)) {
     const RowUse first = uses[indices.front()];
-    if (x != RowUse{Rows} || !first.is(Numbers)) return std::nullopt;
+    if (x != RowUse{Rows} || !first.is(Numbers) || std::ranges::count(indices, indices.front()) > 1)
+      return std::nullopt;
     uses.set(indices.front(), {Rows, first.axis, first.is_single, first.is_whole});
   }
   const RowProof chosen = prove_broadcast(indices, uses);

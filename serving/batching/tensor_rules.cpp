@@ -58,8 +58,8 @@ std::optional<int64_t> mixed_axes(const Expr& expr, int64_t rank) {
       if (const auto call = PadCall::of(expr)) return length_of(*call->amounts).value_or(2 * rank) / 2;
       return std::nullopt;
     default:
-      return is_one_of(expr, "pixel_shuffle pixel_unshuffle channel_shuffle") ? std::optional<int64_t>(3)
-                                                                              : std::nullopt;
+      if (is_one_of(expr, "channel_shuffle")) return rank - 1;
+      return is_one_of(expr, "pixel_shuffle pixel_unshuffle") ? std::optional<int64_t>(3) : std::nullopt;
   }
 }
 
@@ -131,7 +131,7 @@ RowProof prove_broadcast(std::span<Value* const> operands, const RowUses& uses, 
   const auto* const first =
       std::to_address(std::ranges::find_if(operands, [&](const Value* x) { return !uses[x].is(Shared); }));
   if (first == std::to_address(operands.end())) return RowResult{};
-  RowUse use = uses[*first];
+  const RowUse use = uses[*first];
   const int64_t from_end = use.axis - (*first)->shape().min_rank();
   int64_t rank = 0;
   for (const Value* operand : operands) {
@@ -140,10 +140,12 @@ RowProof prove_broadcast(std::span<Value* const> operands, const RowUses& uses, 
     if (operand->is_none()) continue;
     const Shape& shape = operand->shape();
     const bool repeats = other.is(Shared) && (shape.min_rank() < -from_end || shape.at(from_end) == 1);
-    if (shape.open || !(repeats || (other.is(Rows) && other.axis - shape.min_rank() == from_end)))
-      return std::nullopt;
+    // One slice that holds parts of several rows could be broadcast to them all.
+    const bool is_in_step =
+        (use.is_whole && other.is_whole) || proven_equal(shape.at(from_end), (*first)->shape().at(from_end));
+    const bool is_aligned = other.is(Rows) && other.axis - shape.min_rank() == from_end && is_in_step;
+    if (shape.open || (!repeats && !is_aligned)) return std::nullopt;
     rank = std::max(rank, shape.min_rank());
-    use.is_whole = use.is_whole && other.is_whole;
   }
   return from_end < -mixed ? RowProof({use.along(rank + from_end), rank}) : std::nullopt;
 }

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torchscript
 from formulas import Formula
 from torch import nn
 
@@ -52,6 +53,8 @@ MIXED = {
     "a concatenation": lambda _, x: torch.cat([x, -x]).view(x.size(0), -1),
     "a repetition": lambda _, x: x.repeat(2, 1, 1).view(x.size(0), -1),
     "a pad": lambda _, x: nn.functional.pad(x, (0, 0, 0, 0, 1, -1)),
+    "a diagonal": lambda _, x: x.repeat(1, 2, 1)[(i := torch.arange(x.size(0))), i],
+    "a shuffle": lambda _, x: torch.channel_shuffle(x.transpose(0, 1)[..., None, None], 2).transpose(0, 1),
     "a write": lambda _, x: x.clone().index_fill_(0, torch.tensor([0]), 0),
 }
 
@@ -64,7 +67,7 @@ def all_at_once(batcher, calls):
 @pytest.mark.parametrize("name", [*APART, *MIXED])
 def test_calls_are_joined_only_if_rows_do_not_affect_each_other(name, agree):
     model, x = Formula((APART | MIXED)[name], **LAYERS).eval(), torch.randn(6, 4, 4)
-    batcher = tracefold.Batcher(tracefold.optimize(model, x[:3]))
+    batcher = tracefold.Batcher(tracefold.optimize(model, x[:2]))
     assert (batcher.why_apart is None) == (name in APART), batcher.why_apart
     if name in MIXED:
         assert not torch.allclose(model(x), torch.cat([model(part) for part in x.split(2)]), atol=1e-3)
@@ -77,13 +80,50 @@ def test_the_reason_names_the_op():
     assert "aten::cumsum" in tracefold.Batcher(tracefold.optimize(model, torch.randn(2, 4))).why_apart
 
 
+@pytest.mark.parametrize(
+    "function", [lambda _, x: x + x.reshape(-1, 2, 4).sum(1), lambda _, x: x.reshape(-1, 8).expand(x.size(0), -1)]
+)
+def test_calls_that_would_fail_alone_cannot_succeed_on_each_others_rows(function):
+    assert tracefold.Batcher(tracefold.optimize(Formula(function), torch.randn(2, 4))).why_apart
+
+
+class WithTable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(2, 4))
+
+    def forward(self, x):
+        return x.tanh(), [self.table]
+
+
+def test_a_constant_among_the_results_is_not_cut_into_rows():
+    frozen = torchscript.freeze(torchscript.script(WithTable().eval()))
+    assert "returns something" in tracefold.Batcher(tracefold.optimize(frozen, torch.ones(2, 4))).why_apart
+
+
+class Tally(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.counts = {"calls": 0}
+
+    def forward(self, x):
+        self.counts["calls"] += 1
+        return x + self.counts["calls"]
+
+
+def test_a_dict_that_is_written_is_state():
+    module = torchscript.script(Tally().eval())
+    for one in (module, tracefold.optimize(module, torch.ones(1))):
+        assert "state" in tracefold.Batcher(one).why_apart
+
+
 def test_a_guard_on_values_keeps_calls_apart():
     model = Formula(lambda _, x: x if x.sum() > 0 else -x).eval()
     assert tracefold.Batcher(tracefold.optimize(model, [torch.ones(2), -torch.ones(2)])).why_apart
 
 
 def test_a_module_with_state_gets_its_calls_one_at_a_time():
-    model = Formula(lambda m, x: x + m.count.add_(1), count=torch.zeros(1)).eval()
+    model = Formula(lambda m, x: m.count.add_(x + 1), count=torch.zeros(1)).eval()
     batcher = tracefold.Batcher(tracefold.optimize(model, torch.zeros(1)), workers=4)
     assert "state" in batcher.why_apart
     answers = all_at_once(batcher, [(torch.zeros(1),)] * 40)
