@@ -91,6 +91,20 @@ class Responder {
     }
   }
 
+  // Before the library reads a body, or matches the path by a regex, which recurses for each letter.
+  bool turns_away(const httplib::Request& request, httplib::Response& response) const {
+    constexpr size_t kLongestPath = 512;
+    if (request.path.size() > kLongestPath) {
+      refuse(StatusCode::UriTooLong_414, fmt::format("a path may have at most {} bytes", kLongestPath), response);
+    } else if (request.method != "GET" && request.method != "HEAD" && request.method != "POST") {
+      refuse(StatusCode::MethodNotAllowed_405, "the method must be GET or POST", response);
+    } else {
+      return false;
+    }
+    response.set_header("Connection", "close");
+    return true;
+  }
+
   // Gives a cause to what the library has refused by itself.
   void explain(httplib::Response& response) const {
     if (!response.body.empty()) return;
@@ -148,6 +162,10 @@ void serve_http(const HttpSettings& settings, const HttpHandlers& handlers) {
   httplib::Server server;
   configure(server, settings);
   Responder responder(settings, handlers);
+  server.set_pre_routing_handler([&](const httplib::Request& request, httplib::Response& response) {
+    using enum httplib::Server::HandlerResponse;
+    return responder.turns_away(request, response) ? Handled : Unhandled;
+  });
   server.Get(kAnyPath, [&](const httplib::Request& request, httplib::Response& response) {
     responder.answer(request, {}, response);
   });

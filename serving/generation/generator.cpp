@@ -67,7 +67,7 @@ bool has_unread(const serving::Conversation& conversation) {
   return false;
 }
 
-const GeneratorOptions& checked(const GeneratorOptions& options) {
+GeneratorOptions checked(const GeneratorOptions& options) {
   if (options.step_tokens < 1) fail("step_tokens must be at least 1, not {}", options.step_tokens);
   if (options.prefix_bytes < 0) fail("prefix_bytes must be 0 or more, not {}", options.prefix_bytes);
   return options;

@@ -7,25 +7,16 @@
 #include <nlohmann/json.hpp>
 
 #include <charconv>
+#include <set>
 
 namespace tracefold::serving {
 namespace {
 
+// It is parsed and freed without recursion, at any depth. Copying or printing it would recurse, so nothing here
+// does.
 using RequestJson = nlohmann::json;
 
 constexpr int kMostAxes = 16;
-
-// Without these limits, a few megabytes of brackets would take gigabytes, and as many braces hours.
-RequestJson parse_bounded(std::string_view text) {
-  constexpr int kMostObjects = 4096;
-  int objects = 0;
-  return RequestJson::parse(text, [&](int depth, RequestJson::parse_event_t event, const RequestJson& /*parsed*/) {
-    if (depth > 2 * kMostAxes) fail("the JSON is nested more than {} deep", 2 * kMostAxes);
-    if (event == RequestJson::parse_event_t::object_start && ++objects > kMostObjects)
-      fail("the JSON has more than {} objects", kMostObjects);
-    return true;
-  });
-}
 
 // Null if it is absent, or null itself.
 const RequestJson* member(const RequestJson& object, const char* key, RequestJson::value_t type) {
@@ -152,6 +143,17 @@ std::pair<std::string, at::Tensor> read_input(const RequestJson& input, std::str
   }
 }
 
+std::vector<InferRequest::Output> read_outputs(const RequestJson& outputs, bool wants_binary) {
+  std::vector<InferRequest::Output> wanted;
+  std::set<std::string> names;
+  for (const RequestJson& output : outputs) {
+    const auto name = required(output, "name", RequestJson::value_t::string).get<std::string>();
+    if (!names.insert(name).second) fail("the output {} is asked for twice", name);
+    wanted.push_back({name, flag(output, "binary_data", wants_binary)});
+  }
+  return wanted;
+}
+
 size_t json_length(std::string_view body, std::optional<std::string_view> given) {
   if (!given) return body.size();
   size_t length = 0;
@@ -166,7 +168,7 @@ size_t json_length(std::string_view body, std::optional<std::string_view> given)
 InferRequest InferRequest::parse(std::string_view body, std::optional<std::string_view> header_length) try {
   using enum RequestJson::value_t;
   const size_t length = json_length(body, header_length);
-  const RequestJson json = parse_bounded(body.substr(0, length));
+  const RequestJson json = RequestJson::parse(body.substr(0, length));
   std::string_view unread = body.substr(length);
   InferRequest request;
   for (const RequestJson& input : required(json, "inputs", array))
@@ -174,13 +176,8 @@ InferRequest InferRequest::parse(std::string_view body, std::optional<std::strin
   if (!unread.empty()) fail("{} bytes after the JSON belong to no input", unread.size());
   if (const RequestJson* id = member(json, "id", string)) request.id = id->get<std::string>();
   request.wants_binary = flag(json, "binary_data_output", false);
-  const RequestJson* outputs = member(json, "outputs", array);
-  for (const RequestJson& output : outputs != nullptr ? *outputs : RequestJson::array()) {
-    const auto name = required(output, "name", string).get<std::string>();
-    if (std::ranges::count(request.outputs, name, &Output::name) > 0)
-      fail("the output {} is asked for twice", name);
-    request.outputs.push_back({name, flag(output, "binary_data", request.wants_binary)});
-  }
+  if (const RequestJson* outputs = member(json, "outputs", array))
+    request.outputs = read_outputs(*outputs, request.wants_binary);
   return request;
 } catch (const RequestJson::exception& error) {
   constexpr size_t kMostLetters = 300;  // It quotes the text that it could not read.

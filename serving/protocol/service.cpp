@@ -4,7 +4,12 @@
 #include <tracefold/serving/protocol/replies.h>
 #include <tracefold/serving/protocol/signature.h>
 
+#include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
+#include <omp.h>
+
 #include <chrono>
+#include <semaphore>
 
 namespace tracefold {
 namespace {
@@ -16,7 +21,7 @@ constexpr int kInternalError = 500;
 constexpr int kUnavailable = 503;
 
 // The name goes into paths, metrics and file names as it is.
-const std::string& checked_name(const std::string& name) {
+std::string checked_name(const std::string& name) {
   const auto is_plain = [](unsigned char letter) {
     return letter < 0x80 && (std::isalnum(letter) != 0 || letter == '_' || letter == '-' || letter == '.');
   };
@@ -26,7 +31,7 @@ const std::string& checked_name(const std::string& name) {
   return name;
 }
 
-const torch::jit::Module& warmed_up(const torch::jit::Module& module, const ServiceOptions& options) {
+torch::jit::Module warmed_up(const torch::jit::Module& module, const ServiceOptions& options) {
   if (module.hasattr("tracefold_decoder"))
     fail("the module is a decoder; run it with Generator, or serve it with tracefold.ray_serve");
   warm_up(module, options.warm_up);
@@ -47,15 +52,29 @@ struct Service::Parts {
   serving::Signature signature;
   Batcher batcher;
   serving::Metrics metrics;
+  std::counting_semaphore<> parsers;
 
   Parts(const torch::jit::Module& given, const ServiceOptions& options)
       : name(checked_name(options.name)),
         module(warmed_up(given, options)),
         signature(module, options.warm_up.empty() ? "" : options.warm_up.front()),
-        batcher(module, options.batching) {}
+        batcher(module, options.batching),
+        parsers(options.batching.workers) {}
+
+  // Parsed JSON takes up to thirty times its size, so only a few large requests are parsed at once.
+  serving::InferRequest parse(const HttpRequest& http) {
+    constexpr size_t kLargeBytes = size_t{1} << 16U;
+    if (http.body.size() < kLargeBytes) return serving::InferRequest::parse(http.body, http.header_length);
+    parsers.acquire();
+    const auto release = c10::make_scope_exit([&] { parsers.release(); });
+    return serving::InferRequest::parse(http.body, http.header_length);
+  }
 
   HttpReply infer(const HttpRequest& http) try {
-    const auto request = serving::InferRequest::parse(http.body, http.header_length);
+    // Otherwise the thread of each connection would keep a team of its own, for converting tensors.
+    const auto restore = c10::make_scope_exit([threads = at::get_num_threads()] { omp_set_num_threads(threads); });
+    omp_set_num_threads(1);
+    const serving::InferRequest request = parse(http);
     return infer_reply(name, request,
                        serving::named_outputs(batcher.submit(signature.arguments(request.inputs)).get()));
   } catch (const QueueFull& error) {

@@ -32,7 +32,7 @@ std::optional<c10::IValue> default_of(const c10::Argument& parameter) {
 c10::IValue as_argument(const at::Tensor& tensor, const c10::Argument& parameter) {
   const std::optional<at::ScalarType> dtype = dtype_of_number(kind_of(parameter));
   if (!dtype) return tensor;
-  if (tensor.numel() != 1 || !at::canCast(tensor.scalar_type(), *dtype))
+  if (tensor.numel() != 1 || tensor.scalar_type() == at::kUInt64 || !at::canCast(tensor.scalar_type(), *dtype))
     fail("the input {} must be one number of the datatype {}", parameter.name(), datatype_name(*dtype));
   return tensor.to(*dtype).item();
 }

@@ -120,8 +120,7 @@ def test_what_is_not_finite_stays_so(server):
         (b"{", "not valid JSON"),
         (b"\xff", "not valid JSON"),
         (b"[]", "expected a JSON object"),
-        (b"[" * 1000, "nested more than"),
-        (b'{"inputs": [' + b"{}," * 5000, "more than 4096 objects"),
+        (b'{"inputs": [], "outputs": %s}' % (b"[" * 40_000 + b"]" * 40_000), "expected a JSON object"),
         ({}, '"inputs" is missing'),
         ({"inputs": []}, "the input ids is missing"),
         (with_input(name="mask"), "there is no input mask; the model takes ids, weights"),
@@ -147,6 +146,12 @@ def test_a_bad_request_gets_400_and_its_cause(server, body, cause):
     status, message = server.infer(body)
     assert status == 400
     assert cause in message
+
+
+def test_long_paths_and_other_methods_are_refused(server):
+    assert server.ask("/" + "a" * 8000)[0] == 414
+    (connection := server.connect()).request("PUT", INFER, b"{}")
+    assert connection.getresponse().status == 405
 
 
 def test_a_large_request_gets_413(server):
