@@ -1,8 +1,9 @@
 // What stands in for the cpu folder in a build without the runtime.
-#include <tracefold/api/whole_graph.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/profile.h>
 #include <tracefold/serving.h>
+
+#include "whole_graph.h"
 
 namespace tracefold {
 

@@ -117,11 +117,12 @@ def overload(path: Path, queue: int = 16) -> str:
             sizes.append(resident_megabytes(server.pid))
     taken = [(text, json.loads(body)["outputs"][0]["data"]) for text, (status, body, _) in answers if status == 200]
     wrong = sum(not torch.allclose(torch.tensor(data), module(*text.inputs)[0], atol=1e-4) for text, data in taken)
-    refused, served_ = ([t for _, (status, _, t) in answers if status == wanted] for wanted in (503, 200))
+    refusals, waits = ([t for _, (status, _, t) in answers if status == wanted] for wanted in (503, 200))
     return (
-        f"of {len(answers)} requests at ten times the queue's bound, {len(refused)} are refused, in a median of "
-        f"{1e3 * statistics.median(refused):.1f} ms; {len(taken)} are answered, in {1e3 * statistics.median(served_):.0f} ms, "
-        f"and {wrong} wrongly; memory goes from {sizes[ROUNDS]:.0f} MB after the first third to {sizes[-1]:.0f} MB"
+        f"of {len(answers)} requests at ten times the queue's bound, "
+        f"{len(refusals)} are refused, in a median of {1e3 * statistics.median(refusals):.1f} ms; "
+        f"{len(taken)} are answered, in {1e3 * statistics.median(waits):.0f} ms, and {wrong} wrongly; "
+        f"memory goes from {sizes[ROUNDS]:.0f} MB after the first third to {sizes[-1]:.0f} MB"
     )
 
 

@@ -4,6 +4,8 @@
 
 #include <torch/csrc/jit/python/pybind_utils.h>
 
+#include <ranges>
+
 namespace tracefold {
 namespace {
 

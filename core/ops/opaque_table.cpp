@@ -58,14 +58,14 @@ Facts accumulated(const Expr& expr) {
 }
 
 // A trace hands a size to a parameter that takes any number by way of a tensor.
-const Value& unwrapped(const Value& number) {
+const Value* unwrapped(const Value* number) {
   const auto operand_of = [](const Value& value, std::string_view name) -> const Value* {
     const Expr* call = value.produced_by(Op::Opaque);
     return call != nullptr && call->callee()->name() == name && !value.pins().any() ? call->operand(0) : nullptr;
   };
-  const Value* tensor = operand_of(number, "aten::ScalarImplicit");
+  const Value* tensor = operand_of(*number, "aten::ScalarImplicit");
   const Value* size = tensor != nullptr ? operand_of(*tensor, "prim::NumToTensor") : nullptr;
-  return size != nullptr ? *size : number;
+  return size != nullptr ? size : number;
 }
 
 Facts arange(const Expr& expr) {
@@ -74,12 +74,12 @@ Facts arange(const Expr& expr) {
   const bool counts = (start == nullptr || start->immediate() == 0) && (step == nullptr || step->immediate() == 1);
   const Value* dtype = argument_named(expr, "dtype");
   const auto is_integer = [](const Value* value) {
-    return value == nullptr || unwrapped(*value).facts().type == c10::IntType::get();
+    return value == nullptr || unwrapped(value)->facts().type == c10::IntType::get();
   };
   const bool has_integers = is_integer(start) && is_integer(step) && is_integer(argument_named(expr, "end")) &&
                             (dtype->is_none() || dtype->immediate() == static_cast<int>(at::kLong));
   return {.dtype = has_integers ? std::optional(at::kLong) : std::nullopt,
-          .shape = Shape::of({counts ? rules::dim_of(unwrapped(*argument_named(expr, "end"))) : kUnknownDim})};
+          .shape = Shape::of({counts ? rules::dim_of(*unwrapped(argument_named(expr, "end"))) : kUnknownDim})};
 }
 
 Facts same_rank(const Expr& expr) {

@@ -52,7 +52,7 @@ class Embeddings:
         return encoded
 
     def _vectors(self, encoded: list[dict[str, list[int]]]) -> list[torch.Tensor]:
-        """Each text is a call of its own, without padding. In the order of their lengths, more of them are joined."""
+        """Each text is a call of its own, without padding. Sorted by length, more of them are joined."""
         taken = self._service.input_names()
         order = sorted(range(len(encoded)), key=lambda number: len(encoded[number]["input_ids"]))
         vectors = {}
