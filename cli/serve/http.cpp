@@ -14,6 +14,11 @@ using httplib::StatusCode;
 
 constexpr const char* kAnyPath = R"([\s\S]*)";
 
+// A client that is cut off while it sends never hears why. Past this size, that is the lesser harm.
+constexpr size_t kMostDroppedBytes = size_t{1} << 30U;
+
+size_t declared_bytes(const httplib::Request& request) { return request.get_header_value_u64("Content-Length"); }
+
 sigset_t ending_signals() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -65,7 +70,12 @@ class Responder {
     write(handlers_->answer(request.method, request.path, body, given), response);
   }
 
-  // A request without a place is read and dropped, so that its client hears the answer and no memory is held.
+  bool is_too_large(const httplib::Request& request, size_t received = 0) const {
+    return std::max(declared_bytes(request), received) > settings_->most_request_bytes;
+  }
+
+  // A request that is too large, or gets no place, is read and dropped, so that its client hears the answer and no
+  // memory is held.
   void read_and_answer(const httplib::Request& request, const httplib::ContentReader& read,
                        httplib::Response& response) {
     if (request.is_multipart_form_data()) {
@@ -75,11 +85,15 @@ class Responder {
     const std::unique_ptr<Places, void (*)(Places*)> place(places_.try_acquire() ? &places_ : nullptr,
                                                            [](Places* places) { places->release(); });
     std::string body;
+    size_t received = 0;
     const bool is_whole = read([&](const char* data, size_t size) {
-      if (place != nullptr) body.append(data, size);
+      received += size;
+      if (place != nullptr && !is_too_large(request, received)) body.append(data, size);
       return true;
     });
-    if (!is_whole) {
+    if (is_too_large(request, received)) {
+      response.status = StatusCode::PayloadTooLarge_413;
+    } else if (!is_whole) {
       response.status = std::max<int>(response.status, StatusCode::BadRequest_400);
     } else if (place == nullptr) {
       response.set_header("Retry-After", "1");
@@ -98,6 +112,8 @@ class Responder {
       refuse(StatusCode::UriTooLong_414, fmt::format("a path may have at most {} bytes", kLongestPath), response);
     } else if (request.method != "GET" && request.method != "HEAD" && request.method != "POST") {
       refuse(StatusCode::MethodNotAllowed_405, "the method must be GET or POST", response);
+    } else if (is_too_large(request) && declared_bytes(request) > kMostDroppedBytes) {
+      response.status = StatusCode::PayloadTooLarge_413;
     } else {
       return false;
     }
@@ -148,7 +164,7 @@ void configure(httplib::Server& server, const HttpSettings& settings) {
   server.set_tcp_nodelay(true)
       .set_keep_alive_timeout(kIdleTime.count())
       .set_keep_alive_max_count(SIZE_MAX)
-      .set_payload_max_length(settings.most_request_bytes);
+      .set_payload_max_length(std::max(settings.most_request_bytes, kMostDroppedBytes));
 }
 
 }  // namespace

@@ -44,8 +44,8 @@ std::string rest_after_first_axis(std::string_view body) {
 }
 
 TEST(Facts, PositionsKeepTheSizeThatTheyCount) {
-  EXPECT_EQ(rest_after_first_axis("%y = unsqueeze(aten::arange(%n), axis=1)"), "tensor[?, 4]");
-  EXPECT_EQ(rest_after_first_axis("%y = unsqueeze(aten::arange.start(1, %n), axis=1)"), "tensor[?, ?]");
+  EXPECT_EQ(rest_after_first_axis("%y = unsqueeze(aten::arange(%n), axis=1)"), "f32[?, 4]");
+  EXPECT_EQ(rest_after_first_axis("%y = unsqueeze(aten::arange.start(1, %n), axis=1)"), "f32[?, ?]");
   EXPECT_EQ(rest_after_first_axis("%y = aten::cumsum(%x, 0)"), "f32[?, 4]");
 }
 

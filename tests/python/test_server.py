@@ -155,8 +155,9 @@ def test_long_paths_and_other_methods_are_refused(server):
 
 
 def test_a_large_request_gets_413(server):
-    assert server.infer(b" " * 200_000) == (413, "a request may have at most 100000 bytes")
+    assert server.infer(b" " * 50_000_000) == (413, "a request may have at most 100000 bytes")
     assert server.infer(iter([b" " * 60_000] * 2))[0] == 413
+    assert server.infer(b"", {"Content-Length": 10**10})[0] == 413
 
 
 def test_idle_connections_hold_no_worker_and_a_bad_call_fails_alone(server, agree):
