@@ -71,7 +71,7 @@ RowProof on_one_operand(const Expr& expr, RowUse x, int64_t rank) {
   if (is_one_of(expr, kAlongAxes) || is_one_of(expr, kReducingAxes)) return along_named_axes(expr, x, rank);
   const std::optional<int64_t> new_rank = expr.result()->shape().rank();
   const std::optional<int64_t> axis = result_axis(expr, x.axis - rank);
-  return new_rank && axis ? RowProof({x.along(*axis + *new_rank)}) : std::nullopt;
+  return new_rank && axis ? RowProof({x.along(*axis + *new_rank), new_rank}) : std::nullopt;
 }
 
 // All have their rows along one axis, and as many axes.

@@ -25,7 +25,7 @@ std::string Metrics::text(const std::string& model, const BatchCounters& batches
 
   const std::scoped_lock lock(mutex_);
   declare("requests_total", "counter", "Requests for inference, by their HTTP status.");
-  for (const auto [status, count] : by_status_)
+  for (const auto& [status, count] : by_status_)
     sample("requests_total", count, fmt::format(",status=\"{}\"", status));
   declare("request_seconds", "histogram", "The time from a whole request to its answer, for those that succeed.");
   for (size_t i = 0; i < kBounds.size(); ++i)

@@ -100,10 +100,14 @@ Signature::Signature(const torch::jit::Module& module, const std::string& shapes
     }
   }
   try {
-    learn_from_example(module, shapes);
     learn_from_graph(module);
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): a batcher meets the same, and keeps the reason.
+  }
+  try {
+    learn_from_example(module, shapes);
   } catch (const std::exception& error) {
-    if (outputs_.empty()) why_outputs_are_unknown_ = cause_of(error);
+    why_outputs_are_unknown_ = cause_of(error);
   }
 }
 
@@ -113,14 +117,15 @@ void Signature::learn_from_example(const torch::jit::Module& module, const std::
     const auto input = std::ranges::find(inputs_, parameters_[i].name(), &TensorInfo::name);
     if (input == inputs_.end() || !call[i].isTensor()) continue;
     const TensorInfo seen = info_of(input->name, call[i].toTensor());
-    std::tie(input->datatype, input->shape) = std::tie(seen.datatype, seen.shape);
+    input->datatype = seen.datatype;
+    if (!input->shape) input->shape = seen.shape;
   }
   const at::NoGradGuard no_grad;
   for (const auto& [name, tensor] : named_outputs(copy_module(module).forward(call)))
     outputs_.push_back(info_of(name, tensor));
 }
 
-// The sizes that the module insists on.
+// The dtypes and the sizes that the module insists on.
 void Signature::learn_from_graph(const torch::jit::Module& module) {
   const Graph graph = whole_graph(module);
   for (const Value* value : graph.inputs()) {
@@ -129,6 +134,7 @@ void Signature::learn_from_graph(const torch::jit::Module& module) {
     const auto sizes =
         std::views::transform(value->shape().dims, [](Dim dim) { return std::max(dim, kUnknownDim); });
     input->shape.emplace(sizes.begin(), sizes.end());
+    if (const std::optional<at::ScalarType> dtype = value->facts().dtype) input->datatype = datatype_name(*dtype);
   }
 }
 
