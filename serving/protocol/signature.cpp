@@ -101,10 +101,6 @@ Signature::Signature(const torch::jit::Module& module, const std::string& shapes
   }
   try {
     learn_from_graph(module);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): a batcher meets the same, and keeps the reason.
-  }
-  try {
     learn_from_example(module, shapes);
   } catch (const std::exception& error) {
     why_outputs_are_unknown_ = cause_of(error);

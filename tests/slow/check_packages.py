@@ -96,7 +96,7 @@ def user(tmp_path_factory):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_pip(run, root, user, tmp_path, way):
+def test_pip(run, root, user, tmp_path, monkeypatch, way):
     bare = str(user)
     run(user / "pip", "uninstall", "--yes", "tracefold", path=bare)
     if way == "wheel":
@@ -114,6 +114,7 @@ def test_pip(run, root, user, tmp_path, way):
     licences = {path.stem: path.read_text() for path in package.glob("share/tracefold/licences/*")}
     assert licences.keys() == {"cli11", "highway", "httplib", "json", "minizip"}
     assert all("Copyright" in text for text in licences.values())
+    monkeypatch.delenv("PYTHONPATH")
     with served(user.parent, tmp_path / "fast.pt") as server:
         answer = server.infer(request_for(x=(x := torch.randn(1, 3, 64, 64))))
     torch.testing.assert_close(answer["output"], torchscript.load(tmp_path / "resnet18.pt")(x), atol=1e-3, rtol=0)
