@@ -117,8 +117,8 @@ def test_fewer_bits_stay_near_the_logits_of_the_model(dtype, settings, most_erro
     module, positions = tracefold.decoder(model, **settings), torch.arange(20)
     cache = torch.zeros(2, 128, 16, dtype=settings.get("cache_dtype"))
     logits = module(ids, positions, positions * 0, torch.tensor([[1, 0]]), positions, cache)
-    expected = model(ids[None]).logits[0].float()
-    assert (logits - expected).norm() < most_error * expected.norm()
+    expected = model(ids[None]).logits[0].float().log_softmax(1)
+    assert (logits - expected).norm() < most_error * (expected - expected.mean()).norm()
     assert len(tracefold.Generator(module).generate([ids.tolist()], 3)[0]) == 3
 
 

@@ -34,7 +34,7 @@ def decoder(
 ) -> OptimizedModule:
     """The result advances up to `conversations` at once, each of up to `capacity` tokens, or the model's own limit.
 
-    It is checked against the model on `prompts`, or else on random ids. Other arguments are those of `optimize`.
+    It is checked against the model on `prompts`, or else on its own text. Other arguments are as for `optimize`.
     """
     from tracefold._flat_model import flattened  # These two import transformers.
     from tracefold._rehearsal import Rehearsal

@@ -161,7 +161,8 @@ class FlatModel(torch.nn.Module):
                 )
         finally:
             STEP.reset(outer)
-        return result.logits[:, 0].float()
+        # A shift of a whole row changes no token, so verification must not count it as noise.
+        return result.logits[:, 0].float().log_softmax(1)
 
     def examine(self, capacity: int) -> None:
         """Finds the size of the cache, or why the model cannot be served."""

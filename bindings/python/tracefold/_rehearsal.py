@@ -13,7 +13,7 @@ from tracefold._calls import Call
 from tracefold._flat_model import FlatModel
 from tracefold._native import PAGE_TOKENS, Error
 
-RANDOM_LENGTHS = (PAGE_TOKENS + 5, 6)
+OWN_LENGTH = PAGE_TOKENS + 5
 
 
 class Piece(NamedTuple):
@@ -32,8 +32,8 @@ class Rehearsal:
         self.capacity = min(capacity, getattr(model.config.get_text_config(), "max_position_embeddings", capacity))
         self.vocabulary: int = model.get_input_embeddings().weight.size(0)
         if texts is None:
-            random = torch.Generator().manual_seed(0)
-            texts = [torch.randint(self.vocabulary, (n,), generator=random).tolist() for n in RANDOM_LENGTHS]
+            whole = written_by(model, min(OWN_LENGTH, self.capacity))
+            texts = [whole, whole[: 1 + len(whole) // 4]]
         if not texts or not all(text and min(text) >= 0 and max(text) < self.vocabulary for text in texts):
             raise Error(f"prompts must be lists of at least one id from 0 to {self.vocabulary - 1}")
         self._texts = [text[: self.capacity] for text in texts]
@@ -56,7 +56,7 @@ class Rehearsal:
                 ids = torch.tensor([texts[row][position] for row, position in places])
                 call = ids, positions.clone(), rows.clone(), table, torch.arange(len(places))
                 calls.append((*call, cache.to(cache_dtype, copy=True)))
-                expected = torch.stack([own[row][position] for row, position in places])
+                expected = torch.stack([own[row][position] for row, position in places]).log_softmax(1)
                 self._compare(flat, flat(*call, cache), expected)
         return calls
 
@@ -79,3 +79,17 @@ def steps_of(texts: list[list[int]]) -> Iterator[list[Piece]]:
         pieces = [Piece(row, range(ends[step], ends[step + 1])) for row, ends in enumerate(borders)]
         if any(piece.positions for piece in pieces):
             yield pieces
+
+
+def written_by(model: torch.nn.Module, length: int) -> list[int]:
+    """A seeded text of the model's own. On random ids, fewer bits would seem far worse than they are."""
+    random, past = torch.Generator().manual_seed(0), None
+    text = [(model.generation_config.bos_token_id or 1) % model.get_input_embeddings().weight.size(0)]
+    while len(text) < length:
+        result = model(
+            input_ids=torch.tensor([text[-1:] if past is not None else text]), past_key_values=past, use_cache=True
+        )
+        past, logits = result.get("past_key_values"), result.logits[0, -1].float().nan_to_num()
+        likeliest = logits.topk(min(8, len(logits)))
+        text.append(int(likeliest.indices[likeliest.values.softmax(0).multinomial(1, generator=random)]))
+    return text
