@@ -68,7 +68,10 @@ def server(llama, embedder_file, tmp_path_factory):
             ("chat", "/chat", folder / "decoder.pt", 1),
         ]
     ]
-    config = {"http_options": {"host": "127.0.0.1", "port": port}, "applications": applications}
+    config = {
+        "http_options": {"host": "127.0.0.1", "port": port, "request_timeout_s": 15},
+        "applications": applications,
+    }
     (folder / "config.yaml").write_text(json.dumps(config))
     ray.init(
         "local", num_cpus=4, dashboard_host="127.0.0.1", dashboard_port=dashboard, object_store_memory=100 << 20
