@@ -31,13 +31,18 @@ void* map_pages(size_t size) {
   std::align(page_for(size), whole, start, left);
   if (left < mapped) munmap(first, mapped - left);
   if (left > whole) munmap(static_cast<std::byte*>(start) + whole, left - whole);
-#ifdef MADV_HUGEPAGE
-  if (size >= kLeastHugeBlock) madvise(start, whole, MADV_HUGEPAGE);
-#endif
+  if (size >= kLeastHugeBlock) prefer_huge_pages(start, whole);
   return start;
 }
 
 void unmap_pages(void* start, size_t size) { munmap(start, in_whole_pages(size)); }
+
+void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+  if (std::align(kHugePage, kHugePage, start, size) != nullptr)
+    madvise(start, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
 
 void discard_pages(void* start, size_t size) {
   if (std::align(page_size(), page_size(), start, size) != nullptr)

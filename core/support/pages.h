@@ -13,6 +13,9 @@ inline constexpr size_t kLeastHugeBlock = size_t{1} << 20U;
 void* map_pages(size_t size);
 void unmap_pages(void* start, size_t size);
 
+/// Asks for huge pages within this memory, whoever allocated it.
+void prefer_huge_pages(void* start, size_t size);
+
 /// Gives the system back the whole pages within this memory, whoever allocated it. Their contents are lost.
 void discard_pages(void* start, size_t size);
 

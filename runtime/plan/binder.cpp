@@ -19,6 +19,14 @@ std::optional<uint32_t> held_number(const Binding& binding) {
 
 Binding as_binding(View view) { return Binding(std::in_place_type<View>, std::move(view)); }
 
+// The C library maps a large block anew at each call. To fault it in by small pages takes longer than most layers.
+at::Tensor empty_result(const Dims& sizes, c10::ScalarType dtype) {
+  constexpr size_t kLeastMappedBytes = size_t{32} << 20U;
+  at::Tensor tensor(at::detail::empty_cpu(sizes, dtype));
+  if (tensor.nbytes() >= kLeastMappedBytes) prefer_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
+  return tensor;
+}
+
 }  // namespace
 
 Binder::Binder(const ValueTable& values, Frame& frame, size_t most_kept_bytes)
@@ -177,7 +185,7 @@ View Binder::allocate_tensor(const Dims& sizes, c10::ScalarType dtype) {
   holders_of_held_.push_back(1);
   temporaries_.push_back(as_binding({buffer}));
   add_step({"allocate"}, [sizes, dtype, number = buffer.number](Frame& frame) {
-    frame.hold(number, at::Tensor(at::detail::empty_cpu(sizes, dtype)));
+    frame.hold(number, empty_result(sizes, dtype));
   });
   return {buffer, 0, sizes, dense_strides(sizes, row_major(std::ssize(sizes))), dtype};
 }
