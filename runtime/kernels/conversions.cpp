@@ -136,6 +136,8 @@ void apply(const Formula& formula, std::span<const CellOperand> operands, const 
 
 void finish(Rows<float> values, const Output& how, int64_t rows, int64_t columns) {
   const bool adds = how.addend.data != nullptr;
+  if (values.stride == columns && how.out.stride == columns && (!adds || how.addend.stride == columns))
+    columns *= std::exchange(rows, 1);
   if (adds) finish({.last = how.first}, values, rows, columns);
   const Formula formula{.kind = adds ? Formula::Kind::WeightedSum : Formula::Kind::First, .activation = how.last};
   const std::array operands{CellOperand{Cells::of(values)}, CellOperand{how.addend}};

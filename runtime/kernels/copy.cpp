@@ -1,5 +1,5 @@
-// Copies between layouts. A transposition of few columns, as from planar images or in a channel shuffle,
-// interleaves whole vectors. Any other goes by patches of 4 rows by a vector, in strips that keep both sides in
+// Copies between layouts. A transposition of few columns or rows, as of an image's colours or in a channel shuffle,
+// shuffles whole vectors. Any other goes by patches of 4 rows by a vector, in strips that keep both sides in
 // cache.
 #include <tracefold/runtime/kernels/kernels.h>
 #include <tracefold/runtime/kernels/targets.h>
@@ -56,6 +56,17 @@ void interleave(Rows<const float> columns, float* to, int64_t rows) {
   }
 }
 
+// There are at least a vector's worth of columns.
+template <int kRows>
+void deinterleave(const float* from, Rows<float> to, int64_t columns) {
+  for_overlapping_vectors(columns, [&](int64_t column, auto access) TRACEFOLD_INLINE {
+    Vec rows[kRows];
+    if constexpr (kRows == 2) hn::LoadInterleaved2(Tag(), from + (2 * column), rows[0], rows[1]);
+    if constexpr (kRows == 3) hn::LoadInterleaved3(Tag(), from + (3 * column), rows[0], rows[1], rows[2]);
+    TRACEFOLD_UNROLL for (int row = 0; row < kRows; ++row) access.put(rows[row], to[row] + column);
+  });
+}
+
 // Four floats from each of every fourth row, side by side.
 template <class D>
 HWY_INLINE hn::Vec<D> load_quads(D d, Rows<const float> from) {
@@ -103,6 +114,10 @@ void copy_for(Rows<const float> from, int64_t from_column_stride, Rows<float> to
     const Rows<const float> by_column{from.data, from_column_stride};
     if (to.stride == columns && rows >= kLanes && columns == 2) return interleave<2>(by_column, to.data, rows);
     if (to.stride == columns && rows >= kLanes && columns == 3) return interleave<3>(by_column, to.data, rows);
+    if (from_column_stride == rows && columns >= kLanes && rows == 2)
+      return deinterleave<2>(from.data, to, columns);
+    if (from_column_stride == rows && columns >= kLanes && rows == 3)
+      return deinterleave<3>(from.data, to, columns);
     if (rows >= 4 && columns >= 4) return transpose(by_column, to, rows, columns);
   }
   for (int64_t row = 0; row < rows; ++row) {

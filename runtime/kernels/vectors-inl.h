@@ -53,13 +53,34 @@ struct Whole {
   HWY_INLINE static void put(Vec x, float* to) { store(x, to); }
 };
 
+/// Stores fewer lanes than all, as a half, a quarter and so on.
+template <class D>
+HWY_INLINE void store_in_pieces(D /*d*/, hn::Vec<D> x, float* to, size_t count) {
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, x);
+    if ((count & hn::MaxLanes(half)) != 0) {
+      hn::StoreU(std::exchange(rest, hn::UpperHalf(half, x)), half, to);
+      to += hn::MaxLanes(half);
+    }
+    store_in_pieces(half, rest, to, count);
+  }
+}
+
 /// Access to the first lanes only.
 struct Part {
   size_t count;
 
   HWY_INLINE Vec get(const float* from) const { return hn::LoadN(Tag(), from, count); }
   HWY_INLINE Vec get_or(Vec filler, const float* from) const { return hn::LoadNOr(filler, Tag(), from, count); }
-  HWY_INLINE void put(Vec x, float* to) const { hn::StoreN(x, Tag(), to, count); }
+  // AVX2's masked store takes over 20 cycles on AMD's cores.
+  HWY_INLINE void put(Vec x, float* to) const {
+    if constexpr (HWY_TARGET == HWY_AVX2) {
+      count < kLanes ? store_in_pieces(Tag(), x, to, count) : store(x, to);
+    } else {
+      hn::StoreN(x, Tag(), to, count);
+    }
+  }
 };
 
 /// Calls `body(index, access)` for each vector of a row.
@@ -131,6 +152,30 @@ HWY_INLINE float sum_of(int64_t count, const auto& term) {
   for_vectors(count - i,
               [&](int64_t rest, auto access) TRACEFOLD_INLINE { total = hn::Add(total, term(i + rest, access)); });
   return hn::ReduceSum(Tag(), total);
+}
+
+using QuadTag = hn::FixedTag<float, 4>;
+
+/// Adds the vector's blocks of four lanes.
+template <class D>
+HWY_INLINE hn::Vec<QuadTag> fold_to_quad(D /*d*/, hn::Vec<D> x) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return x;
+  } else {
+    const hn::Half<D> half;
+    return fold_to_quad(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+  }
+}
+
+/// The sum of each vector's lanes. All four are added in the same order.
+HWY_INLINE std::array<float, 4> sum_each(const Vec (&vectors)[4]) {
+  const auto join = [](Vec a, Vec b) TRACEFOLD_INLINE {
+    return hn::Add(hn::InterleaveLower(Tag(), a, b), hn::InterleaveUpper(Tag(), a, b));
+  };
+  std::array<float, 4> sums{};
+  hn::StoreU(fold_to_quad(Tag(), join(join(vectors[0], vectors[2]), join(vectors[1], vectors[3]))), QuadTag(),
+             sums.data());
+  return sums;
 }
 
 /// 2^32 * 2^x for x up to 96. A later product takes the factor off, and rounds to a denormal where ATen has one.
