@@ -80,14 +80,13 @@ class Bands {
   }
 
   int64_t lay_out_rings(int64_t rows) {
-    constexpr int64_t kLineFloats = 16;
     int64_t floats = 0;
     for (size_t i = links_.size() - 1; i-- > 0;) {
       const kernels::Sweep& sweep = links_[i + 1].stage.window.y;
       const Extent& extent = links_[i].stage.out;
       rows = links_[i].ring_rows = std::min(extent.height, ((rows - 1) * sweep.stride) + sweep.reach());
-      links_[i].ring_offset =
-          std::exchange(floats, floats + kernels::round_up(rows * extent.width * extent.channels, kLineFloats));
+      links_[i].ring_offset = std::exchange(
+          floats, floats + kernels::round_up(rows * extent.width * extent.channels, kernels::kLineFloats));
     }
     return floats;
   }

@@ -26,15 +26,22 @@ void for_points(const Point& sizes, const auto& visit) {
     visit(Point{i / sizes[2] / sizes[1], i / sizes[2] % sizes[1], i % sizes[2]});
 }
 
-// Taps can be joined if the pixels lie without gaps, and the rows hold their padding.
-View with_padded_rows(Binder& binder, const View& x, const kernels::Sweep& sweep) {
-  if (sweep.pad_begin + sweep.pad_end == 0) return as_dense(binder, x, channels_last(x.rank()));
+// Taps can be joined if each group's pixels lie without gaps, and the rows hold their padding. So each group of
+// each image becomes an image.
+View with_joinable_taps(Binder& binder, const View& x, const LayerShape& shape) {
+  const kernels::Sweep& sweep = shape.sweeps[2];
+  if (shape.groups == 1 && sweep.pad_begin + sweep.pad_end == 0)
+    return as_dense(binder, x, channels_last(x.rank()));
   Dims sizes = x.sizes;
+  std::tie(sizes[0], sizes[1]) = std::pair(shape.groups * x.sizes[0], shape.inputs);
   sizes.back() += sweep.pad_begin + sweep.pad_end;
-  Dims start(x.rank(), 0);
-  start.back() = sweep.pad_begin;
   View padded = binder.allocate_like(x, sizes, channels_last(x.rank()));
-  add_padded_copy(binder, x, start, 0, padded);
+  Dims axes = row_major(x.rank() + 1);
+  std::swap(axes[0], axes[1]);
+  Dims start(x.rank() + 1, 0);
+  start.back() = sweep.pad_begin;
+  add_padded_copy(binder, x.unflattened(1, shape.inputs).permuted(axes), start, 0,
+                  padded.unflattened(0, x.sizes[0]));
   return padded;
 }
 
@@ -63,16 +70,44 @@ double Direct::count_products(const Convolution& convolution) {
   return count;
 }
 
+double Direct::estimate_cycles(const Convolution& convolution) {
+  constexpr double kCyclesOfResult = 8;
+  constexpr double kCyclesToScatter = 12;  // A result of a phase.
+  constexpr double kCyclesToFindTap = 3;   // For each panel, whether it meets the input or not.
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const LayerShape& shape = convolution.shape();
+  const auto& sweeps = shape.sweeps;
+  const double results = real(convolution.images * volume_of(convolution.out));
+  const int64_t phases = shape.is_transposed ? sweeps[0].stride * sweeps[1].stride * sweeps[2].stride : 1;
+  const double taps = results * real(volume_of(shape.taps())) / real(phases);
+  // A tile computes a tap if any of its rows meets the input there.
+  const double taps_inside = count_products(convolution) / real(shape.inputs * shape.columns());
+  const double computed =
+      std::min(taps, taps_inside * (1 + (real(kernels::kTileRows - 1) / real(convolution.in[2]))));
+  // A tile of one vector has too few sums to be faster than one of two.
+  const int64_t vectors = std::max<int64_t>(ceil_div(shape.outputs, kernels::lanes()), 2);
+  const double to_find = kCyclesToFindTap * real(ceil_div(shape.outputs, kernels::panel_width())) /
+                         real(shape.joined_taps(kernels::Format::F32));
+  const double of_bundle =
+      shape.is_depthwise() ? taps : (computed * real(shape.inputs * vectors) / 2) + (taps * to_find);
+  return real(ceil_div(shape.groups, shape.groups_of_vector())) *
+         (of_bundle + ((kCyclesOfResult + (phases > 1 ? kCyclesToScatter : 0)) * results));
+}
+
 Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, bool is_plain)
     : images_(convolution.images), out_sizes_(convolution.out), padding_(convolution.layer.padding(x.encoding)) {
   const IntegerProduct* integers = x.encoding.has_bytes() ? &IntegerProduct::of(convolution.layer) : nullptr;
-  const MatrixDriver& plain = integers != nullptr ? integers->driver : convolution.layer.driver();
+  MatrixDriver plain = integers != nullptr ? integers->driver : convolution.layer.driver();
   LayerShape shape = integers != nullptr ? integers->shape : convolution.shape();
   const int64_t joined = is_plain ? 1 : shape.joined_taps(x.encoding.format);
-  const View input = joined > 1 ? with_padded_rows(binder, x, shape.sweeps[2]) : x;
-  if (joined > 1)
-    std::tie(shape.inputs, shape.sweeps[2]) =
-        std::pair(joined * shape.inputs, kernels::Sweep{.stride = shape.sweeps[2].stride});
+  const View input = joined > 1 ? with_joinable_taps(binder, x, shape) : x;
+  if (joined > 1) {
+    shape.inputs *= joined;
+    shape.sweeps[2] = {.stride = shape.sweeps[2].stride};
+    MatrixDriver::Weight weight = plain.weight();
+    weight.group_inputs = input.numel() / shape.groups;
+    plain = {plain.kernel(), weight};
+  }
   in_ = as_pixels(binder, input);
 
   for (size_t axis = 0; axis < strides_.size(); ++axis)
@@ -109,14 +144,13 @@ void Direct::add_phase(const Point& first, const LayerShape& shape, const kernel
   });
   // A tap beyond the input leaves the bias.
   if (taps.empty()) taps.push_back({{in.sizes[0], 0, 0}, 0});
-  phases_.emplace_back(first, kernels::Windows(in, counts, strides_, std::move(taps)), plain);
+  phases_.emplace_back(first, kernels::Windows(in, counts, strides_, taps), plain);
 }
 
 // With several phases, a block of results comes first in the scratch memory.
 int64_t Direct::result_floats() const {
-  constexpr int64_t kLineFloats = kernels::kCacheLine / sizeof(float);
   const int64_t floats = driver().block_rows() * driver().weight().layout.columns;
-  return volume_of(steps_) > 1 ? kernels::round_up(floats, kLineFloats) : 0;
+  return volume_of(steps_) > 1 ? kernels::round_up(floats, kernels::kLineFloats) : 0;
 }
 
 int64_t Direct::scratch_floats() const {

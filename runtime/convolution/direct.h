@@ -14,6 +14,8 @@ class Direct {
 
   /// How many products of a weight and an input there are, apart from those with padding.
   static double count_products(const Convolution& convolution);
+  /// An estimate for a layer with few channels, in cycles of two vector multiply-adds.
+  static double estimate_cycles(const Convolution& convolution);
 
   /// A matrix of pixels.
   const Matrix& input() const { return in_; }

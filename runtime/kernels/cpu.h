@@ -36,6 +36,7 @@ double measure_peak_gflops();
 // All blocking follows the least caches that today's server cores have, and not those of the CPU at hand, so that a
 // step is cut in the same way on any machine.
 inline constexpr int64_t kCacheLine = 64;
+inline constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 inline constexpr int64_t kLevel1Bytes = 32 << 10;
 inline constexpr int64_t kLevel2Bytes = 512 << 10;
 inline constexpr int64_t kLevel2Floats = kLevel2Bytes / sizeof(float);

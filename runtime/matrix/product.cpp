@@ -19,8 +19,9 @@ Product::Product(const PackedLayer& layer, const IntegerProduct* integers, const
 
 // The driver's own scratch memory follows it.
 int64_t Product::prologue_floats() const {
-  constexpr int64_t kLineFloats = kernels::kCacheLine / sizeof(float);
-  return prologue_ != nullptr ? kernels::round_up(driver_.block_rows() * driver_.weight().depth, kLineFloats) : 0;
+  return prologue_ != nullptr
+             ? kernels::round_up(driver_.block_rows() * driver_.weight().depth, kernels::kLineFloats)
+             : 0;
 }
 
 int64_t Product::scratch_floats(int64_t rows) const { return prologue_floats() + driver_.scratch_floats(rows); }

@@ -17,23 +17,29 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kMostDepth = 512;  // Of a slice.
 constexpr int64_t kMostSliceSegments = 64;
 
 // For a tile at a border, the start of each segment of each row.
 class BorderTable {
  public:
   Indirection fill(const RowBlock& a, Range rows, int64_t first_segment, std::span<const SliceSegment> segments) {
+    // A tile that is short of rows repeats its last.
+    uint64_t outside[kTileRows];
+    const float* starts[kTileRows];
+    uint64_t missed = ~uint64_t{0};
+    TRACEFOLD_UNROLL for (int r = 0; r < kTileRows; ++r) {
+      const int64_t row = std::min(rows.begin + r, rows.end - 1);
+      missed &= outside[r] = a.outside_from(row, first_segment);
+      starts[r] = static_cast<const float*>(a.starts[row]);
+    }
+    const void* padding = a.padding;
     size_t count = 0;
-    for (size_t i = 0; i < segments.size(); ++i) {
-      bool is_read = false;
-      for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const bool is_inside = !a.is_outside(row, first_segment + i);
-        starts_[count][row - rows.begin] =
-            is_inside ? static_cast<const float*>(a.starts[row]) + segments[i].offset : a.padding;
-        is_read = is_read || is_inside;
-      }
-      if (is_read) segments_[count++] = {0, segments[i].weights};
+    for (uint64_t left = ~missed & (~uint64_t{0} >> (64 - segments.size())); left != 0; left &= left - 1) {
+      const auto i = static_cast<unsigned>(std::countr_zero(left));
+      const auto [offset, weights] = segments[i];
+      TRACEFOLD_UNROLL for (int r = 0; r < kTileRows; ++r) starts_[count][r] =
+          ((outside[r] >> i) & 1U) != 0 ? padding : starts[r] + offset;
+      segments_[count++] = {0, weights};
     }
     return {{segments_, count}, starts_[0], kTileRows};
   }
@@ -74,10 +80,11 @@ struct Cuts {
   explicit Cuts(const RowBlock& a)
       : tiles(ceil_div(a.rows(), kTileRows)),
         stacks(stacks_of(a.rows())),
-        length(a.length <= kMostDepth ? a.length : round_up(even_part(a.length, kMostDepth), kDepthUnroll)),
+        length(a.length <= kMostSliceDepth ? a.length
+                                           : round_up(even_part(a.length, kMostSliceDepth), kDepthUnroll)),
         joined(a.segments.size() == 1
                    ? 1
-                   : even_part(std::ssize(a.segments), std::min(kMostDepth / length, kMostSliceSegments))),
+                   : even_part(std::ssize(a.segments), std::min(kMostSliceDepth / length, kMostSliceSegments))),
         prefetch_step(
             std::min(kCacheLine,
                      ceil_div(kDepthUnroll * std::min<int64_t>(kCacheLine, kPanelWidth * sizeof(float)), tiles))) {}
@@ -119,8 +126,10 @@ void multiply_block(const Product& product, int64_t first_column) {
     const Rows<const float> panel{right.at<float>(column), round_up(width, kLanes)};
     for (int64_t first = 0; first < count; first += cuts.joined) {
       const int64_t end = std::min(first + cuts.joined, count);
-      // After the last segment comes the first of the next panel.
-      const int64_t row_after = end < count ? a.segments[end].panel_row : right.rows + a.segments[0].panel_row;
+      // After the last segment comes the first of the next panel, and after the last panel whatever follows it.
+      const int64_t row_after = end < count
+                                    ? a.segments[end].panel_row
+                                    : right.rows + (column + width < right.columns ? a.segments[0].panel_row : 0);
       for (int64_t k = 0; k < a.length; k += cuts.length) {
         for (int64_t i = first; i < end; ++i)
           segments[i - first] = {a.offset(i) + k, panel[a.segments[i].panel_row + k]};

@@ -8,6 +8,10 @@
 
 namespace tracefold::kernels {
 
+/// The most rows of a panel of floats that a tile takes in one go. Meanwhile it fetches as many of those that
+/// follow.
+inline constexpr int64_t kMostSliceDepth = 512;
+
 /// Some neighbouring panels of a packed weight.
 struct Panels {
   const std::byte* data = nullptr;
@@ -86,6 +90,11 @@ bool add_micro_kernel(const MicroKernel& kernel);
 std::vector<const MicroKernel*> micro_kernels();
 /// Of those without a preparation. There must be one.
 const MicroKernel& choose_micro_kernel(Format input, WeightKind weight);
+
+/// The panel width for a matrix of floats. It is 1 for so few columns that each is best taken as a dot product.
+inline int64_t panel_width_for(int64_t depth, int64_t columns) {
+  return columns <= 3 && depth > 2 * columns ? 1 : panel_width();
+}
 
 /// Zero if the kernel cannot run. At the first call, one with a preparation checks itself against a plain loop.
 double rate_here(const MicroKernel& kernel);

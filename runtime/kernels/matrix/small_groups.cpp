@@ -2,7 +2,8 @@
 //
 // A vector holds a bundle of neighbouring groups. A pixel's channels of that bundle are loaded once for each tap;
 // a shuffle then hands each lane the next input of its own group. No lane meets another group's input, so a NaN
-// stays in its group. A group that is alone in its vector needs no shuffle. Padding reads zeros.
+// stays in its group. A group that is alone in its vector needs no shuffle, and nor do groups of one
+// channel. Padding reads zeros, unless a tap misses the input from all rows of a tile.
 #include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/kernels/targets.h>
 
@@ -42,16 +43,22 @@ class Shuffles {
 // The pixels that some rows read. A tile that is short of rows repeats its last.
 template <int kRows>
 struct Tile {
-  std::span<const Segment> taps;
   int64_t rows = 0;
+  int64_t taps = 0;
+  int64_t panel_rows[kMostTaps];
   const float* pixels[kMostTaps][kRows];
 
   void find(const RowBlock& a, Range some_rows, Range some_taps) {
-    taps = a.segments.subspan(some_taps.begin, some_taps.size());
+    uint64_t missed = a.clear != nullptr ? ~uint64_t{0} : 0;
+    for (int64_t row = some_rows.begin; row < some_rows.end && missed != 0; ++row)
+      missed &= a.outside_from(row, some_taps.begin);
     rows = some_rows.size();
-    for (int64_t tap = 0; tap < some_taps.size(); ++tap) {
+    taps = 0;
+    for (int64_t tap = some_taps.begin; tap < some_taps.end; ++tap, missed >>= 1U) {
+      if ((missed & 1U) != 0) continue;
       for (int64_t row = 0; row < kRows; ++row)
-        pixels[tap][row] = a.find<float>(some_rows.begin + std::min(row, rows - 1), some_taps.begin + tap);
+        pixels[taps][row] = a.find<float>(some_rows.begin + std::min(row, rows - 1), tap);
+      panel_rows[taps++] = a.segments[tap].panel_row;
     }
   }
 };
@@ -60,6 +67,7 @@ struct Tile {
 struct Bundle {
   int64_t first_input;
   int64_t inputs;  // Of a group.
+  bool is_depthwise;
   const float* panel;
   Rows<const float> start;  // The bias, or the sums so far.
   Rows<float> out;
@@ -70,10 +78,14 @@ HWY_INLINE void multiply(const Tile<kRows>& tile, const Bundle& bundle, const Sh
                          auto writes) {
   Vec sums[kRows];
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = writes.get(bundle.start[r < tile.rows ? r : 0]);
-  for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
+  for (int64_t tap = 0; tap < tile.taps; ++tap) {
     Vec x[kRows];
     TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = reads.get(tile.pixels[tap][r] + bundle.first_input);
-    const Rows<const float> weights{bundle.panel + (tile.taps[tap].panel_row * kLanes), kLanes};
+    const Rows<const float> weights{bundle.panel + (tile.panel_rows[tap] * kLanes), kLanes};
+    if (bundle.is_depthwise) {
+      TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) accumulate(sums[r], x[r], load(weights[0]));
+      continue;
+    }
     for (int64_t input = 0; input < bundle.inputs; ++input) {
       const auto shuffle = shuffles[input];
       const Vec weight = load(weights[input]);
@@ -93,10 +105,10 @@ template <int kRows>
 HWY_NOINLINE void multiply_alone(const Tile<kRows>& tile, const Bundle& bundle, const float* upcoming) {
   Vec pairs[kRows][2];
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) pairs[r][0] = pairs[r][1] = splat(0);
-  for (size_t tap = 0; tap < tile.taps.size(); ++tap) {
+  for (int64_t tap = 0; tap < tile.taps; ++tap) {
     const float* x[kRows];
     TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) x[r] = tile.pixels[tap][r];
-    const Rows<const float> weights{bundle.panel + (tile.taps[tap].panel_row * kLanes), kLanes};
+    const Rows<const float> weights{bundle.panel + (tile.panel_rows[tap] * kLanes), kLanes};
     int64_t first = bundle.first_input;
     asm("" : "+r"(first));  // Or GCC keeps an offset for each input.
     TRACEFOLD_UNROLL for (const float* pixel : x) __builtin_prefetch(pixel + first + kLanes);
@@ -135,8 +147,12 @@ void multiply_bundles(std::span<const Tile<kRows>> tiles, const Product& product
     for (int64_t i = 0; i < std::ssize(tiles); ++i) {
       const Rows<float> sums = out.from(i * kRows, group * outputs);
       const Bundle bundle{
-          group * inputs, inputs, panels[number],
-          is_first ? Rows<const float>{product.out.bias + (group * outputs), 0} : Rows<const float>(sums), sums};
+          group * inputs,
+          inputs,
+          inputs * outputs == 1,
+          panels[number],
+          is_first ? Rows<const float>{product.out.bias + (group * outputs), 0} : Rows<const float>(sums),
+          sums};
       if constexpr (kIsAlone) {
         multiply_alone(tiles[i], bundle, panels[number + 1] + (i * panels.stride / 4));
       } else if (groups * inputs == kLanes && groups * outputs == kLanes) {

@@ -10,42 +10,57 @@ RowBlock rows_of(const Cells& matrix, int64_t length, Range rows, RowTable& tabl
   return {std::span(table.starts).first(rows.size()), {&kWhole, 1}, length};
 }
 
-Windows::Windows(const Volumes& in, const Point& counts, const Point& strides, std::vector<Tap> taps)
-    : in_(in), counts_(counts), strides_(strides), taps_(std::move(taps)) {
-  clear_.fill({0, INT64_MAX});
-  segments_.reserve(taps_.size());
-  for (const auto& [shift, panel_row] : taps_) {
+Windows::Windows(const Volumes& in, const Point& counts, const Point& strides, std::span<const Tap> taps)
+    : in_(in), counts_(counts), strides_(strides) {
+  segments_.reserve(taps.size());
+  for (const auto& [shift, panel_row] : taps)
     segments_.push_back({in.pixel_at(0, shift) * in.pixels.stride, panel_row});
-    for (size_t axis = 0; axis < shift.size(); ++axis)
-      clear_[axis] = {std::max(clear_[axis].begin, -shift[axis]),
-                      std::min(clear_[axis].end, in.sizes[axis] - shift[axis])};
+  outside_.resize(words());
+  for (size_t axis = 0; axis < counts.size(); ++axis) add_borders(axis, taps);
+}
+
+void Windows::add_borders(size_t axis, std::span<const Tap> taps) {
+  const auto [least, most] = std::ranges::minmax(taps, {}, [&](const Tap& tap) { return tap.shift[axis]; });
+  const auto points_before = [&](int64_t place) {
+    return std::min(ceil_div(std::max<int64_t>(place, 0), strides_[axis]), counts_[axis]);
+  };
+  const int64_t first = points_before(-least.shift[axis]);
+  clear_[axis] = {first, std::max(first, points_before(in_.sizes[axis] - most.shift[axis]))};
+  first_rows_[axis] = std::ssize(outside_) / words();
+  for (const Range border : {Range{0, first}, Range{clear_[axis].end, counts_[axis]}}) {
+    for (int64_t point = border.begin; point < border.end; ++point) {
+      const auto bits = outside_.insert(outside_.end(), words(), 0);
+      for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
+        if (!in_.spans(axis, (point * strides_[axis]) + taps[tap].shift[axis]))
+          bits[tap / 64] |= uint64_t{1} << static_cast<uint64_t>(tap % 64);
+      }
+    }
   }
 }
 
-uint64_t Windows::taps_outside(size_t axis, int64_t place, int64_t word) const {
-  if (place >= clear_[axis].begin && place < clear_[axis].end) return 0;
-  uint64_t bits = 0;
-  for (size_t tap = word * 64; tap < std::min<size_t>(taps_.size(), (word + 1) * 64); ++tap)
-    bits |= static_cast<uint64_t>(!in_.spans(axis, place + taps_[tap].shift[axis])) << (tap % 64);
-  return bits;
+const uint64_t* Windows::taps_outside(size_t axis, int64_t point) const {
+  const Range clear = clear_[axis];
+  if (point >= clear.begin && point < clear.end) return outside_.data();
+  return &outside_[(first_rows_[axis] + point - (point < clear.begin ? 0 : clear.size())) * words()];
 }
 
 RowBlock Windows::locate(const Cells& pixels, const void* padding, Range rows, RowTable& table) const {
-  const int64_t words = ceil_div(std::ssize(taps_), 64);
+  const int64_t words = this->words();
   if (words > 1) table.more_outside.resize(rows.size() * words);
   const Rows<uint64_t> outside{words > 1 ? table.more_outside.data() : table.outside.data(), words};
   const auto [depth, height, width] = counts_;
   for (int64_t line = rows.begin / width; line * width < rows.end; ++line) {
-    const Point place{line / height % depth * strides_[0], line % height * strides_[1], 0};
-    const Cells start = pixels.from(in_.pixel_at(line / height / depth, place));
+    const int64_t z = line / height % depth;
+    const int64_t y = line % height;
+    const Cells start = pixels.from(in_.pixel_at(line / height / depth, {z * strides_[0], y * strides_[1], 0}));
     const int64_t first_row = (line * width) - rows.begin;
     const Range across{std::max<int64_t>(-first_row, 0), std::min(width, rows.size() - first_row)};
     for (int64_t x = across.begin; x < across.end; ++x)
       table.starts[first_row + x] = start.from(x * strides_[2]).data;
     for (int64_t word = 0; word < words; ++word) {
-      const uint64_t of_line = taps_outside(0, place[0], word) | taps_outside(1, place[1], word);
+      const uint64_t of_line = taps_outside(0, z)[word] | taps_outside(1, y)[word];
       for (int64_t x = across.begin; x < across.end; ++x)
-        outside[first_row + x][word] = of_line | taps_outside(2, x * strides_[2], word);
+        outside[first_row + x][word] = of_line | taps_outside(2, x)[word];
     }
   }
 

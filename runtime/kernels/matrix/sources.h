@@ -37,6 +37,13 @@ struct RowBlock {
   bool is_outside(int64_t row, size_t segment) const {
     return clear != nullptr && ((outside[row][segment / 64] >> (segment % 64)) & 1U) != 0;
   }
+  /// The bits of the 64 segments from this one on, in a block that has them.
+  uint64_t outside_from(int64_t row, size_t segment) const {
+    const uint64_t* words = outside[row] + (segment / 64);
+    const size_t bit = segment % 64;
+    const bool has_more = bit > 0 && words + 1 < outside[row + 1];
+    return (words[0] >> bit) | (has_more ? words[1] << (64 - bit) : 0);
+  }
   /// The segment's elements, or the padding.
   template <class T>
   const T* find(int64_t row, int64_t segment) const {
@@ -69,21 +76,25 @@ struct Tap {
 class Windows {
  public:
   /// Of `in`, only the sizes and the stride count. There is at least one tap.
-  Windows(const Volumes& in, const Point& counts, const Point& strides, std::vector<Tap> taps);
+  Windows(const Volumes& in, const Point& counts, const Point& strides, std::span<const Tap> taps);
 
   const Point& counts() const { return counts_; }
   std::span<const Segment> segments() const { return segments_; }
   RowBlock locate(const Cells& pixels, const void* padding, Range rows, RowTable& table) const;
 
  private:
-  uint64_t taps_outside(size_t axis, int64_t place, int64_t word) const;
+  int64_t words() const { return ceil_div(std::ssize(segments_), 64); }
+  void add_borders(size_t axis, std::span<const Tap> taps);
+  const uint64_t* taps_outside(size_t axis, int64_t point) const;
 
   Volumes in_;
   Point counts_;
   Point strides_;
-  std::vector<Tap> taps_;
   std::vector<Segment> segments_;
-  std::array<Range, 3> clear_;  // Along each axis, the places from which no tap lies outside.
+  std::array<Range, 3> clear_;  // Along each axis, the points from which no tap lies outside.
+  // A bit for each tap that does. The first row has none, and each axis adds one for each of its other points.
+  std::vector<uint64_t> outside_;
+  Point first_rows_{};
 };
 
 }  // namespace tracefold::kernels

@@ -25,7 +25,6 @@ constexpr int kMostVectors = 8;
 constexpr int64_t kLeastRows = 8;  // With fewer, the time goes to fetching the weights.
 constexpr int64_t kWordBits = 64;
 constexpr int64_t kMostWords = 8192;
-constexpr int64_t kLineFloats = 16;
 
 // How a product is cut: its columns into strips of whole panels, and each segment into slices.
 struct Cuts {

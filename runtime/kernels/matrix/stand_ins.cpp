@@ -5,8 +5,6 @@
 namespace tracefold::kernels {
 namespace {
 
-constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
-
 std::string& preferred() {
   static std::string name = [] {
     const char* given = std::getenv("TRACEFOLD_KERNEL");  // NOLINT(concurrency-mt-unsafe): nothing here sets any.

@@ -87,7 +87,7 @@ HWY_INLINE void for_tile(Vec (&sums)[kRows][kVectors], Rows<T> tile, auto last, 
 template <int kRows, int kVectors>
 HWY_INLINE void prefetch_tile(Rows<const float> tile) {
   TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r, tile.data += tile.stride) {
-    TRACEFOLD_UNROLL for (int64_t i = 0; i < kVectors * kLanes; i += kCacheLine / sizeof(float))
+    TRACEFOLD_UNROLL for (int64_t i = 0; i < kVectors * kLanes; i += kLineFloats)
         __builtin_prefetch(tile.data + i, 0, 2);
   }
 }
