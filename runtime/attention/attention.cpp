@@ -158,7 +158,7 @@ Bind attention(Parts& parts, const Shared& /*shared*/) {
     std::optional<Attention> operands = find_operands(binder, spelling);
     if (!operands) return false;
     operands->precision = precision;
-    binder.bind(*spelling.result, add_attention(binder, *std::move(operands)));
+    add_attention(binder, *std::move(operands), *spelling.result);
     return true;
   };
 }

@@ -1,5 +1,5 @@
 // Attention, a head at a time. Many queries go in blocks over a compact copy of the head's keys and values. A few
-// queries, as in decoding, read them where they lie.
+// queries, as in decoding, read them where they lie, and so do any that meet only a few keys.
 #include <tracefold/runtime/attention/heads.h>
 
 #include <tracefold/runtime/attention/crops.h>
@@ -32,44 +32,56 @@ View with_contiguous_rows(Binder& binder, const View& view) {
   return view.strides.back() == 1 || view.sizes.back() == 1 ? view : as_dense(binder, view, row_major(view.rank()));
 }
 
-// A cache of fixed capacity costs only as much as is in it, since what lies before and after is not read.
-void attend_in_place(const Frame& frame, const Attention& attention, int64_t head, int64_t query, Range some,
-                     float* out, float* scores) {
-  const float* mask = attention.mask ? matrix_of(frame, *attention.mask, head)[query] : nullptr;
-  const Range seen = attention.seen_by(query, mask, some);
-  const auto seen_rows = [&](const View& view) {
-    return matrix_of(frame, view, attention.serving(view, head)).from(seen.begin);
-  };
-  const Rows<float> keys = seen_rows(attention.keys);
-  kernels::vector_product(matrix_of(frame, attention.queries, head)[query],
-                          {keys.data, attention.keys.strides.back()}, keys.stride, scores,
-                          attention.keys.sizes.back(), seen.size());
-  kernels::softmax(
-      {scores}, {attention.scale, Rows<const float>{mask}.from(0, seen.begin), attention.zeroes_masked_rows, true},
-      {scores}, 1, seen.size());
-  kernels::vector_product(scores, seen_rows(attention.values), attention.values.strides.back(), out, seen.size(),
-                          attention.values.sizes.back());
+// A cache of fixed capacity costs only as much as is in it, since what lies before and after is not read. Some
+// neighbouring queries that see the same keys read them together.
+void attend_in_place(const Frame& frame, const Attention& attention, int64_t head, Range queries, Range some,
+                     Rows<float> out, float* scratch) {
+  const auto matrix = [&](const View& view) { return matrix_of(frame, view, attention.serving(view, head)); };
+  const Rows<const float> mask = attention.mask ? matrix_of(frame, *attention.mask, head) : Rows<float>();
+  const Rows<float> rows = matrix_of(frame, attention.queries, head);
+  const Rows<float> keys = matrix(attention.keys);
+  const Rows<float> values = matrix(attention.values);
+  const auto seen_by = [&](int64_t query) { return attention.seen_by(query, mask.from(query).data, some); };
+  for (int64_t first = queries.begin, count = 0; first < queries.end; first += count) {
+    const Range seen = seen_by(first);
+    count = 1;
+    while (count < std::min(kernels::kFewRows, queries.end - first) && seen_by(first + count) == seen) ++count;
+    const Rows<float> scores{scratch, seen.size()};
+    kernels::multiply_unpacked({rows.from(first),
+                                {keys[seen.begin], attention.keys.strides.back()},
+                                keys.stride,
+                                scores,
+                                count,
+                                attention.keys.sizes.back(),
+                                seen.size()});
+    kernels::softmax(scores, {attention.scale, mask.from(first, seen.begin), attention.zeroes_masked_rows, true},
+                     scores, count, seen.size());
+    kernels::multiply_unpacked({scores, values.from(seen.begin), attention.values.strides.back(), out.from(first),
+                                count, seen.size(), attention.values.sizes.back()});
+  }
 }
 
-void add_step_for_few(Binder& binder, Attention attention, const View& out, Work work) {
+void add_step_in_place(Binder& binder, Attention attention, const View& out, Work work) {
   for (const View& operand : {attention.queries, attention.keys, attention.values}) fill_holes(binder, operand);
   const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
                     {out.numel() / out.sizes.back()});
-  const Matrix scratch = binder.allocate_scratch(tasks, attention.key_count());
+  const Matrix scratch = binder.allocate_scratch(tasks, kernels::kFewRows * attention.key_count());
   binder.add_step(std::move(work), tasks,
                   [attention = std::move(attention), out, scratch](const Frame& frame, const Task& task) {
-                    for (int64_t row = task.rows.begin; row < task.rows.end; ++row) {
-                      const auto [head, query] = std::div(row, attention.query_count());
-                      attend_in_place(frame, attention, head, query, {0, attention.key_count()},
-                                      matrix_of(frame, out, head)[query], frame.floats(scratch)[task.index]);
-                    }
+                    for_each_matrix(task.rows, attention.query_count(), [&](int64_t head, Range queries) {
+                      attend_in_place(frame, attention, head, queries, {0, attention.key_count()},
+                                      matrix_of(frame, out, head), frame.floats(scratch)[task.index]);
+                    });
                   });
 }
 
-// A block has a lane for each query, and copies the keys first. That does not pay for a few.
-bool reads_in_place(const Attention& attention, int64_t queries) {
-  constexpr int64_t kMostQueries = 4;
-  return queries <= kMostQueries && is_read_in_place(attention.keys, 1) && is_read_in_place(attention.values, 1);
+// A block has a lane for each query. So it copies the keys, which does not pay for a few queries, and transposes
+// the queries and results, which does not pay for a few keys if the heads are wide.
+bool reads_in_place(const Attention& attention, int64_t queries, int64_t keys) {
+  constexpr int64_t kLeastWide = 64;
+  const bool is_wide = attention.queries.sizes.back() >= kLeastWide;
+  return (queries <= kernels::kFewRows || (keys <= kernels::kFewRows && is_wide)) &&
+         has_contiguous_axis(attention.keys) && has_contiguous_axis(attention.values);
 }
 
 // Each head is cut into vectors of queries, which are the rows of its tasks.
@@ -113,10 +125,9 @@ class Blocks {
       if (queries.size() <= 0) return;
       if (rounded_ && rounded_->pays_for(keys.size()))
         return rounded_->run(frame, head, queries, keys, scratch + fused_floats(), loaded.rounded);
-      if (keys.size() == attention_.key_count() || !reads_in_place(attention_, keys.size()))
+      if (keys.size() == attention_.key_count() || !reads_in_place(attention_, keys.size(), keys.size()))
         return run_fused(frame, head, queries, keys, scratch, loaded);
-      for (int64_t query = queries.begin; query < queries.end; ++query)
-        attend_in_place(frame, attention_, head, query, keys, matrix_of(frame, out_, head)[query], scratch);
+      attend_in_place(frame, attention_, head, queries, keys, matrix_of(frame, out_, head), scratch);
     });
   }
 
@@ -180,7 +191,7 @@ class Blocks {
   std::optional<RoundedAttention> rounded_;
 };
 
-void add_step_for_many(Binder& binder, Attention attention, const View& out, Work work) {
+void add_step_in_blocks(Binder& binder, Attention attention, const View& out, Work work) {
   constexpr int64_t kVectorsOfPiece = 16;
   const Blocks blocks(binder, std::move(attention), out);
   const Tasks tasks =
@@ -213,7 +224,7 @@ Range Attention::seen_by(int64_t query, const float* mask_row, Range some) const
   return seen.size() > 0 ? seen : some;
 }
 
-View add_attention(Binder& binder, Attention attention) {
+void add_attention(Binder& binder, Attention attention, const Value& result) {
   for (View* operand : {&attention.queries, &attention.keys, &attention.values})
     *operand = as_floats(binder, *operand);
   attention.queries = with_contiguous_rows(binder, attention.queries);
@@ -225,21 +236,21 @@ View add_attention(Binder& binder, Attention attention) {
     attention.mask = with_contiguous_rows(binder, terms.broadcast_to(sizes)).broadcast_to(attention.score_sizes());
   }
 
-  // With the heads of a query side by side, the transpose and reshape that usually follow are views.
+  // With the heads of a query side by side, the transpose and reshape that usually follow are views, and a hole is
+  // one row.
   const int64_t rank = attention.queries.rank();
   Dims order = row_major(rank);
-  if (rank > 3) std::swap(order[rank - 3], order[rank - 2]);
+  if (rank > 3 && (!binder.is_returned(result) || binder.has_holes())) std::swap(order[rank - 3], order[rank - 2]);
   Dims sizes = attention.queries.sizes;
   sizes.back() = attention.values.sizes.back();
-  View out = binder.allocate(sizes, order);
+  const View out = binder.allocate_result(result, sizes, order);
 
   Work work{"attention",
             2.0 * static_cast<double>(attention.key_count()) *
                 static_cast<double>(attention.queries.numel() + out.numel()),
             true};
-  const bool are_few = reads_in_place(attention, attention.query_count());
-  (are_few ? add_step_for_few : add_step_for_many)(binder, std::move(attention), out, std::move(work));
-  return out;
+  const bool is_in_place = reads_in_place(attention, attention.query_count(), attention.key_count());
+  (is_in_place ? add_step_in_place : add_step_in_blocks)(binder, std::move(attention), out, std::move(work));
 }
 
 }  // namespace tracefold::runtime

@@ -31,7 +31,7 @@ struct Attention {
   }
 };
 
-/// Adds its steps, and returns its result.
-View add_attention(Binder& binder, Attention attention);
+/// Adds its steps, and binds its result.
+void add_attention(Binder& binder, Attention attention, const Value& result);
 
 }  // namespace tracefold::runtime

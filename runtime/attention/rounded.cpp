@@ -7,6 +7,7 @@ namespace tracefold::runtime {
 namespace {
 
 using kernels::Cells;
+using kernels::kLineFloats;
 using kernels::MicroKernel;
 using kernels::ProductSizes;
 using kernels::Range;
@@ -15,13 +16,8 @@ using kernels::Rows;
 using kernels::StandIn;
 
 constexpr int64_t kLeastBlock = 32;
-constexpr int64_t kFloatsOfLine = kernels::kCacheLine / sizeof(float);
 
-kernels::PanelLayout float_layout(int64_t depth, int64_t columns) {
-  return {columns, depth, sizeof(float), kernels::panel_width(), kernels::lanes()};
-}
-
-int64_t floats_of_panels(const kernels::PanelLayout& layout) { return round_up(layout.bytes() / 4, kFloatsOfLine); }
+int64_t floats_of_panels(const kernels::PanelLayout& layout) { return round_up(layout.bytes() / 4, kLineFloats); }
 
 // In cycles, for a head with so many keys. Any more queries than keys may be padding.
 double gain_for(const Attention& attention, const MicroKernel& plain, int64_t keys) {
@@ -64,15 +60,15 @@ RoundedAttention::RoundedAttention(Attention attention, View out, const MicroKer
       plain_(&plain_float_kernel()),
       kernel_(&kernel),
       least_keys_(least_keys),
-      score_stride_(round_up(attention_.key_count(), 2 * kFloatsOfLine) + kFloatsOfLine),
+      score_stride_(round_up(attention_.key_count(), 2 * kLineFloats) + kLineFloats),
       block_(std::clamp<int64_t>(kernels::kLevel2Floats / 4 / score_stride_ / kLeastBlock, 1, 2) * kLeastBlock),
       key_floats_(floats_of_weight(attention_.queries.sizes.back(), attention_.key_count())),
       value_floats_(floats_of_weight(attention_.key_count(), out_.sizes.back())) {}
 
 // Its floats, and then its rounded form.
 int64_t RoundedAttention::floats_of_weight(int64_t depth, int64_t columns) const {
-  const kernels::PanelLayout layout = float_layout(depth, columns);
-  return floats_of_panels(layout) + round_up(StandIn::bytes(*kernel_, layout) / 4, kFloatsOfLine);
+  const kernels::PanelLayout layout = float_panels(*plain_, depth, columns);
+  return floats_of_panels(layout) + round_up(StandIn::bytes(*kernel_, layout) / 4, kLineFloats);
 }
 
 int64_t RoundedAttention::scratch_floats() const {
@@ -85,14 +81,15 @@ int64_t RoundedAttention::scratch_floats() const {
 // The plain kernel takes a matrix that cannot be rounded. `is_rounded` is then cleared.
 MatrixDriver RoundedAttention::load(const Frame& frame, const View& matrices, int64_t index, float* memory,
                                     bool meets_peaks, bool& is_rounded) const {
-  const kernels::PanelLayout layout = float_layout(matrices.sizes[matrices.rank() - 2], matrices.sizes.back());
-  pack_matrix(frame, matrices, index, {0, layout.columns}, memory);
+  const kernels::PanelLayout layout =
+      float_panels(*plain_, matrices.sizes[matrices.rank() - 2], matrices.sizes.back());
+  pack_matrix(matrix_of(frame, matrices, index), matrices.strides.back(), layout, memory);
   const auto* panels = reinterpret_cast<const std::byte*>(memory);
   StandIn stand_in =
       StandIn::round(*kernel_, layout, panels, reinterpret_cast<std::byte*>(memory + floats_of_panels(layout)));
   stand_in.may_be_peaked = meets_peaks;
   is_rounded = is_rounded && !stand_in.is_refused;
-  return {*plain_, {layout, panels, layout.units}, stand_in};
+  return {*plain_, {.layout = layout, .panels = panels, .depth = layout.units, .is_in_scratch = true}, stand_in};
 }
 
 void RoundedAttention::run(const Frame& frame, int64_t head, Range queries, Range keys, float* scratch,

@@ -27,6 +27,7 @@ struct Range {
     };
     return {border(index), border(index + 1)};
   }
+  bool operator==(const Range&) const = default;
 };
 
 template <class T>
@@ -168,9 +169,21 @@ void reduce_columns(Reduction reduction, Rows<const float> x, float* out, int64_
 
 inline constexpr int64_t kTileRows = 6;
 
-/// `out = x * matrix`, for a matrix that is not packed. One of its two strides must be 1.
-void vector_product(const float* x, Rows<const float> matrix, int64_t column_stride, float* out, int64_t depth,
-                    int64_t columns);
+/// `out = left * right`, for a right operand that is read where it lies. One of its two strides must be 1.
+struct UnpackedProduct {
+  Rows<const float> left;
+  Rows<const float> right;
+  int64_t column_stride = 1;  ///< Of the right operand.
+  Rows<float> out;
+  int64_t rows = 1;
+  int64_t depth = 0;
+  int64_t columns = 0;
+};
+
+/// So many rows share each load of the right operand.
+inline constexpr int64_t kFewRows = 4;
+
+void multiply_unpacked(const UnpackedProduct& product);
 
 // ---- Windows over images ----
 

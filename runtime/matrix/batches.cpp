@@ -10,27 +10,34 @@ View transposed(const View& view) {
 
 kernels::Rows<float> matrix_of(const Frame& frame, const View& view, int64_t index) {
   auto* start = static_cast<float*>(frame.start(view));
-  for (int64_t axis = view.rank() - 3; index > 0; index /= view.sizes[axis--])
-    start += index % view.sizes[axis] * view.strides[axis];
+  for (int64_t axis = view.rank() - 3; index > 0; --axis) {
+    const int64_t size = view.sizes[axis];
+    const int64_t before = index < size ? 0 : index / size;  // A division takes as long as a small product.
+    start += (index - (before * size)) * view.strides[axis];
+    index = before;
+  }
   return {start, view.strides[view.rank() - 2]};
 }
 
-void pack_matrix(const Frame& frame, const View& view, int64_t index, kernels::Range columns, float* panels) {
-  const kernels::Rows<float> matrix = matrix_of(frame, view, index);
-  const int64_t depth = view.sizes[view.rank() - 2];
-  const int64_t panel = kernels::panel_width();
-  for (int64_t column = columns.begin; column < columns.end; column += panel) {
-    const int64_t width = std::min(panel, columns.end - column);
-    const kernels::Rows<float> to{panels + ((column - columns.begin) * depth),
-                                  kernels::round_up(width, kernels::lanes())};
+kernels::PanelLayout float_panels(const kernels::MicroKernel& kernel, int64_t depth, int64_t columns) {
+  return {columns, depth, sizeof(float), kernel.panel_width, kernel.last_width_step};
+}
+
+void pack_matrix(kernels::Rows<const float> matrix, int64_t column_stride, const kernels::PanelLayout& layout,
+                 float* panels) {
+  const int64_t depth = layout.units;
+  if (layout.width == 1)
+    return kernels::copy({matrix.data, column_stride}, matrix.stride, {panels, depth}, layout.columns, depth);
+  for (int64_t column = 0; column < layout.columns; column += layout.width) {
+    const int64_t width = std::min(layout.width, layout.columns - column);
+    const kernels::Rows<float> to{panels + (column * depth), kernels::round_up(width, layout.last_width_step)};
     if (width < to.stride) std::fill_n(to.data, depth * to.stride, 0);
-    kernels::copy(matrix.from(0, column * view.strides.back()), view.strides.back(), to, depth, width);
+    kernels::copy(matrix.from(0, column * column_stride), column_stride, to, depth, width);
   }
 }
 
-bool is_read_in_place(const View& view, int64_t rows) {
-  constexpr int64_t kMostRows = 3;
-  return rows <= kMostRows && (view.strides.back() == 1 || view.strides[view.rank() - 2] == 1);
+bool has_contiguous_axis(const View& view) {
+  return view.strides.back() == 1 || view.strides[view.rank() - 2] == 1;
 }
 
 }  // namespace tracefold::runtime

@@ -1,6 +1,7 @@
 // Batches of matrices that are not weights, as attention and matrix products have them.
 #pragma once
 
+#include <tracefold/runtime/kernels/matrix/micro_kernel.h>
 #include <tracefold/runtime/plan/frame.h>
 
 namespace tracefold::runtime {
@@ -11,10 +12,13 @@ View transposed(const View& view);
 /// The last two axes are a matrix. `index` counts over those before them.
 kernels::Rows<float> matrix_of(const Frame& frame, const View& view, int64_t index);
 
-/// Packs these columns of that matrix as panels, straight from its strides.
-void pack_matrix(const Frame& frame, const View& view, int64_t index, kernels::Range columns, float* panels);
+kernels::PanelLayout float_panels(const kernels::MicroKernel& kernel, int64_t depth, int64_t columns);
 
-/// Whether so few rows meet each matrix that it is better read where it lies than packed.
-bool is_read_in_place(const View& view, int64_t rows);
+/// Packs a matrix straight from its strides.
+void pack_matrix(kernels::Rows<const float> matrix, int64_t column_stride, const kernels::PanelLayout& layout,
+                 float* panels);
+
+/// Whether `kernels::multiply_unpacked` can read its matrices.
+bool has_contiguous_axis(const View& view);
 
 }  // namespace tracefold::runtime

@@ -34,8 +34,8 @@ Work MatrixDriver::described(Work work) const {
 }
 
 bool MatrixDriver::has_small_weights(Range columns) const {
-  constexpr int64_t kMostDepth = 512;  // That a tile takes in one go.
-  return stand_in_.kernel == nullptr && kernel_->weight == kernels::Format::F32 && weight_.depth <= kMostDepth &&
+  return stand_in_.kernel == nullptr && kernel_->weight == kernels::Format::F32 &&
+         weight_.depth <= kernels::kMostSliceDepth &&
          columns.size() * weight_.layout.column_bytes() <= kernels::kLevel2Bytes / 4;
 }
 
@@ -81,7 +81,9 @@ void MatrixDriver::for_blocks(Range rows, c10::function_ref<void(Range)> visit) 
 
 void MatrixDriver::multiply_part(const kernels::RowBlock& left, Range columns, const kernels::Output& out,
                                  float* scratch, std::span<const float> upcoming) const {
-  const auto& [layout, panels, depth, group_inputs, group_columns, scales] = weight_;
+  const auto& [layout, panels, depth, group_inputs, group_columns, scales, is_in_scratch] = weight_;
+  if (is_in_scratch && upcoming.empty())
+    upcoming = {reinterpret_cast<const float*>(panels), static_cast<size_t>(columns.size() * depth)};
   const int64_t step = group_columns > 0 && !kernel_->is_for_small_groups ? group_columns : columns.size();
   for (int64_t first = columns.begin; first < columns.end; first += step) {
     kernels::Product product{
@@ -137,8 +139,8 @@ Work in_arithmetic(Work work, const kernels::MicroKernel& kernel) {
   return work;
 }
 
-const kernels::MicroKernel& plain_float_kernel() {
-  return kernels::choose_micro_kernel(kernels::Format::F32, {.panel_width = kernels::panel_width()});
+const kernels::MicroKernel& plain_float_kernel(int64_t panel_width) {
+  return kernels::choose_micro_kernel(kernels::Format::F32, {.panel_width = panel_width});
 }
 
 }  // namespace tracefold::runtime

@@ -18,6 +18,8 @@ class MatrixDriver {
     int64_t group_inputs = 0;
     int64_t group_columns = 0;
     const float* scales = nullptr;  ///< For an `Output` that has none.
+    /// It was just packed, and what follows it must not be fetched: those pages may never have been touched.
+    bool is_in_scratch = false;
   };
 
   MatrixDriver(const kernels::MicroKernel& kernel, const Weight& weight, const kernels::StandIn& stand_in = {});
@@ -71,7 +73,7 @@ inline constexpr std::string_view kUnfitWeight =
 /// The work, with the arithmetic of this kernel.
 Work in_arithmetic(Work work, const kernels::MicroKernel& kernel);
 
-/// For floats in panels of `kernels::panel_width()`, about which nothing is known.
-const kernels::MicroKernel& plain_float_kernel();
+/// For floats about which nothing is known.
+const kernels::MicroKernel& plain_float_kernel(int64_t panel_width = kernels::panel_width());
 
 }  // namespace tracefold::runtime

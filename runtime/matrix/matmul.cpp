@@ -1,5 +1,5 @@
-// A product of two batches of matrices, neither of which is a weight. The right one is packed a few panels at a
-// time, which then stay in cache while the rows of the left one pass over it.
+// A product of two batches of matrices, neither of which is a weight. The right one is packed some panels at a
+// time, which then stay in cache while the rows of the left one pass over them.
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/matrix/batches.h>
 #include <tracefold/runtime/matrix/driver.h>
@@ -14,65 +14,79 @@ View with_batch(const View& matrices, Dims batch) {
   return matrices.broadcast_to(batch);
 }
 
-MatrixDriver driver_for(const kernels::MicroKernel& kernel, const float* panels, int64_t depth, int64_t columns) {
-  return {kernel,
-          {{columns, depth, sizeof(float), kernel.panel_width, kernel.last_width_step},
-           reinterpret_cast<const std::byte*>(panels),
-           depth}};
-}
+// The tasks' rows are counted over the batch.
+class BatchProduct {
+ public:
+  BatchProduct(View left, View right, Matrix out)
+      : left_(std::move(left)),
+        right_(std::move(right)),
+        out_(std::move(out)),
+        kernel_(&plain_float_kernel(kernels::panel_width_for(depth(), out_.columns))),
+        is_unpacked_(is_better_unpacked()) {}
 
-// Each element of a column is a dot product. A few of them would leave most lanes of a tile idle.
-bool has_few_columns(const View& right) {
-  constexpr int64_t kLeastColumns = 4;
-  return right.sizes.back() < kLeastColumns;
-}
+  /// For so many of the columns.
+  MatrixDriver driver(int64_t columns, const float* panels = nullptr) const {
+    return {*kernel_,
+            {.layout = float_panels(*kernel_, depth(), columns),
+             .panels = reinterpret_cast<const std::byte*>(panels),
+             .depth = depth(),
+             .is_in_scratch = true}};
+  }
 
-// As many whole panels as stay in the first-level cache, and at least one.
-int64_t columns_at_once(int64_t depth) {
-  const int64_t width = kernels::panel_width();
-  return std::max<int64_t>(kernels::kLevel1Bytes / 2 / int64_t{sizeof(float)} / depth / width, 1) * width;
-}
+  int64_t scratch_floats() const { return is_unpacked_ ? 0 : depth() * columns_at_once(); }
 
-void multiply_by_columns(kernels::Rows<const float> a, kernels::Rows<const float> b, int64_t column_stride,
-                         int64_t depth, Range rows, Range columns, kernels::Rows<float> out, float* scratch) {
-  float* sums = scratch + depth;
-  for (int64_t column = columns.begin; column < columns.end; ++column) {
-    for (int64_t k = 0; k < depth; ++k) scratch[k] = b[k][column * column_stride];
-    for (int64_t first = rows.begin; first < rows.end; first += kernels::kMostBlockRows) {
-      const int64_t count = std::min(kernels::kMostBlockRows, rows.end - first);
-      kernels::vector_product(scratch, {a[first], 1}, a.stride, sums, depth, count);
-      for (int64_t row = 0; row < count; ++row) out[first + row][column] = sums[row];
+  void run(const Frame& frame, const Task& task, float* scratch) const {
+    const int64_t step = right_.strides.back();
+    const int64_t width = is_unpacked_ ? out_.columns : columns_at_once();
+    const kernels::Rows<float> out = frame.floats(out_);
+    for (int64_t column = task.columns.begin; column < task.columns.end; column += width) {
+      const int64_t columns = std::min(width, task.columns.end - column);
+      const MatrixDriver driver = this->driver(columns, scratch);
+      for_each_matrix(task.rows, height(), [&](int64_t index, Range rows) {
+        const kernels::Rows<float> a = matrix_of(frame, left_, index).from(rows.begin);
+        const kernels::Rows<float> b = matrix_of(frame, right_, index).from(0, column * step);
+        const kernels::Rows<float> results = out.from((index * height()) + rows.begin, column);
+        if (is_times_vector())  // The transpose of the result is a row.
+          return kernels::multiply_unpacked({b, {a.data, 1}, a.stride, results, 1, depth(), rows.size()});
+        if (is_unpacked_) return kernels::multiply_unpacked({a, b, step, results, rows.size(), depth(), columns});
+        pack_matrix(b, step, driver.weight().layout, scratch);
+        driver.run(kernels::Cells::of(a), {0, rows.size()}, {0, columns}, {.out = kernels::Cells::of(results)});
+      });
     }
   }
-}
 
-// The task's rows are counted over the batch. The driver is for the columns that are packed at once.
-void multiply(const Frame& frame, const Task& task, const View& left, const View& right, const Matrix& out,
-              const MatrixDriver& driver, float* scratch) {
-  const int64_t height = left.sizes[left.rank() - 2];
-  const int64_t depth = left.sizes.back();
-  const int64_t step = right.strides.back();
-  for_each_matrix(task.rows, height, [&](int64_t index, Range rows) {
-    const kernels::Rows<float> a = matrix_of(frame, left, index);
-    const kernels::Rows<float> results = frame.floats(out).from(index * height);
-    if (has_few_columns(right))
-      return multiply_by_columns(a, matrix_of(frame, right, index), step, depth, rows, task.columns, results,
-                                 scratch);
-    if (is_read_in_place(right, height)) {
-      for (int64_t row = rows.begin; row < rows.end; ++row)
-        kernels::vector_product(a[row], matrix_of(frame, right, index).from(0, task.columns.begin * step), step,
-                                results[row] + task.columns.begin, depth, task.columns.size());
-      return;
-    }
-    const int64_t width = driver.weight().layout.columns;
-    for (int64_t column = task.columns.begin; column < task.columns.end; column += width) {
-      const Range columns{column, std::min(column + width, task.columns.end)};
-      pack_matrix(frame, right, index, columns, scratch);
-      driver.run(kernels::Cells::of(a), rows, {0, columns.size()},
-                 {.out = kernels::Cells::of(results.from(rows.begin, column))});
-    }
-  });
-}
+ private:
+  int64_t height() const { return left_.sizes[left_.rank() - 2]; }
+  int64_t depth() const { return left_.sizes.back(); }
+
+  bool is_times_vector() const { return out_.columns == 1 && right_.strides[right_.rank() - 2] == 1; }
+
+  // Packing does not pay for few rows, short sums or a tiny matrix, and it is slow for one that comes from memory.
+  // But long sums with few columns need it, to have their terms side by side.
+  bool is_better_unpacked() const {
+    constexpr int64_t kMostTinyElements = 256;
+    constexpr int64_t kMostShortSum = 4;
+    if (is_times_vector()) return true;
+    if (kernel_->panel_width == 1 && depth() > 2 * kMostShortSum) return false;
+    if (right_.strides.back() != 1) return has_contiguous_axis(right_) && height() <= kernels::kFewRows;
+    const int64_t elements = depth() * out_.columns;
+    return depth() <= kMostShortSum || elements <= kMostTinyElements ||
+           height() <= (elements > kernels::kLevel2Floats / 4 ? 6 : 2) * kernels::kFewRows;
+  }
+
+  // As many whole panels as count as a small weight, and at least one.
+  int64_t columns_at_once() const {
+    const int64_t width = kernel_->panel_width;
+    return std::clamp(kernels::kLevel2Floats / 4 / depth() / width * width, width,
+                      kernels::round_up(out_.columns, width));
+  }
+
+  View left_;
+  View right_;
+  Matrix out_;
+  const kernels::MicroKernel* kernel_;
+  bool is_unpacked_;
+};
 
 bool bind_matmul(Binder& binder, const Expr& expr) {
   const View* a = binder.floats(*expr.operand(0));
@@ -90,17 +104,13 @@ bool bind_matmul(Binder& binder, const Expr& expr) {
   sizes.back() = right.sizes.back();
   const Matrix out = as_matrix(binder, binder.allocate_result(*expr.result(), sizes, row_major(left.rank())));
 
-  const kernels::MicroKernel& kernel = plain_float_kernel();
-  const int64_t depth = left.sizes.back();
-  const MatrixDriver whole = driver_for(kernel, nullptr, depth, out.columns);
+  const BatchProduct product(left, right, out);
+  const MatrixDriver whole = product.driver(out.columns);
   const Tasks tasks = whole.split(binder, out.rows);
-  const int64_t width = columns_at_once(depth);
-  const Matrix scratch = binder.allocate_scratch(tasks, (depth * width) + kernels::kMostBlockRows);
-  binder.add_step(whole.work("matmul", out.rows), tasks,
-                  [left, right, out, scratch, depth, width, &kernel](const Frame& frame, const Task& task) {
-                    float* panels = frame.floats(scratch)[task.index];
-                    multiply(frame, task, left, right, out, driver_for(kernel, panels, depth, width), panels);
-                  });
+  const Matrix scratch = binder.allocate_scratch(tasks, product.scratch_floats());
+  binder.add_step(whole.work("matmul", out.rows), tasks, [product, scratch](const Frame& frame, const Task& task) {
+    product.run(frame, task, frame.floats(scratch)[task.index]);
+  });
   return true;
 }
 

@@ -22,9 +22,9 @@ Walk::Walk(c10::ArrayRef<View> views) {
     strides_.push_back({1, 1, 1, 1});
   }
   // A piece of very few rows would cost more to find than to compute.
-  constexpr int64_t kFewRows = 4;
+  constexpr int64_t kVeryFewRows = 4;
   const size_t rows = sizes_.size() - 2;
-  if (rows > 1 && sizes_[rows] <= kFewRows && sizes_[rows - 1] > kFewRows) {
+  if (rows > 1 && sizes_[rows] <= kVeryFewRows && sizes_[rows - 1] > kVeryFewRows) {
     std::swap(sizes_[rows], sizes_[rows - 1]);
     std::swap(strides_[rows], strides_[rows - 1]);
   }

@@ -66,14 +66,17 @@ bool LayerShape::has_small_groups() const {
 
 int64_t LayerShape::joined_taps(Format input) const {
   constexpr int64_t kFewBytes = 48;
-  const bool is_short = inputs * kernels::Encoding{input}.element_bytes() <= kFewBytes;
-  return is_short && groups == 1 && !is_transposed && sweeps[2].dilation == 1 ? sweeps[2].taps : 1;
+  constexpr int64_t kFewInputsOfGroup = 4;  // Groups must first be sorted apart, which takes a copy.
+  const bool is_short = groups == 1 ? inputs * kernels::Encoding{input}.element_bytes() <= kFewBytes
+                                    : input == Format::F32 && inputs <= kFewInputsOfGroup && !has_small_groups();
+  return is_short && !is_transposed && sweeps[2].dilation == 1 ? sweeps[2].taps : 1;
 }
 
 // The depthwise kernels read the very layout of small groups.
 WeightLayout LayerShape::float_layout() const {
-  const kernels::MicroKernel& kernel =
-      kernels::choose_micro_kernel(Format::F32, {.has_small_groups = has_small_groups()});
+  const kernels::MicroKernel& kernel = kernels::choose_micro_kernel(
+      Format::F32, {.has_small_groups = has_small_groups(),
+                    .panel_width = is_pointwise() ? kernels::panel_width_for(inputs, outputs) : 0});
   WeightLayout layout = WeightLayout::of(kernel, columns(), depth() * int64_t{sizeof(float)});
   layout.panels.bundle = groups_of_vector() * outputs;
   layout.transposed_groups = is_transposed ? groups : 0;

@@ -243,6 +243,7 @@ TEST_P(Kernel, TheChoiceRespectsWhatIsKnownOfTheWeight) {
   EXPECT_EQ(choose_micro_kernel(Format::F32, {}).name, "floats");
   EXPECT_EQ(choose_micro_kernel(Format::F32, {}).panel_width, panel_width());
   EXPECT_EQ(choose_micro_kernel(Format::F32, {.is_finite = true}).name, "floats_without_zeros");
+  EXPECT_EQ(choose_micro_kernel(Format::F32, {.is_finite = true, .panel_width = 1}).name, "dot_products");
   EXPECT_EQ(choose_micro_kernel(Format::F32, {.has_small_groups = true}).name, "small_groups");
   EXPECT_EQ(choose_micro_kernel(Format::U8, {Format::I8}).terms_in_16_bits, cpu().sums_exactly ? 0 : 2);
   EXPECT_EQ(choose_micro_kernel(Format::U8, {.format = Format::I8, .most_terms_in_16_bits = 4}).terms_in_16_bits,

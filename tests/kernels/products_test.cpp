@@ -62,19 +62,19 @@ TEST_P(Kernel, SparseProductLeavesOutZerosOnlyIfTheyAreMany) {
   }
 }
 
-TEST_P(Kernel, VectorProduct) {
+TEST_P(Kernel, UnpackedProduct) {
   constexpr int64_t kSide = 83;
-  Floats x(1, kSide);
   Floats matrix(kSide, kSide);
-  Floats out(1, kSide);
-  vector_product(x[0], matrix.all(), 1, out[0], kSide, kSide);
-  out.expect([&](int64_t /*row*/, int64_t j) {
-    return sum_over(kSide, [&](int64_t k) { return x(0, k) * matrix(k, j); });
-  });
-  vector_product(x[0], {matrix[0], 1}, matrix.stride(), out[0], kSide, kSide);
-  out.expect([&](int64_t /*row*/, int64_t j) {
-    return sum_over(kSide, [&](int64_t k) { return x(0, k) * matrix(j, k); });
-  });
+  for (const int64_t rows : {1, 2, 3, 9}) {
+    Floats x(rows, kSide);
+    Floats out(rows, kSide);
+    multiply_unpacked({x.all(), matrix.all(), 1, out.all(), rows, kSide, kSide});
+    out.expect(
+        [&](int64_t i, int64_t j) { return sum_over(kSide, [&](int64_t k) { return x(i, k) * matrix(k, j); }); });
+    multiply_unpacked({x.all(), {matrix[0], 1}, matrix.stride(), out.all(), rows, kSide, kSide});
+    out.expect(
+        [&](int64_t i, int64_t j) { return sum_over(kSide, [&](int64_t k) { return x(i, k) * matrix(j, k); }); });
+  }
 }
 
 TEST_P(Kernel, Attention) {

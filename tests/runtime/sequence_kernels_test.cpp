@@ -65,7 +65,16 @@ TEST_P(SequenceKernels, AttentionReadsRepeatedKeysWhereTheyLie) {
         return attention(%q, %keys, %values)
       }})",
                                                                                 queries));
-    EXPECT_EQ(kernels.front(), "attention");
+    EXPECT_EQ(std::ranges::count(kernels, "copy"), 0);
+  }
+}
+
+TEST_P(SequenceKernels, AttentionWithFewKeys) {
+  for (const char* options : {"", ", causal=true"}) {
+    expect_runs_on("attention",
+                   format(R"(graph(%q: f32[2, 3, 23, 67], %k: f32[2, 3, 3, 67], %v: f32[2, 3, 3, 70]) {{
+      return attention(%q, %k, %v{}) }})",
+                          options));
   }
 }
 
