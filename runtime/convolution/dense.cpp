@@ -1,5 +1,7 @@
-// A convolution that mixes channels, of any rank, on floats or on bytes, with its epilogue.
+// A convolution that mixes channels, of any rank, on floats or on bytes, with its epilogue. A depthwise one is
+// taken only where it is best run along its lines.
 #include <tracefold/runtime/compile/lowering.h>
+#include <tracefold/runtime/convolution/choice.h>
 #include <tracefold/runtime/convolution/direct.h>
 #include <tracefold/runtime/convolution/integer_winograd.h>
 #include <tracefold/runtime/convolution/overlap_add.h>
@@ -35,6 +37,13 @@ std::optional<Dims> result_sizes(const PackedLayer& layer, const Dims& input) {
   return std::ranges::min(sizes) > 0 ? std::optional(sizes) : std::nullopt;
 }
 
+// A row for each channel of each image.
+Matrix as_planes(Binder& binder, const View& batch) {
+  const int64_t planes = batch.sizes[0] * batch.sizes[1];
+  const int64_t pixels = batch.numel() / planes;
+  return Matrix::at(as_dense(binder, batch, row_major(batch.rank())), planes, pixels, pixels);
+}
+
 bool bind_dense(Binder& binder, const Dense& dense) {
   const PackedLayer& layer = dense.layer;
   const View* input = binder.floats(*layer.expr().operand(0));
@@ -46,34 +55,41 @@ bool bind_dense(Binder& binder, const Dense& dense) {
   if (!sizes || !dense.epilogue.fits(binder, Dims(sizes->begin() + (lacks_batch ? 1 : 0), sizes->end())))
     return false;
 
+  const Convolution convolution{layer, sizes->front(), spatial_sizes(as_batch(*input).sizes),
+                                spatial_sizes(*sizes)};
+  const bool is_returned = binder.is_returned(*dense.result);
+  const ConvolutionMethod method = dense.is_on_bytes ? ConvolutionMethod::ChannelsLast
+                                                     : choose_method(convolution, as_batch(*input), is_returned);
+  if (layer.shape().is_depthwise() && method != ConvolutionMethod::Planar) return false;
+  const bool has_planes =
+      method == ConvolutionMethod::Planar || (method == ConvolutionMethod::OverlapAdd && is_returned);
+
   const auto load = [&](const View& view) { return as_batch(dense.is_on_bytes ? view : as_floats(binder, view)); };
   const View x = load(*input);
-  std::optional<View> addend;
-  if (dense.epilogue.addend != nullptr) addend = load(*binder.view(*dense.epilogue.addend));
-  const Convolution convolution{layer, x.sizes[0], spatial_sizes(x.sizes), spatial_sizes(*sizes)};
-  const bool is_planar = !dense.is_on_bytes && suits_planes(convolution, x, binder.is_returned(*dense.result));
-  const Dims order = is_planar ? row_major(x.rank()) : channels_last(x.rank());
+  const Dims order = has_planes ? row_major(x.rank()) : channels_last(x.rank());
   const kernels::Encoding encoding = dense.is_on_bytes ? binder.encoding_for(*dense.result) : kernels::Encoding();
   const View out = lacks_batch ? binder.allocate(*sizes, order, encoding)
                                : binder.allocate_result(*dense.result, *sizes, order, encoding);
   if (lacks_batch) binder.bind(*dense.result, out.without_axis(0));
-  if (is_planar) {
-    add_planar_step(binder, convolution, x, dense.epilogue, addend, out);
-    return true;
-  }
+  const auto as_rows = has_planes ? as_planes : as_pixels;
+  Destination destination{.out = as_rows(binder, out), .epilogue = dense.epilogue, .bias = layer.bias()};
+  if (dense.epilogue.addend != nullptr)
+    destination.epilogue.addend_rows = as_rows(binder, load(*binder.view(*dense.epilogue.addend)));
 
-  Destination destination{.out = as_pixels(binder, out), .epilogue = dense.epilogue, .bias = layer.bias()};
-  if (addend) destination.epilogue.addend_rows = as_pixels(binder, *addend);
-  if (!dense.is_on_bytes && add_overlap_add_step(binder, convolution, x, destination)) return true;
   const auto add_faster_step = dense.is_on_bytes ? add_integer_winograd_step : add_winograd_step;
-  if (!dense.may_use_winograd || !add_faster_step(binder, convolution, x, destination))
+  if (method == ConvolutionMethod::Planar) {
+    add_planar_step(binder, convolution, x, destination);
+  } else if (method == ConvolutionMethod::OverlapAdd) {
+    add_overlap_add_step(binder, convolution, x, destination, has_planes);
+  } else if (!dense.may_use_winograd || !add_faster_step(binder, convolution, x, destination)) {
     add_direct_step(binder, convolution, x, destination);
+  }
   return true;
 }
 
 Bind take_dense(Parts& parts, const Shared& shared, bool is_on_bytes) {
   const std::optional<PackedLayer> layer = PackedLayer::of(parts.advance(), shared.weights);
-  if (!layer || layer->shape().is_depthwise() || (is_on_bytes && !layer->has_integers())) return {};
+  if (!layer || (is_on_bytes && (layer->shape().is_depthwise() || !layer->has_integers()))) return {};
   const Epilogue epilogue = Epilogue::take(parts);
   const bool may_use_winograd = shared.config.winograd && !layer->shape().is_pointwise();
   return [dense = Dense{*layer, epilogue, &parts.result(), may_use_winograd, is_on_bytes}](Binder& binder) {

@@ -1,12 +1,12 @@
 #include <tracefold/runtime/convolution/overlap_add.h>
 
+#include <tracefold/runtime/matrix/batches.h>
 #include <tracefold/runtime/plan/layouts.h>
 
 namespace tracefold::runtime {
 namespace {
 
 using kernels::Point;
-using kernels::Range;
 using kernels::Rows;
 using kernels::volume_of;
 
@@ -21,24 +21,15 @@ Point whole_sizes(const Convolution& convolution) {
   return sizes;
 }
 
-// Both costs are for one image and one group, in cycles of two vector multiply-adds.
-bool is_far_faster(const Convolution& convolution) {
-  constexpr double kLeastGain = 2;  // Its tasks are whole images and groups, so it may have fewer.
-  constexpr double kLeastCycles = 1e5;
-  const LayerShape& shape = convolution.shape();
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const double lanes = real(kernels::lanes());
-  const double taps = real(volume_of(shape.taps()));
-  const double terms = real(volume_of(convolution.in)) * taps;
-  const double results = real(volume_of(convolution.out));
-  const double phases = real(shape.sweeps[0].stride * shape.sweeps[1].stride * shape.sweeps[2].stride);
-  const double of_term =
-      real(shape.inputs * std::max<int64_t>(kernels::ceil_div(shape.outputs, kernels::lanes()), 2)) / 2;
-  const double direct =
-      ((terms * of_term) + (results * (8 + (2 * taps / phases)))) / real(shape.groups_of_vector());
-  const double own = (terms * (2 + (real(shape.outputs) * (0.5 + (real(shape.inputs) / 2 / lanes))))) +
-                     (real(volume_of(whole_sizes(convolution))) * (8 + (real(shape.outputs) / lanes)));
-  return kLeastGain * own < direct && direct * real(convolution.images * shape.groups) > kLeastCycles;
+// Without dilation, the taps of a line meet neighbouring results, and are added as one run.
+int64_t taps_of_run(const LayerShape& shape) { return shape.sweeps[2].dilation == 1 ? shape.sweeps[2].taps : 1; }
+
+// As [image, pixel, channel], with the pixels or the channels side by side.
+View as_matrices(Binder& binder, const View& x) {
+  const View dense = as_dense(binder, x, x.usual_order());
+  const int64_t pixels = x.numel() / x.sizes[0] / x.sizes[1];
+  return transposed(dense.with_layout({x.sizes[0], x.sizes[1], pixels},
+                                      {dense.strides[0], dense.strides[1], dense.strides.back()}));
 }
 
 // A group's columns are [tap][output].
@@ -59,51 +50,76 @@ const MatrixDriver& driver_for_terms(const PackedLayer& layer) {
 
 class OverlapAdd {
  public:
-  OverlapAdd(const Convolution& convolution, Matrix in)
+  OverlapAdd(const Convolution& convolution, View in, bool has_planes)
       : convolution_(convolution),
         in_(std::move(in)),
+        has_planes_(has_planes),
         driver_(&driver_for_terms(convolution.layer)),
         whole_{.sizes = whole_sizes(convolution)},
-        block_(std::clamp<int64_t>(kernels::kLevel2Floats / 2 / columns(), kernels::kTileRows,
+        block_(std::clamp<int64_t>(kernels::kLevel2Floats / 2 / (columns() + shape().inputs), kernels::kTileRows,
                                    driver_->block_rows())) {
     const auto& sweeps = shape().sweeps;
-    for (int64_t tap = 0; tap < volume_of(shape().taps()); ++tap)
+    for (int64_t tap = 0; tap < volume_of(shape().taps()); tap += taps_of_run(shape()))
       offsets_.push_back(
           place_of(tap, shape().taps(), {sweeps[0].dilation, sweeps[1].dilation, sweeps[2].dilation}));
   }
 
-  int64_t scratch_floats() const { return (volume_of(whole_.sizes) * shape().outputs) + (block_ * columns()); }
+  int64_t scratch_floats() const {
+    return (volume_of(whole_.sizes) * shape().outputs) + (block_ * (columns() + shape().inputs));
+  }
 
   void run(const Frame& frame, int64_t image, int64_t group, const kernels::Output& out, float* scratch) const {
     const int64_t outputs = shape().outputs;
     const Rows<float> sums{scratch, outputs};
-    const Rows<float> terms{sums[volume_of(whole_.sizes)], columns()};
-    for (int64_t pixel = 0; pixel < volume_of(whole_.sizes); ++pixel) {
-      for (int64_t i = 0; i < outputs; ++i) sums[pixel][i] = out.bias[(group * outputs) + i];
-    }
-    const int64_t pixels = volume_of(convolution_.in);
-    const kernels::Cells in = frame.cells(in_).from(image * pixels, group * shape().inputs);
-    const auto& sweeps = shape().sweeps;
-    kernels::RowTable table;
-    for (int64_t first = 0; first < pixels; first += block_) {
-      const Range block{first, std::min(first + block_, pixels)};
-      driver_->multiply_part(kernels::rows_of(in, shape().inputs, block, table),
-                             {group * columns(), (group + 1) * columns()}, {.out = kernels::Cells::of(terms)},
-                             nullptr);
-      for (int64_t pixel = block.begin; pixel < block.end; ++pixel)
-        add(terms[pixel - first],
-            sums.from(place_of(pixel, convolution_.in, {sweeps[0].stride, sweeps[1].stride, sweeps[2].stride})));
-    }
-
-    const auto [depth, height, width] = convolution_.out;
-    const Rows<float> inside =
-        sums.from(whole_.pixel_at(0, {sweeps[0].pad_begin, sweeps[1].pad_begin, sweeps[2].pad_begin}));
-    for (int64_t line = 0; line < depth * height; ++line)
-      kernels::finish(inside.from(place_of(line, {depth, height, 1}, {1, 1, 1})),
-                      out.from(((image * depth * height) + line) * width, group * outputs), width, outputs);
+    const int64_t line_floats = whole_.sizes[2] * outputs;
+    kernels::copy({out.bias + (group * outputs), 0}, 1, sums, whole_.sizes[2], outputs);
+    kernels::copy({scratch, 0}, 1, {scratch + line_floats, line_floats}, (whole_.sizes[0] * whole_.sizes[1]) - 1,
+                  line_floats);
+    add_terms(matrix_of(frame, in_, image).from(0, group * shape().inputs * in_.strides[2]), group, sums,
+              sums[volume_of(whole_.sizes)]);
+    write_results(sums, image, group, out);
   }
 
  private:
+  void add_terms(Rows<float> in, int64_t group, Rows<float> sums, float* scratch) const {
+    const auto& sweeps = shape().sweeps;
+    const Rows<float> terms{scratch, columns()};
+    const Rows<float> gathered{terms[block_], shape().inputs};
+    kernels::RowTable table;
+    for (int64_t first = 0; first < in_.sizes[1]; first += block_) {
+      const int64_t count = std::min(block_, in_.sizes[1] - first);
+      Rows<float> rows = in.from(first);
+      if (in_.strides[2] != 1 && shape().inputs > 1)
+        kernels::copy(std::exchange(rows, gathered), in_.strides[2], gathered, count, shape().inputs);
+      driver_->multiply_part(kernels::rows_of(kernels::Cells::of(rows), shape().inputs, {0, count}, table),
+                             {group * columns(), (group + 1) * columns()}, {.out = kernels::Cells::of(terms)},
+                             nullptr);
+      for (int64_t i = 0; i < count; ++i)
+        add(terms[i], sums.from(place_of(first + i, convolution_.in,
+                                         {sweeps[0].stride, sweeps[1].stride, sweeps[2].stride})));
+    }
+  }
+
+  // Those of the padding are left out.
+  void write_results(Rows<float> sums, int64_t image, int64_t group, const kernels::Output& out) const {
+    const auto& sweeps = shape().sweeps;
+    const auto [depth, height, width] = convolution_.out;
+    const int64_t outputs = shape().outputs;
+    const int64_t plane = ((image * shape().groups) + group) * outputs;
+    sums = sums.from(whole_.pixel_at(0, {sweeps[0].pad_begin, sweeps[1].pad_begin, sweeps[2].pad_begin}));
+    for (int64_t line = 0; line < depth * height; ++line) {
+      const Rows<float> pixels = sums.from(place_of(line, {depth, height, 1}, {1, 1, 1}));
+      if (has_planes_) {
+        kernels::copy({pixels.data, 1}, outputs, out.out.floats().from(plane, line * width), outputs, width);
+      } else {
+        kernels::finish(pixels, out.from(((image * depth * height) + line) * width, group * outputs), width,
+                        outputs);
+      }
+    }
+    if (has_planes_)
+      kernels::finish(out.epilogue().from(plane), out.out.floats().from(plane), outputs, depth * height * width);
+  }
+
   const LayerShape& shape() const { return convolution_.shape(); }
   int64_t columns() const { return driver_->weight().layout.bundle; }
 
@@ -114,27 +130,42 @@ class OverlapAdd {
   }
 
   void add(const float* terms, Rows<float> sums) const {
+    const int64_t run = taps_of_run(shape()) * sums.stride;
     for (const int64_t offset : offsets_) {
 #pragma omp simd
-      for (int64_t i = 0; i < sums.stride; ++i) sums[offset][i] += terms[i];
-      terms += sums.stride;
+      for (int64_t i = 0; i < run; ++i) sums[offset][i] += terms[i];
+      terms += run;
     }
   }
 
   Convolution convolution_;
-  Matrix in_;
+  View in_;
+  bool has_planes_;
   const MatrixDriver* driver_;
   kernels::Volumes whole_;
   int64_t block_;
-  std::vector<int64_t> offsets_;  // Of each tap's result, from the first's.
+  std::vector<int64_t> offsets_;  // Of each run's first result, from the first tap's.
 };
 
 }  // namespace
 
-bool add_overlap_add_step(Binder& binder, const Convolution& convolution, const View& x,
-                          const Destination& destination) {
-  if (!convolution.shape().is_transposed || !is_far_faster(convolution)) return false;
-  const OverlapAdd method(convolution, as_pixels(binder, x));
+double estimate_overlap_add_cycles(const Convolution& convolution) {
+  constexpr double kCyclesOfStep = 2e4;
+  constexpr double kCyclesOfPixel = 20;
+  constexpr double kCyclesToAdd = 0.5;  // For each term.
+  const LayerShape& shape = convolution.shape();
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double of_term = kCyclesToAdd + (real(shape.inputs) / 2 / real(kernels::lanes()));
+  const double of_tap = (2 / real(taps_of_run(shape))) + (real(shape.outputs) * of_term);
+  const double of_group =
+      (real(volume_of(convolution.in)) * (kCyclesOfPixel + (real(volume_of(shape.taps())) * of_tap))) +
+      (real(volume_of(whole_sizes(convolution)) * shape.outputs) / 2);
+  return kCyclesOfStep + (real(convolution.images * shape.groups) * of_group);
+}
+
+void add_overlap_add_step(Binder& binder, const Convolution& convolution, const View& x,
+                          const Destination& destination, bool has_planes) {
+  const OverlapAdd method(convolution, as_matrices(binder, x), has_planes);
   const Work work = convolution.work("transposed conv by overlap-add");
   const int64_t groups = convolution.shape().groups;
   const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
@@ -144,7 +175,6 @@ bool add_overlap_add_step(Binder& binder, const Convolution& convolution, const 
     for (int64_t number = task.rows.begin; number < task.rows.end; ++number)
       method.run(frame, number / groups, number % groups, destination.at(frame), frame.floats(scratch)[task.index]);
   });
-  return true;
 }
 
 }  // namespace tracefold::runtime

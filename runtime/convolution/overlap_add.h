@@ -7,8 +7,12 @@
 
 namespace tracefold::runtime {
 
-/// Adds the step, if that is far faster than the direct method. `x` is a batch of floats.
-bool add_overlap_add_step(Binder& binder, const Convolution& convolution, const View& x,
-                          const Destination& destination);
+/// In cycles of two vector multiply-adds.
+double estimate_overlap_add_cycles(const Convolution& convolution);
+
+/// `x` is a batch of floats. The destination has a row for each pixel or, if it `has_planes`, for each channel of
+/// each image.
+void add_overlap_add_step(Binder& binder, const Convolution& convolution, const View& x,
+                          const Destination& destination, bool has_planes);
 
 }  // namespace tracefold::runtime

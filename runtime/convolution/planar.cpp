@@ -2,7 +2,6 @@
 // reads neighbouring pixels. A transposed convolution with strides of 1 is a plain one with its taps reversed.
 #include <tracefold/runtime/convolution/planar.h>
 
-#include <tracefold/runtime/convolution/direct.h>
 #include <tracefold/runtime/kernels/convolution/planar.h>
 #include <tracefold/runtime/plan/layouts.h>
 
@@ -18,15 +17,18 @@ using Sweeps = std::array<Sweep, 3>;
 
 constexpr int64_t kPixelsOfPiece = 512;
 
-// With as much padding at the end as the results need. Nothing if a transposed one has no such form.
-std::optional<Sweeps> plain_sweeps(const Convolution& convolution) {
+bool has_plain_form(const LayerShape& shape) {
+  return !shape.is_transposed || std::ranges::all_of(shape.sweeps, [](const Sweep& sweep) {
+    return sweep.stride == 1 && sweep.pad_begin < sweep.reach();
+  });
+}
+
+// With as much padding at the end as the results need.
+Sweeps plain_sweeps(const Convolution& convolution) {
   Sweeps sweeps = convolution.shape().sweeps;
   for (size_t axis = 0; axis < sweeps.size(); ++axis) {
     Sweep& sweep = sweeps.at(axis);
-    if (convolution.shape().is_transposed) {
-      sweep.pad_begin = sweep.reach() - 1 - sweep.pad_begin;
-      if (sweep.stride > 1 || sweep.pad_begin < 0) return std::nullopt;
-    }
+    if (convolution.shape().is_transposed) sweep.pad_begin = sweep.reach() - 1 - sweep.pad_begin;
     sweep.pad_end =
         std::max<int64_t>(sweep.first(convolution.out.at(axis) - 1) + sweep.reach() - convolution.in.at(axis), 0);
   }
@@ -85,53 +87,48 @@ const float* planar_weights(const PackedLayer& layer) {
       .const_data_ptr<float>();
 }
 
+// The core's own prefetching follows only a few planes at a time.
+void convolve_by_planes(const float* in, const kernels::PlanarFilter& filter, int64_t taps,
+                        kernels::Rows<float> out, int64_t count) {
+  constexpr int64_t kMostPlanes = 8;
+  const int64_t terms = std::ssize(filter.offsets);
+  for (int64_t first = 0; first < terms; first += kMostPlanes * taps) {
+    kernels::convolve_line(in,
+                           {filter.offsets.subspan(first, std::min(kMostPlanes * taps, terms - first)),
+                            filter.weights.from(0, first), first == 0 ? filter.bias : nullptr, filter.outputs},
+                           out, count);
+  }
+}
+
 }  // namespace
 
-// Both costs are in cycles of two vector multiply-adds.
-bool suits_planes(const Convolution& convolution, const View& x, bool is_returned) {
-  constexpr double kCyclesToTranspose = 0.7;  // For each element.
-  constexpr double kCyclesToCopy = 0.25;
+double estimate_planar_cycles(const Convolution& convolution) {
+  constexpr double kCyclesOfSteps = 2e4;  // Those that it adds.
+  constexpr double kCyclesToCopy = 0.4;   // For each element.
   constexpr double kCyclesOfLine = 40;
-  constexpr double kLeastGain = 1.5;
   const LayerShape& shape = convolution.shape();
-  constexpr double kLeastProducts = 2e5;  // With fewer, the steps that it adds take the time.
-  if (std::min(shape.inputs, shape.outputs) >= kernels::lanes()) return false;
-  const double products = Direct::count_products(convolution);
-  const std::optional<Sweeps> sweeps = plain_sweeps(convolution);
-  if (!sweeps || products < kLeastProducts) return false;
+  if (!has_plain_form(shape)) return kInfinity;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const int64_t pixels = convolution.images * volume_of(convolution.out);
-  const double to_reorder_input = x.sizes[1] > 1 ? kCyclesToTranspose * real(x.numel()) : 0;
-  const double to_reorder_result = shape.columns() > 1 ? kCyclesToTranspose * real(pixels * shape.columns()) : 0;
-
+  const Sweeps sweeps = plain_sweeps(convolution);
+  const int64_t line = line_of(convolution, sweeps);
+  const int64_t planes = convolution.images * shape.groups;
   // Fewer than 8 sums wait for each other.
-  const int64_t line = line_of(convolution, *sweeps);
   const int64_t vectors = ceil_div(line, kernels::lanes());
   const int64_t steps_of_term =
       std::max(vectors * shape.outputs, 8 * ceil_div(vectors, 4) * ceil_div(shape.outputs, 3));
-  const Point padded = padded_sizes(convolution, *sweeps);
-  const int copies = (padded != convolution.in ? 1 : 0) + ((*sweeps)[2].stride > 1 ? 3 : 0);
-  const double planar =
-      (real(pixels / line * shape.groups) * (kCyclesOfLine + (real(steps_of_term * shape.depth()) / 2))) +
-      (kCyclesToCopy * real(copies * x.sizes[0] * x.sizes[1] * volume_of(padded))) +
-      (x.has_channels_last() ? to_reorder_input : 0) + (is_returned ? 0 : to_reorder_result);
-
-  // A tile of one vector has too few sums too, and each tap is found anew.
-  const double taps = products / real(shape.inputs * shape.columns());
-  const double of_tap = (real(shape.inputs * std::max<int64_t>(ceil_div(shape.outputs, kernels::lanes()), 2)) / 2) +
-                        (2 / real(shape.joined_taps(kernels::Format::F32)));
-  const double engine = (taps * of_tap * real(ceil_div(shape.groups, shape.groups_of_vector()))) +
-                        (x.has_channels_last() ? 0 : to_reorder_input) + (is_returned ? to_reorder_result : 0);
-  return kLeastGain * planar < engine;
+  const Point padded = padded_sizes(convolution, sweeps);
+  const int copies = (padded != convolution.in ? 1 : 0) + (sweeps[2].stride > 1 ? 2 : 0);
+  return kCyclesOfSteps +
+         (real(planes * volume_of(convolution.out) / line) *
+          (kCyclesOfLine + (real(steps_of_term * shape.depth()) / 2))) +
+         (kCyclesToCopy * real(copies * planes * shape.inputs * volume_of(padded)));
 }
 
-void add_planar_step(Binder& binder, const Convolution& convolution, const View& x, const Epilogue& epilogue,
-                     const std::optional<View>& addend, const View& out) {
+void add_planar_step(Binder& binder, const Convolution& convolution, const View& x,
+                     const Destination& destination) {
   const LayerShape& shape = convolution.shape();
-  const Sweeps sweeps = plain_sweeps(convolution).value_or(shape.sweeps);
+  const Sweeps sweeps = plain_sweeps(convolution);
   const View in = lay_out(binder, convolution, sweeps, x);
-  const std::optional<View> added =
-      addend ? std::optional(as_dense(binder, *addend, row_major(out.rank()))) : addend;
   const int64_t plane = volume_of(convolution.out);
   const int64_t line = line_of(convolution, sweeps);
   const int64_t pieces = ceil_div(line, kPixelsOfPiece);
@@ -142,12 +139,13 @@ void add_planar_step(Binder& binder, const Convolution& convolution, const View&
   binder.add_step(
       work, tasks,
       [=, offsets = offsets_of_terms(shape, sweeps, in.strides), weights = planar_weights(convolution.layer),
-       bias = convolution.layer.bias(), height = convolution.out[1]](const Frame& frame, const Task& task) {
+       height = convolution.out[1]](const Frame& frame, const Task& task) {
+        const kernels::Output all = destination.at(frame);
         for_each_matrix(task.rows, pieces_of_plane, [&](int64_t number, kernels::Range some) {
           const int64_t first_output = number % shape.groups * shape.outputs;
           const kernels::PlanarFilter filter{offsets,
                                              {weights + (first_output * shape.depth()), shape.depth()},
-                                             bias + first_output,
+                                             all.bias + first_output,
                                              shape.outputs};
           const float* planes =
               static_cast<const float*>(frame.start(in)) + (number * shape.inputs * in.strides[1]);
@@ -155,16 +153,12 @@ void add_planar_step(Binder& binder, const Convolution& convolution, const View&
             const int64_t row = piece / pieces;
             const int64_t first = piece % pieces * kPixelsOfPiece;
             const int64_t count = std::min(kPixelsOfPiece, line - first);
-            const auto rows_in = [&](const View& view) {
-              return kernels::Rows<float>{static_cast<float*>(frame.start(view)), plane}.from(
-                  number * shape.outputs, (row * line) + first);
-            };
-            kernels::convolve_line(planes + (row / height * sweeps[0].stride * in.strides[2]) +
-                                       (row % height * sweeps[1].stride * in.strides[3]) + first,
-                                   filter, rows_in(out), count);
-            if (added || epilogue.last != kernels::Activation())
-              kernels::finish({epilogue.first, added ? rows_in(*added) : kernels::Rows<float>(), epilogue.last},
-                              rows_in(out), shape.outputs, count);
+            const int64_t pixel = (row * line) + first;
+            const kernels::Rows<float> out = all.out.floats().from(number * shape.outputs, pixel);
+            convolve_by_planes(planes + (row / height * sweeps[0].stride * in.strides[2]) +
+                                   (row % height * sweeps[1].stride * in.strides[3]) + first,
+                               filter, volume_of(shape.taps()), out, count);
+            kernels::finish(all.epilogue().from(number * shape.outputs, pixel), out, shape.outputs, count);
           }
         });
       });

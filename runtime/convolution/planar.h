@@ -5,12 +5,10 @@
 
 namespace tracefold::runtime {
 
-/// Whether it takes the layer, and is far faster than the matrix engine. `is_returned` if the caller gets the
-/// result, and so with its channels first.
-bool suits_planes(const Convolution& convolution, const View& x, bool is_returned);
+/// In cycles of two vector multiply-adds. Infinite if it does not take the layer.
+double estimate_planar_cycles(const Convolution& convolution);
 
-/// All three are batches. `out` is contiguous.
-void add_planar_step(Binder& binder, const Convolution& convolution, const View& x, const Epilogue& epilogue,
-                     const std::optional<View>& addend, const View& out);
+/// `x` is a batch. The destination has a row for each channel of each image.
+void add_planar_step(Binder& binder, const Convolution& convolution, const View& x, const Destination& destination);
 
 }  // namespace tracefold::runtime

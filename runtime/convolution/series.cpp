@@ -2,6 +2,7 @@
 // convolution that stands alone is in dense.cpp.
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/convolution/bands.h>
+#include <tracefold/runtime/convolution/choice.h>
 #include <tracefold/runtime/convolution/direct.h>
 #include <tracefold/runtime/elementwise/arithmetic.h>
 
@@ -65,6 +66,11 @@ bool bind_series(Binder& binder, const Series& series) {
     x = *input;
   }
   if (!x || !stages.front().measure(binder, x->sizes)) return false;
+  if (const Stage& only = stages.front();
+      stages.size() == 1 && only.kind == Stage::Kind::Depthwise &&
+      choose_method(only.convolution(), only.in.as_batch(*x), binder.is_returned(*only.result)) ==
+          ConvolutionMethod::Planar)
+    return false;
   // Bands pay when the value between two stages would not stay in the second-level cache.
   for (size_t i = 1; i < stages.size(); ++i) {
     const Extent& between = stages[i - 1].out;

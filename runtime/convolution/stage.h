@@ -58,7 +58,7 @@ struct Stage {
   Work work() const;
 
   int64_t weight_count() const { return layer.shape().columns() * layer.shape().depth(); }
-  /// For a dense stage.
+  /// For any but a pool.
   Convolution convolution() const {
     return {layer, in.images, {1, in.height, in.width}, {1, out.height, out.width}};
   }

@@ -90,15 +90,23 @@ TEST_P(ConvolutionKernels, Transposed) {
 
 TEST_P(ConvolutionKernels, SmallGroups) {
   for (const char* weight : {"[36, 4, 3, 3], groups=9", "[72, 1, 3, 3], groups=36", "[12, 3, 3, 3], groups=12",
-                             "[18, 2, 9, 9]{-0.1, 0.1}, groups=18"}) {
-    expect_runs_on(
-        "grouped conv",
-        format("graph(%x: f32[2, 36, 11, 10]) {{ return relu(conv(%x, random{}, pad_begin=[1, 2])) }}", weight));
+                             "[18, 2, 15, 5]{-0.1, 0.1}, groups=18"}) {
+    expect_runs_on("grouped conv", format(R"(graph(%x: f32[2, 19, 3, 36]) {{
+          return relu(conv(permute(%x, axes=[0, 3, 1, 2]), random{}, pad_begin=[1, 2])) }})",
+                                          weight));
   }
   expect_runs_on("grouped transposed conv 2x3x2", R"(
     graph(%x: f32[1, 19, 3, 4, 5]) {
       return silu(conv(%x, random[19, 1, 2, 3, 2], random[19], transposed=true, stride=[2, 1, 2], groups=19))
     })");
+}
+
+TEST_P(ConvolutionKernels, GroupsWithFewInputsReadWholeLinesOfTaps) {
+  for (const char* weight : {"[111, 2, 3, 5], groups=3, stride=[1, 2]", "[222, 1, 4, 3], groups=6"}) {
+    for (const char* padding : {"", ", pad_begin=[1, 2], pad_end=[2, 1]"})
+      expect_runs_on("grouped conv",
+                     format("graph(%x: f32[2, 6, 9, 7]) {{ return relu(conv(%x, random{}{})) }}", weight, padding));
+  }
 }
 
 TEST_P(ConvolutionKernels, Winograd) {

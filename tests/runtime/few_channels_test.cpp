@@ -31,6 +31,15 @@ TEST_P(FewChannels, ConvolutionsRunAlongTheirLines) {
     return relu(add(tanh(conv(%x, random[2, 2, 9], pad_begin=[4], pad_end=[4])), %x)) })");
 }
 
+TEST_P(FewChannels, ManyPlanesAreSummedInParts) {
+  expect_runs_on("planar conv", "graph(%x: f32[2, 19, 3001]) { return conv(%x, random[1, 19, 3], random[1]) }");
+}
+
+TEST_P(FewChannels, ADepthwiseFilterOfColoursRunsAlongItsLines) {
+  expect_runs_on("planar conv", R"(graph(%x: f32[2, 3, 61, 259]) {
+    return conv(%x, random[3, 1, 3, 3], groups=3, pad_begin=[1, 1], pad_end=[1, 1]) })");
+}
+
 TEST_P(FewChannels, ALargeWindowOverASmallInputIsOverlappedAndAdded) {
   for (const char* arguments :
        {"random[6, 1, 13, 15], groups=2, dilation=[4, 3]",
@@ -39,14 +48,38 @@ TEST_P(FewChannels, ALargeWindowOverASmallInputIsOverlappedAndAdded) {
     expect_runs_on(
         "transposed conv by overlap-add",
         fmt::format("graph(%x: f32[2, 6, 3, 4]) {{ return tanh(conv(%x, {}, transposed=true)) }}", arguments));
+    expect_runs_on("transposed conv by overlap-add", fmt::format(R"(graph(%x: f32[2, 3, 4, 6]) {{
+      return softmax(conv(permute(%x, axes=[0, 3, 1, 2]), {}, transposed=true), axis=1) }})",
+                                                                 arguments));
+  }
+  expect_runs_on("transposed conv by overlap-add", R"(graph(%x: f32[3, 4, 9], %y: f32[3, 2, 308]) {
+    return relu(add(conv(%x, random[4, 2, 300], random[2], transposed=true), %y)) })");
+}
+
+TEST_P(FewChannels, MatricesWithFewRowsTermsOrColumns) {
+  for (const auto& [rows, depth, columns] : std::vector<std::array<int, 3>>{{401, 19, 1},
+                                                                            {401, 19, 2},
+                                                                            {401, 19, 3},
+                                                                            {5, 1, 1},
+                                                                            {9, 2, 3},
+                                                                            {41, 3, 83},
+                                                                            {7, 83, 41},
+                                                                            {19, 531, 83}}) {
+    expect_runs_on(
+        "matmul", fmt::format("graph(%a: f32[3, {0}, {1}], %b: f32[3, {1}, {2}]) {{ return matmul(%a, %b) }}", rows,
+                              depth, columns));
+    expect_runs_on("matmul", fmt::format(R"(graph(%a: f32[3, {0}, {1}], %b: f32[{2}, {1}]) {{
+      return matmul(%a, transpose(%b, first=0, second=1)) }})",
+                                         rows, depth, columns));
   }
 }
 
-TEST_P(FewChannels, MatricesWithFewColumns) {
-  for (const int columns : {1, 3}) {
-    expect_runs_on(
-        "matmul",
-        fmt::format("graph(%a: f32[3, 401, 19], %b: f32[3, 19, {}]) {{ return matmul(%a, %b) }}", columns));
+TEST_P(FewChannels, ALayerWithFewOutputsIsPackedWithoutPadding) {
+  for (const int outputs : {1, 3}) {
+    const std::string graph = fmt::format(
+        "graph(%x: f32[401, 80]) {{ return sigmoid(linear(%x, random[{0}, 80], random[{0}])) }}", outputs);
+    expect_runs_on("gemm", graph);
+    EXPECT_EQ(runtime::Context(parse(graph), {}).weights().packed_bytes(), outputs * 80 * sizeof(float));
   }
 }
 

@@ -21,8 +21,16 @@ constexpr int kMostVectors = 4;
 template <int kOutputs, int kVectors>
 HWY_INLINE void convolve_tile(const float* in, const PlanarFilter& filter, Rows<float> out, auto last) {
   Vec sums[kOutputs][kVectors];
-  TRACEFOLD_UNROLL for (int i = 0; i < kOutputs * kVectors; ++i) sums[i / kVectors][i % kVectors] =
-      splat(filter.bias[i / kVectors]);
+  TRACEFOLD_UNROLL for (int o = 0; o < kOutputs; ++o) {
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const float* place = out[o] + (v * kLanes);
+      if (filter.bias != nullptr) {
+        sums[o][v] = splat(filter.bias[o]);
+      } else {
+        sums[o][v] = v + 1 < kVectors ? load(place) : last.get(place);
+      }
+    }
+  }
   Rows<const float> weights = filter.weights;
   for (const int64_t offset : filter.offsets) {
     Vec factors[kOutputs];
@@ -57,7 +65,9 @@ void convolve_line_for(const float* in, const PlanarFilter& filter, Rows<float> 
     for (int64_t first = 0; first < filter.outputs; first += kMostOutputs) {
       const int64_t outputs = std::min<int64_t>(kMostOutputs, filter.outputs - first);
       kTiles[((outputs - 1) * kMostVectors) + ceil_div(pixels, kLanes) - 1](
-          in + x, {filter.offsets, filter.weights.from(first), filter.bias + first}, out.from(first, x), pixels);
+          in + x,
+          {filter.offsets, filter.weights.from(first), filter.bias != nullptr ? filter.bias + first : nullptr},
+          out.from(first, x), pixels);
     }
   }
 }

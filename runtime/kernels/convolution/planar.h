@@ -10,7 +10,7 @@ namespace tracefold::kernels {
 struct PlanarFilter {
   std::span<const int64_t> offsets;  ///< Of each term's input, from the first.
   Rows<const float> weights;         ///< [output][term]
-  const float* bias = nullptr;
+  const float* bias = nullptr;       ///< Null if the results hold the sums so far.
   int64_t outputs = 0;
 };
 
