@@ -13,12 +13,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// In Protocol Buffers' text format, with an octal escape for all but letters and digits.
+// In Protocol Buffers' text format, with an octal escape for quotes, backslashes and all that is not printable
+// ASCII.
 std::string proto_string(std::string_view text) {
   std::string escaped;
   for (const unsigned char letter : text) {
-    const bool is_plain =
-        letter < 0x80 && (std::isalnum(letter) != 0 || letter == '_' || letter == '.' || letter == '-');
+    const bool is_plain = letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
     escaped += is_plain ? std::string(1, static_cast<char>(letter)) : fmt::format("\\{:03o}", letter);
   }
   return '"' + escaped + '"';

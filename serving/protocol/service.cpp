@@ -75,8 +75,14 @@ struct Service::Parts {
     const auto restore = c10::make_scope_exit([threads = at::get_num_threads()] { omp_set_num_threads(threads); });
     omp_set_num_threads(1);
     const serving::InferRequest request = parse(http);
-    return infer_reply(name, request,
-                       serving::named_outputs(batcher.submit(signature.arguments(request.inputs)).get()));
+    const c10::IValue result = batcher.submit(signature.arguments(request.inputs)).get();
+    NamedTensors outputs;
+    try {
+      outputs = serving::named_outputs(result);
+    } catch (const Error& error) {  // The request is not at fault.
+      return serving::error_reply(kInternalError, error.what());
+    }
+    return infer_reply(name, request, outputs);
   } catch (const QueueFull& error) {
     return serving::error_reply(kUnavailable, error.what());
   } catch (const Error& error) {

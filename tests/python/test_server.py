@@ -28,6 +28,11 @@ class Scorer(nn.Module):
         return {"scores": scores, 'the "best"\n': scores.argmax(1)}
 
 
+class Namer(nn.Module):
+    def forward(self, x):
+        return x, "cat"
+
+
 SCORER = Scorer().eval().requires_grad_(False)
 
 
@@ -174,6 +179,14 @@ def test_idle_connections_hold_no_worker_and_a_bad_call_fails_alone(server, agre
         connection.close()
 
 
+def test_a_result_that_cannot_be_sent_gets_500(build, tmp_path):
+    module = torchscript.script(Namer())
+    tracefold.save(module, tmp_path / "m.pt")
+    with served(build, tmp_path / "m.pt") as server:
+        status, message = server.infer(request_for(x=torch.ones(1)))
+    assert (status, "which is no tensor or number" in message) == (500, True)
+
+
 def begin_request(server, body):
     """Leaves the last byte unsent."""
     connection = server.connect()
@@ -234,7 +247,7 @@ def test_a_repository_for_triton(build, file, tmp_path):
     subprocess.run(command, check=True)
     config = (tmp_path / "models/m/config.pbtxt").read_text()
     assert 'input { name: "ids" data_type: TYPE_INT64 dims: [-1, -1] }' in config
-    assert r'name: "the\040\042best\042\012"' in config
+    assert r'name: "the \042best\042\012"' in config
     assert sorted(path.name for path in (tmp_path / "models/m/1").iterdir()) == ["model.py", "module.pt"]
     assert "exists" in subprocess.run(command, capture_output=True, text=True).stderr
     assert [path.name for path in (tmp_path / "models").iterdir()] == ["m"]
