@@ -9,10 +9,6 @@
 namespace tracefold {
 namespace {
 
-bool is_call_of(const Expr& expr, std::string_view name) {
-  return expr.callee() != nullptr && expr.callee()->name() == name;
-}
-
 // A symbol means something only in its own graph.
 Facts without_symbols(Facts facts) {
   for (Dim& dim : facts.shape.dims) dim = std::max(dim, kUnknownDim);

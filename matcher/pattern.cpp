@@ -1,4 +1,5 @@
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 #include <tracefold/matcher/pattern_node.h>
 
@@ -86,9 +87,7 @@ Pattern is_op(Trait trait, std::vector<Pattern> operands) {
 }
 
 Pattern is_op(const std::string& callee, std::vector<Pattern> operands) {
-  const auto calls = [callee](const Expr& expr) {
-    return expr.callee() != nullptr && expr.callee()->name() == callee;
-  };
+  const auto calls = [callee](const Expr& expr) { return is_call_of(expr, callee); };
   return is_expr(callee, calls, std::move(operands));
 }
 

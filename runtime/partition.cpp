@@ -46,10 +46,6 @@ void localize(Graph& graph, bool (*is_local)(const Expr&)) {
   }
 }
 
-bool is_container(const Expr& expr) {
-  return expr.op() == Op::List || expr.op() == Op::Tuple || expr.op() == Op::Dict;
-}
-
 // A container only refers to its elements, so it can as well be made just before its one reader.
 void sink_containers(Graph& graph) {
   const std::vector<Expr*> exprs = graph.exprs(Nesting::ControlFlow);
@@ -68,8 +64,8 @@ void sink_containers(Graph& graph) {
 bool is_guard(const Expr& expr) {
   const auto only_raises = [](const Block* block) {
     return std::ranges::all_of(block->exprs(), [](const Expr* inner) {
-      return inner->callee() != nullptr && inner->callee()->name() == "prim::RaiseException" &&
-             round_trips(*inner) && std::ranges::all_of(inner->operands(), &Value::is_constant);
+      return is_call_of(*inner, "prim::RaiseException") && round_trips(*inner) &&
+             std::ranges::all_of(inner->operands(), &Value::is_constant);
     });
   };
   return expr.op() == Op::If && expr.results().empty() && std::ranges::all_of(expr.blocks(), only_raises);

@@ -122,8 +122,7 @@ class MethodExporter {
     } else if (expr.op() == Op::SetAttribute) {
       target_->insertNode(target_->createSetAttr(self_, attributes_->of_read(*expr.operand(1)->producer()),
                                                  value_of(expr.operand(0))));
-    } else if (expr.callee() != nullptr && expr.callee()->name() == kRunProgram &&
-               !expr.callee()->prototype().has_value()) {
+    } else if (is_call_of(expr, kRunProgram) && !expr.callee()->prototype().has_value()) {
       emit_program_call(expr);
     } else {
       emit_node(expr);

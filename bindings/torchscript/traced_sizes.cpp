@@ -3,16 +3,13 @@
 #include <tracefold/core/analysis/aliases.h>
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/aten/spell_out.h>
+#include <tracefold/core/ops/op_info.h>
 
 #include <ranges>
 #include <unordered_set>
 
 namespace tracefold {
 namespace {
-
-bool is_call_of(const Expr& expr, std::string_view name) {
-  return expr.callee() != nullptr && expr.callee()->name() == name;
-}
 
 bool is_only_read(const Value& tensor) {
   return std::ranges::all_of(tensor.uses(), [](const Use& use) {
@@ -58,9 +55,8 @@ class Untangler {
   }
 
   Expr* add_integer_twin(Expr& expr) {
-    if (expr.callee() == nullptr || !expr.callee()->is_aten("add sub mul floor_divide") ||
-        expr.operands().size() < 2 || !sizes_.contains(expr.operand(0)) || !is_fresh(expr) ||
-        !is_only_read(*expr.result()))
+    if (!calls_aten(expr, "add sub mul floor_divide") || expr.operands().size() < 2 ||
+        !sizes_.contains(expr.operand(0)) || !is_fresh(expr) || !is_only_read(*expr.result()))
       return nullptr;
     Value* other = integer_for(*expr.operand(1));
     const Value* alpha = argument_named(expr, "alpha");

@@ -1,7 +1,6 @@
 #include <tracefold/core/analysis/aliases.h>
 
 #include <tracefold/core/aten/callee.h>
-#include <tracefold/core/ops/cached_attention.h>
 #include <tracefold/core/ops/op_info.h>
 
 #include <algorithm>
@@ -33,10 +32,6 @@ bool is_mutable(const c10::Type& type) {
   }
 }
 
-bool is_container(const Expr& expr) {
-  return expr.op() == Op::List || expr.op() == Op::Tuple || expr.op() == Op::Dict;
-}
-
 bool is_only_returned(const Expr& expr) {
   return is_container(expr) && std::ranges::all_of(expr.result()->uses(), [](const Use& use) {
            const Expr& reader = *use.reader;
@@ -48,10 +43,6 @@ bool callee_may_alias(const Expr& expr, size_t slot) {
   if (has_trait(expr, Trait::View)) return slot == 0;
   const auto holds_memory = [](const Value* result) { return is_mutable(*result); };
   return expr.callee()->may_alias(slot) && (has_effect(expr) || std::ranges::any_of(expr.results(), holds_memory));
-}
-
-bool writes_and_returns_new(const Expr& expr) {
-  return expr.callee() != nullptr && expr.callee()->name() == kCachedAttention;
 }
 
 void collect_returned(Expr& reader, std::vector<Use>& uses) {
@@ -143,7 +134,7 @@ AliasClasses::AliasClasses(const Graph& graph) : leaders_(graph.value_count()), 
   Values all = graph.inputs();
   for (const Expr* expr : graph.exprs(Nesting::ControlFlow)) {
     Values sharing = aliased_operands(*expr);
-    if (!sharing.empty() && expr->op() != Op::Loop && !writes_and_returns_new(*expr)) {
+    if (!sharing.empty() && expr->op() != Op::Loop && !has_property(*expr, Property::ReturnsNew)) {
       sharing.insert(sharing.end(), expr->results().begin(), expr->results().end());
       unite(sharing);
     }

@@ -18,7 +18,7 @@ bool is_given_integer_dtype(const Expr& expr) {
 
 // Rounding does not make a value infinite. A decomposed attention looks for masked rows in this way.
 bool compares_with_infinity(const Expr& expr) {
-  if (expr.callee() == nullptr || !expr.callee()->is_aten("eq ne")) return false;
+  if (!calls_aten(expr, "eq ne")) return false;
   const Value& other = *expr.operands().back();
   return other.is_immediate() && other.constant().isDouble() && std::isinf(other.constant().toDouble());
 }

@@ -46,7 +46,7 @@ class Ties {
     if (expr.op() == Op::Add) return expr.operand(1)->immediate() >= kLeastEpsilon;
     if (expr.op() == Op::Clamp) return expr.attrs<ClampAttrs>().min >= kLeastEpsilon;
     return expr.op() == Op::Sigmoid || expr.op() == Op::Softmax || expr.op() == Op::Softplus ||
-           (expr.callee() != nullptr && expr.callee()->is_aten("exp"));
+           calls_aten(expr, "exp");
   }
 
   // As in a classifier's head, which has no pixels left to be equal.
@@ -120,8 +120,8 @@ class Ties {
       const int64_t spatial_rank = source->op() == Op::Conv ? std::ssize(source->attrs<ConvAttrs>().stride) : 0;
       return axis == -spatial_rank - 1 && mixes(*source);
     }
-    const bool keeps_axes = source->op() == Op::Softmax || source->op() == Op::Own ||
-                            (source->callee() != nullptr && source->callee()->is_aten("log_softmax _log_softmax"));
+    const bool keeps_axes =
+        source->op() == Op::Softmax || source->op() == Op::Own || calls_aten(*source, "log_softmax _log_softmax");
     const std::optional<int64_t> before = keeps_axes ? axis : source_axis(*source, axis);
     return before && std::ranges::any_of(data_operands(*source), [&](const Value* operand) {
              return is_channel_axis(*operand, *before, steps - 1);

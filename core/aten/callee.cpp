@@ -1,6 +1,5 @@
 #include <tracefold/core/aten/callee.h>
 
-#include <tracefold/core/ops/cached_attention.h>
 #include <tracefold/core/ops/op_table.h>
 #include <tracefold/core/ops/opaque_table.h>
 #include <tracefold/core/support/error.h>
@@ -47,7 +46,7 @@ std::shared_ptr<const Callee> Callee::from_dispatcher(const std::string& name, c
   if (!found) return nullptr;
   const c10::OperatorHandle& op = *found;
   auto callee = std::make_shared<Callee>(op.schema(), [op](Stack& stack) { op.callBoxed(stack); });
-  if (!name.starts_with("aten::") && name != kCachedAttention) return callee;
+  if (!name.starts_with("aten::") && !callee->has(Property::ReturnsNew)) return callee;
 
   const bool is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !callee->has(Property::RandomInTraining);
   callee->has_effect_ = callee->has_effect_ || is_random;

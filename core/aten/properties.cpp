@@ -34,6 +34,7 @@ constexpr std::array kRows{
         "cosine_similarity lstm gru repeat_interleave tile one_hot size __and__ __or__ __xor__ multiply divide "
         "subtract true_divide rms_norm _weight_norm embedding_bag lstm_cell gru_cell rnn_tanh rnn_relu rnn_tanh_cell "
         "rnn_relu_cell"},
+    Row{ReturnsNew, "tracefold::cached_attention"},
     Row{HidesAliases,
         "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift conj_physical dequantize set "
         "positive"},

@@ -18,6 +18,7 @@ enum class Property : std::uint8_t {
   // Aliases
   MarksAliases,  ///< It is composed of other ops, and yet never returns an operand unmarked.
   HidesAliases,  ///< It may return an operand unmarked.
+  ReturnsNew,    ///< Though not of ATen, it touches only the operands that it marks, and returns none of them.
   // Values
   Discontinuous,  ///< A change in the last bit of an operand can change its result by a whole step.
   Ranks,          ///< Its last result tells which elements are the larger, so it breaks ties between equal ones.

@@ -3,6 +3,7 @@
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/aten/spell_out.h>
 #include <tracefold/core/import/pins.h>
+#include <tracefold/core/ops/op_info.h>
 
 #include <ATen/ops/zeros.h>
 
@@ -30,7 +31,7 @@ const Value& first_value(const Value* operand) {
 }
 
 bool is_idle_observer(const Expr& expr) {
-  if (expr.callee() == nullptr || !expr.callee()->is_aten("fused_moving_avg_obs_fake_quant")) return false;
+  if (!calls_aten(expr, "fused_moving_avg_obs_fake_quant")) return false;
   const auto is_known = [](const Value* operand) { return first_value(operand).is_constant(); };
   return std::all_of(expr.operands().begin() + 1, expr.operands().end(), is_known) &&
          !first_value(expr.operand(kObserves)).tensor().any().item<bool>();

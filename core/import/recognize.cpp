@@ -19,8 +19,7 @@ void replace(Graph& graph, Expr& expr, const Values& results) {
   for (const Value* operand : expr.operands()) {
     // Such as the list of a concat, or the comparison of a threshold.
     Expr* part = operand->producer();
-    const bool was_absorbed =
-        part != nullptr && (part->op() == Op::List || (part->callee() != nullptr && part->callee()->is_aten("gt")));
+    const bool was_absorbed = part != nullptr && (part->op() == Op::List || calls_aten(*part, "gt"));
     if (was_absorbed && part->parent() != nullptr && operand->uses().empty()) graph.erase(part);
   }
 }

@@ -2,6 +2,7 @@
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/aten/spell_out.h>
+#include <tracefold/core/ops/op_info.h>
 
 #include <cmath>
 
@@ -10,9 +11,7 @@ namespace {
 
 constexpr std::string_view kEncoderLayer = "_transformer_encoder_layer_fwd";
 
-bool is_call_of(const Expr* expr, std::string_view name) {
-  return expr != nullptr && expr->callee() != nullptr && expr->callee()->is_aten(name);
-}
+bool is_aten_call(const Expr* expr, std::string_view name) { return expr != nullptr && calls_aten(*expr, name); }
 
 // Its rank is proven, so it is no nested tensor.
 bool is_dense_batch(const Value& x) { return x.shape().rank() == 3 && x.facts().dtype == at::kFloat; }
@@ -23,7 +22,7 @@ class Transformer {
   explicit Transformer(Call& call)
       : call_(&call),
         width_(call.integer(slot("embed_dim"))),
-        heads_(call.integer(slot(is_call_of(&call.expr(), kEncoderLayer) ? "num_heads" : "num_head"))),
+        heads_(call.integer(slot(is_aten_call(&call.expr(), kEncoderLayer) ? "num_heads" : "num_head"))),
         mask_type_(argument("mask")->is_none() ? 0 : call.integer(slot("mask_type"))) {
     call.require(heads_ > 0 && width_ % heads_ == 0 &&
                  (argument("mask")->is_none() || argument("mask")->facts().is_tensor()));
@@ -120,7 +119,7 @@ class Transformer {
 // Whether it is the list of all sizes of x.
 bool lists_sizes_of(const Value& list, const Value& x) {
   const Expr* sizes = list.producer();
-  if (is_call_of(sizes, "size")) return sizes->operand(0) == &x && list.uses().size() == 1;
+  if (is_aten_call(sizes, "size")) return sizes->operand(0) == &x && list.uses().size() == 1;
   if (sizes == nullptr || sizes->op() != Op::List || sizes->operands().size() != 3 || list.uses().size() != 1)
     return false;
   return std::ranges::all_of(std::array{0, 1, 2}, [&](int64_t axis) {
@@ -154,15 +153,15 @@ Value* import_encoder_layer(Call& call) {
 }
 
 bool unnest_encoder(Graph& graph, Expr& padding) {
-  if (!is_call_of(&padding, "to_padded_tensor")) return false;
+  if (!is_aten_call(&padding, "to_padded_tensor")) return false;
   std::vector<Expr*> chain{&padding};  // Backwards.
-  while (chain.size() == 1 || (is_call_of(chain.back(), kEncoderLayer) && is_plain_layer(*chain.back()))) {
+  while (chain.size() == 1 || (is_aten_call(chain.back(), kEncoderLayer) && is_plain_layer(*chain.back()))) {
     const Value& nested = *chain.back()->operand(0);
     if (nested.uses().size() != 1 || nested.block() != padding.parent()) return false;
     chain.push_back(nested.producer());
   }
   Expr* packing = chain.back();
-  if (!is_call_of(packing, "_nested_tensor_from_mask")) return false;
+  if (!is_aten_call(packing, "_nested_tensor_from_mask")) return false;
   Value* x = packing->operand(0);
   const Value& checks_mask = *packing->operand(2);
   if (!is_dense_batch(*x) || !lists_sizes_of(*padding.operand(2), *x) || !checks_mask.is_constant() ||

@@ -98,6 +98,18 @@ std::optional<int64_t> result_axis(const Expr& expr, int64_t axis) {
   return std::nullopt;
 }
 
+bool is_call_of(const Expr& expr, std::string_view name) {
+  return expr.callee() != nullptr && expr.callee()->name() == name;
+}
+
+bool calls_aten(const Expr& expr, std::string_view names) {
+  return expr.callee() != nullptr && expr.callee()->is_aten(names);
+}
+
+bool is_container(const Expr& expr) {
+  return expr.op() == Op::List || expr.op() == Op::Tuple || expr.op() == Op::Dict;
+}
+
 bool updates_statistics(const Expr& expr) {
   if (!has_property(expr, Property::UpdatesStatistics)) return false;
   const Value& training = *expr.operand(5);

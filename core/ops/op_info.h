@@ -66,6 +66,13 @@ std::optional<int64_t> source_axis(const Expr& expr, int64_t axis);
 /// The inverse of `source_axis`.
 std::optional<int64_t> result_axis(const Expr& expr, int64_t axis);
 
+/// `name` is like `prim::dtype`, and stands for all overloads.
+bool is_call_of(const Expr& expr, std::string_view name);
+/// Whether it calls an ATen op with one of these names, which spaces separate.
+bool calls_aten(const Expr& expr, std::string_view names);
+/// Whether it makes a list, a tuple or a dict.
+bool is_container(const Expr& expr);
+
 /// Whether it is a norm in training mode, which writes to operands 3 and 4 though its schema does not say so.
 bool updates_statistics(const Expr& expr);
 /// Whether it does more than compute its results, so that it must run, and in its place.

@@ -1,6 +1,7 @@
 #include <tracefold/driver/targets/backend.h>
 
 #include <tracefold/core/aten/callee.h>
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/support/error.h>
 
 namespace tracefold {
@@ -9,9 +10,7 @@ namespace {
 // Export spells the graphs out in ATen calls, so nothing is left to do.
 class PortableBackend final : public Backend {
   void compile(Model& model, const Keep& /*keep*/, Report& /*report*/) override {
-    const auto calls_runtime = [](const Expr* expr) {
-      return expr->callee() != nullptr && expr->callee()->name() == kRunProgram;
-    };
+    const auto calls_runtime = [](const Expr* expr) { return is_call_of(*expr, kRunProgram); };
     for (const Method& method : model.methods) {
       if (std::ranges::any_of(method.graph.exprs(), calls_runtime))
         fail("the module is already compiled for the cpu target; make the portable module from the original");

@@ -4,7 +4,6 @@
 #include <tracefold/core/ir/graph.h>
 #include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/pass/config.h>
-#include <tracefold/passes/common/aten_calls.h>
 
 namespace tracefold {
 

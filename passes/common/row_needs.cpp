@@ -2,7 +2,6 @@
 
 #include <tracefold/core/aten/callee.h>
 #include <tracefold/core/ops/op_info.h>
-#include <tracefold/passes/common/aten_calls.h>
 
 #include <ranges>
 

@@ -1,6 +1,6 @@
 #include <tracefold/passes/common/row_readers.h>
 
-#include <tracefold/passes/common/aten_calls.h>
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/passes/common/attention.h>
 
 namespace tracefold {

@@ -1,5 +1,5 @@
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/matcher/pattern_pass.h>
-#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/common/layer.h>
 
 namespace tracefold {

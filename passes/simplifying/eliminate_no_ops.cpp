@@ -1,8 +1,8 @@
 #include <tracefold/core/analysis/aliases.h>
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/core/ops/shape_rules.h>
 #include <tracefold/matcher/pattern_pass.h>
 #include <tracefold/passes/common/affine.h>
-#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/common/constants.h>
 
 #include <numeric>

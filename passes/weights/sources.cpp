@@ -3,7 +3,6 @@
 #include <tracefold/core/aten/interpreter.h>
 #include <tracefold/core/ir/copy.h>
 #include <tracefold/core/ops/op_info.h>
-#include <tracefold/passes/common/aten_calls.h>
 
 namespace tracefold {
 namespace {

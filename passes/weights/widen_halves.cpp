@@ -1,7 +1,7 @@
 // Each product in 16 bits becomes one in float32 and a cast of its result. An op that reads such a cast takes what
 // was cast instead, so the casts move on until they reach an output, a write, or an op that must stay as it is.
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/matcher/pattern_pass.h>
-#include <tracefold/passes/common/aten_calls.h>
 #include <tracefold/passes/weights/sources.h>
 
 namespace tracefold {

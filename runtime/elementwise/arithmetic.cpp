@@ -1,5 +1,6 @@
 #include <tracefold/runtime/elementwise/arithmetic.h>
 
+#include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/elementwise/epilogue.h>
 #include <tracefold/runtime/plan/layouts.h>
 #include <tracefold/runtime/weights/layer_shape.h>
@@ -15,7 +16,7 @@ std::optional<kernels::Activation> as_function(const Expr& expr) {
   if (expr.op() == Op::Sqrt) return {{Sqrt}};
   if (expr.op() == Op::Rsqrt) return {{Rsqrt}};
   if (expr.op() == Op::Pow && expr.attrs<PowAttrs>().exponent == 2) return {{Square}};
-  if (expr.callee() != nullptr && expr.callee()->is_aten("abs")) return {{Abs}};
+  if (calls_aten(expr, "abs")) return {{Abs}};
   return as_activation(expr);
 }
 

@@ -23,7 +23,8 @@ struct Joinability {
 
   static Joinability of(const torch::jit::Module& module) try {
     Graph graph = whole_graph(module);
-    return {serving::why_calls_cannot_join(graph).value_or(""), serving::has_state(graph)};
+    if (serving::has_state(graph)) return {"it keeps state from call to call"};
+    return {serving::why_calls_cannot_join(graph).value_or(""), false};
   } catch (const std::exception& error) {
     return {"its graph cannot be read: " + cause_of(error)};
   }

@@ -13,10 +13,6 @@ namespace {
 
 using Obstacle = std::optional<std::string>;
 
-bool is_container(const Expr& expr) {
-  return expr.op() == Op::List || expr.op() == Op::Tuple || expr.op() == Op::Dict;
-}
-
 std::string name_with_place(const Expr& expr) {
   return expr.origin().empty() ? op_name(expr) : fmt::format("{} in {}", op_name(expr), describe(expr));
 }
@@ -70,7 +66,7 @@ class Prover {
   }
 
   Obstacle follow(const Expr& expr) {
-    if (expr.callee() != nullptr && expr.callee()->name() == "prim::RaiseException") return std::nullopt;
+    if (is_call_of(expr, "prim::RaiseException")) return std::nullopt;
     if (expr.op() == Op::Loop) return "it has a loop";
     if (has_effect(expr))
       return name_with_place(expr) + " writes to memory, draws random numbers or is a custom op";
@@ -112,10 +108,6 @@ class Prover {
 
 }  // namespace
 
-bool is_one_of(const Expr& expr, std::string_view names) {
-  return expr.callee() != nullptr && expr.callee()->is_aten(names);
-}
-
 std::optional<Values> elements_of(const Value& list) {
   const Expr* maker = list.produced_by(Op::List);
   return maker != nullptr ? std::optional(maker->operands()) : std::nullopt;
@@ -127,9 +119,7 @@ std::optional<int64_t> length_of(const Value& list) {
   return elements ? std::optional(std::ssize(*elements)) : std::nullopt;
 }
 
-std::optional<std::string> why_calls_cannot_join(Graph& graph) {
-  return has_state(graph) ? "it keeps state from call to call" : Prover().prove(graph);
-}
+std::optional<std::string> why_calls_cannot_join(Graph& graph) { return Prover().prove(graph); }
 
 // The import marks the tensors that are state. A list, a dict or an object is state if a write can reach it.
 bool has_state(const Graph& graph) {

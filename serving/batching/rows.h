@@ -63,8 +63,6 @@ RowProof prove_on_tensors(const Expr& expr, const RowUses& uses);
 /// For tensors and numbers that are broadcast against each other. The last `mixed` axes must not be the rows'.
 RowProof prove_broadcast(std::span<Value* const> operands, const RowUses& uses, int64_t mixed = 0);
 
-/// Whether it calls one of these space-separated ATen ops.
-bool is_one_of(const Expr& expr, std::string_view names);
 /// The elements of a list that the graph makes, or nothing.
 std::optional<Values> elements_of(const Value& list);
 /// Of such a list, or of a constant one.

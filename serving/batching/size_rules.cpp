@@ -21,21 +21,21 @@ RowProof size_of(const Expr& expr, RowUse x) {
 
 RowProof compared(const Expr& expr, RowUse left, RowUse right) {
   const std::optional<double> bound = expr.operand(1)->immediate();
-  const bool tells_only_emptiness = bound == 0 || (bound == 1 && is_one_of(expr, "lt ge"));
+  const bool tells_only_emptiness = bound == 0 || (bound == 1 && calls_aten(expr, "lt ge"));
   if (left.is(Count) && (right.is(Count) || tells_only_emptiness)) return RowResult{};
-  if (!left.is(Count) || !right.is(Shared) || is_one_of(expr, "eq ne")) return std::nullopt;
-  return RowResult{{is_one_of(expr, "gt ge") ? TooMany : FewEnough}};
+  if (!left.is(Count) || !right.is(Shared) || calls_aten(expr, "eq ne")) return std::nullopt;
+  return RowResult{{calls_aten(expr, "gt ge") ? TooMany : FewEnough}};
 }
 
 RowProof on_numbers(const Expr& expr, const RowUses& uses) {
   const RowUse left = uses[expr.operand(0)];
-  if (is_one_of(expr, "__not__") && (left.is(TooMany) || left.is(FewEnough)))
+  if (calls_aten(expr, "__not__") && (left.is(TooMany) || left.is(FewEnough)))
     return RowResult{{left.is(TooMany) ? FewEnough : TooMany}};
   if (expr.operands().size() != 2) return std::nullopt;
   const RowUse right = uses[expr.operand(1)];
-  if (is_one_of(expr, "eq ne lt le gt ge")) return compared(expr, left, right);
+  if (calls_aten(expr, "eq ne lt le gt ge")) return compared(expr, left, right);
   const bool scales = (left.is(Count) && right.is(Shared)) || (left.is(Shared) && right.is(Count));
-  return scales && is_one_of(expr, "mul") && expr.result()->facts().type == c10::IntType::get()
+  return scales && calls_aten(expr, "mul") && expr.result()->facts().type == c10::IntType::get()
              ? RowProof(count_of(false))
              : std::nullopt;
 }
@@ -120,7 +120,7 @@ RowProof repeated(const Expr& expr, const RowUses& uses) {
   }
   if (!has_rows(x)) return std::nullopt;
   const int64_t axis = x.axis + rank - shape.min_rank();
-  const bool expands = is_one_of(expr, "expand");
+  const bool expands = calls_aten(expr, "expand");
   const std::optional<double> given = list.is_constant() ? fixed[axis] : sizes[axis]->immediate();
   const bool stays =
       (expands && x.is_whole && counted == axis) || (uses.are_shared(sizes) && given == (expands ? -1 : 1));
@@ -147,19 +147,21 @@ RowProof numbered(const Expr& expr, const RowUses& uses) {
 }
 
 // `x[arange(batch), ...]`, in which each row reads its own, or a lookup in a shared table.
-RowProof indexed(const Expr& expr, RowUses uses) {
+RowProof indexed(const Expr& expr, const RowUses& uses) {
   const RowUse x = uses[expr.operand(0)];
   const std::optional<int64_t> rank = expr.operand(0)->shape().rank();
   const Values indices = elements_of(*expr.operand(1)).value_or(Values());
   const auto has_integers = [](const Value* index) { return index->facts().dtype == at::kLong; };
   if (!rank || indices.empty() || !std::ranges::all_of(indices, has_integers)) return std::nullopt;
+  RowUses of_indices;
+  for (const Value* index : indices) of_indices.set(index, uses[index]);
   if (!x.is(Shared)) {
     const RowUse first = uses[indices.front()];
     if (x != RowUse{Rows} || !first.is(Numbers) || std::ranges::count(indices, indices.front()) > 1)
       return std::nullopt;
-    uses.set(indices.front(), {Rows, first.axis, first.is_single, first.is_whole});
+    of_indices.set(indices.front(), {Rows, first.axis, first.is_single, first.is_whole});
   }
-  const RowProof chosen = prove_broadcast(indices, uses);
+  const RowProof chosen = prove_broadcast(indices, of_indices);
   return chosen && chosen->rank ? RowProof({chosen->use, *chosen->rank + *rank - std::ssize(indices)})
                                 : std::nullopt;
 }
@@ -175,12 +177,12 @@ RowProof prove_on_sizes(const Expr& expr, const RowUses& uses) {
   const std::string& name = expr.callee()->name();
   if (has_rows(x) && (name == "prim::dtype" || name == "prim::device" || name == "aten::dim")) return RowResult{};
   if (x.is(Rows) && x.is_whole && name == "aten::numel") return count_of(false);
-  if (x.is(Count) && (name == "prim::NumToTensor" || is_one_of(expr, "Int ScalarImplicit"))) return RowResult{x};
-  if (is_one_of(expr, "unflatten")) return unflattened(expr, uses);
-  if (is_one_of(expr, "expand repeat")) return repeated(expr, uses);
-  if (is_one_of(expr, "zeros ones full new_zeros new_ones new_full")) return filled(expr, uses);
-  if (is_one_of(expr, "arange")) return numbered(expr, uses);
-  if (is_one_of(expr, "index")) return indexed(expr, uses);
+  if (x.is(Count) && (name == "prim::NumToTensor" || calls_aten(expr, "Int ScalarImplicit"))) return RowResult{x};
+  if (calls_aten(expr, "unflatten")) return unflattened(expr, uses);
+  if (calls_aten(expr, "expand repeat")) return repeated(expr, uses);
+  if (calls_aten(expr, "zeros ones full new_zeros new_ones new_full")) return filled(expr, uses);
+  if (calls_aten(expr, "arange")) return numbered(expr, uses);
+  if (calls_aten(expr, "index")) return indexed(expr, uses);
   return on_numbers(expr, uses);
 }
 

@@ -26,7 +26,7 @@ RowProof along_named_axes(const Expr& expr, RowUse x, int64_t rank) {
   for (int64_t& axis : axes) axis += axis < 0 ? rank : 0;
   if (axes.empty() || std::ranges::count(axes, x.axis) > 0) return std::nullopt;
   const std::optional<bool> keeps =
-      argument_named(expr, "keepdim") != nullptr ? flag_named(expr, "keepdim") : is_one_of(expr, kAlongAxes);
+      argument_named(expr, "keepdim") != nullptr ? flag_named(expr, "keepdim") : calls_aten(expr, kAlongAxes);
   if (!keeps) return std::nullopt;
   if (*keeps) return RowResult{x, rank};
   return RowResult{x.along(x.axis - std::ranges::count_if(axes, [&](int64_t axis) { return axis < x.axis; })),
@@ -58,8 +58,8 @@ std::optional<int64_t> mixed_axes(const Expr& expr, int64_t rank) {
       if (const auto call = PadCall::of(expr)) return length_of(*call->amounts).value_or(2 * rank) / 2;
       return std::nullopt;
     default:
-      if (is_one_of(expr, "channel_shuffle")) return rank - 1;
-      return is_one_of(expr, "pixel_shuffle pixel_unshuffle") ? std::optional<int64_t>(3) : std::nullopt;
+      if (calls_aten(expr, "channel_shuffle")) return rank - 1;
+      return calls_aten(expr, "pixel_shuffle pixel_unshuffle") ? std::optional<int64_t>(3) : std::nullopt;
   }
 }
 
@@ -68,7 +68,7 @@ RowProof on_one_operand(const Expr& expr, RowUse x, int64_t rank) {
   if (const auto mixed = mixed_axes(expr, rank)) return x.axis < rank - *mixed ? RowProof({x, rank}) : std::nullopt;
   if (expr.op() == Op::Softmax)
     return (expr.attrs<AxisAttrs>().axis + rank) % rank != x.axis ? RowProof({x, rank}) : std::nullopt;
-  if (is_one_of(expr, kAlongAxes) || is_one_of(expr, kReducingAxes)) return along_named_axes(expr, x, rank);
+  if (calls_aten(expr, kAlongAxes) || calls_aten(expr, kReducingAxes)) return along_named_axes(expr, x, rank);
   const std::optional<int64_t> new_rank = expr.result()->shape().rank();
   const std::optional<int64_t> axis = result_axis(expr, x.axis - rank);
   return new_rank && axis ? RowProof({x.along(*axis + *new_rank), new_rank}) : std::nullopt;
@@ -158,18 +158,18 @@ RowProof prove_on_tensors(const Expr& expr, const RowUses& uses) {
     return uses[value].is(Rows) || uses[value].is(Shared);
   };
   if (expr.op() == Op::Own || expr.op() == Op::Needed ||
-      (is_one_of(expr, kTakingOnlyOptions) && std::ranges::all_of(operands, is_tensor_or_shared)))
+      (calls_aten(expr, kTakingOnlyOptions) && std::ranges::all_of(operands, is_tensor_or_shared)))
     return RowResult{x, rank};
-  if (has_trait(expr, Trait::Elementwise) || expr.op() == Op::Where || is_one_of(expr, "__and__ __or__ expand_as"))
+  if (has_trait(expr, Trait::Elementwise) || expr.op() == Op::Where || calls_aten(expr, "__and__ __or__ expand_as"))
     return prove_broadcast(operands, uses);
   if (expr.op() == Op::Recurrent) return recurred(expr, uses);
   if (expr.op() == Op::Matmul) return multiplied(expr, uses);
   if (expr.op() == Op::Attention) return prove_broadcast(operands, uses, 2);
-  if (is_one_of(expr, "scaled_dot_product_attention")) return prove_broadcast(operands, uses, 3);
+  if (calls_aten(expr, "scaled_dot_product_attention")) return prove_broadcast(operands, uses, 3);
   if (expr.op() == Op::Concat) return joined(operands, uses, expr.attrs<AxisAttrs>().axis, false);
-  if (is_one_of(expr, "stack"))
+  if (calls_aten(expr, "stack"))
     return joined(elements_of(*operands[0]).value_or(Values()), uses, operands[1]->immediate(), true);
-  if (is_one_of(expr, "gather")) return gathered(expr, uses);
+  if (calls_aten(expr, "gather")) return gathered(expr, uses);
   if (expr.op() == Op::Embedding && x.is(Shared) && uses[operands[1]].is(Rows) &&
       uses.are_shared(operands.subspan(2)))
     return RowResult{uses[operands[1]]};
