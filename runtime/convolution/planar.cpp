@@ -48,17 +48,32 @@ int64_t line_of(const Convolution& convolution, const Sweeps& sweeps) {
   return sweeps == Sweeps() ? volume_of(convolution.out) : convolution.out[2];
 }
 
-// As [image, channel, depth, height, phase, pixel].
+// As [image, channel, depth, height, phase, pixel], in one pass.
 View lay_out(Binder& binder, const Convolution& convolution, const Sweeps& sweeps, const View& x) {
+  const Dims swap{0, 1, 2, 3, 5, 4};
+  const auto [depth, height, width] = padded_sizes(convolution, sweeps);
+  const int64_t stride = sweeps[2].stride;
+  const int64_t pad = sweeps[2].pad_begin;
   View volumes = x;
   while (volumes.rank() < 5) volumes = volumes.with_axis(2);
-  if (const Point sizes = padded_sizes(convolution, sweeps); sizes != convolution.in) {
-    const View padded = binder.allocate({x.sizes[0], x.sizes[1], sizes[0], sizes[1], sizes[2]}, row_major(5));
-    add_padded_copy(binder, volumes, {0, 0, sweeps[0].pad_begin, sweeps[1].pad_begin, sweeps[2].pad_begin}, 0,
-                    padded);
-    volumes = padded;
+  if (Point{depth, height, width} == convolution.in)
+    return as_dense(binder, volumes.unflattened(4, stride).permuted(swap), row_major(6));
+
+  View sorted = binder.allocate({x.sizes[0], x.sizes[1], depth, height, stride, width / stride}, row_major(6));
+  const View by_strides = sorted.permuted(swap);
+  // Where the padding meets a line, a stride may hold some of both.
+  const int64_t head = kernels::round_up(pad, stride) - pad;
+  const int64_t tail = (convolution.in[2] - head) % stride;
+  add_padded_copy(binder, volumes.narrowed(4, head, convolution.in[2] - head - tail).unflattened(4, stride),
+                  {0, 0, sweeps[0].pad_begin, sweeps[1].pad_begin, (pad + head) / stride, 0}, 0, by_strides);
+  const View lines = by_strides.narrowed(2, sweeps[0].pad_begin, convolution.in[0])
+                         .narrowed(3, sweeps[1].pad_begin, convolution.in[1]);
+  for (const auto& [first, count] : {std::pair(int64_t{0}, head), {convolution.in[2] - tail, tail}}) {
+    add_copy(
+        binder, volumes.narrowed(4, first, count),
+        lines.narrowed(4, (pad + first) / stride, 1).without_axis(4).narrowed(4, (pad + first) % stride, count));
   }
-  return as_dense(binder, volumes.unflattened(4, sweeps[2].stride).permuted({0, 1, 2, 3, 5, 4}), row_major(6));
+  return sorted;
 }
 
 std::vector<int64_t> offsets_of_terms(const LayerShape& shape, const Sweeps& sweeps, const Dims& strides) {
@@ -104,10 +119,10 @@ void convolve_by_planes(const float* in, const kernels::PlanarFilter& filter, in
 
 double estimate_planar_cycles(const Convolution& convolution) {
   constexpr double kCyclesOfSteps = 2e4;  // Those that it adds.
-  constexpr double kCyclesToCopy = 0.4;   // For each element.
+  constexpr double kCyclesToCopy = 0.4;   // For each element. To sort them by phases takes twice that.
   constexpr double kCyclesOfLine = 40;
   const LayerShape& shape = convolution.shape();
-  if (!has_plain_form(shape)) return kInfinity;
+  if (!has_plain_form(shape) || convolution.in[2] < 2 * shape.sweeps[2].stride) return kInfinity;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const Sweeps sweeps = plain_sweeps(convolution);
   const int64_t line = line_of(convolution, sweeps);
@@ -117,7 +132,7 @@ double estimate_planar_cycles(const Convolution& convolution) {
   const int64_t steps_of_term =
       std::max(vectors * shape.outputs, 8 * ceil_div(vectors, 4) * ceil_div(shape.outputs, 3));
   const Point padded = padded_sizes(convolution, sweeps);
-  const int copies = (padded != convolution.in ? 1 : 0) + (sweeps[2].stride > 1 ? 2 : 0);
+  const int64_t copies = sweeps[2].stride > 1 ? 2 : static_cast<int64_t>(padded != convolution.in);
   return kCyclesOfSteps +
          (real(planes * volume_of(convolution.out) / line) *
           (kCyclesOfLine + (real(steps_of_term * shape.depth()) / 2))) +

@@ -18,6 +18,7 @@ TRACEFOLD_ON_EVERY_INSTRUCTION_SET(FewChannels);
 TEST_P(FewChannels, ConvolutionsRunAlongTheirLines) {
   for (const auto& [sizes, arguments] : {
            std::pair{"2, 3, 1301", "random[3, 3, 31], random[3], stride=[2], pad_begin=[15], pad_end=[9]"},
+           {"2, 3, 9001", "random[1, 3, 9], stride=[7], pad_begin=[3], pad_end=[3]"},
            {"2, 9, 12001", "random[9, 1, 1], transposed=true"},
            {"2, 2, 17, 133",
             "random[2, 2, 3, 5], random[2], transposed=true, dilation=[2, 3], pad_begin=[1, 2], pad_end=[1, 2]"},
