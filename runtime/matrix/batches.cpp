@@ -8,17 +8,6 @@ View transposed(const View& view) {
   return view.permuted(axes);
 }
 
-kernels::Rows<float> matrix_of(const Frame& frame, const View& view, int64_t index) {
-  auto* start = static_cast<float*>(frame.start(view));
-  for (int64_t axis = view.rank() - 3; index > 0; --axis) {
-    const int64_t size = view.sizes[axis];
-    const int64_t before = index < size ? 0 : index / size;  // A division takes as long as a small product.
-    start += (index - (before * size)) * view.strides[axis];
-    index = before;
-  }
-  return {start, view.strides[view.rank() - 2]};
-}
-
 kernels::PanelLayout float_panels(const kernels::MicroKernel& kernel, int64_t depth, int64_t columns) {
   return {columns, depth, sizeof(float), kernel.panel_width, kernel.last_width_step};
 }

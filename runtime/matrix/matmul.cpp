@@ -38,13 +38,15 @@ class BatchProduct {
   void run(const Frame& frame, const Task& task, float* scratch) const {
     const int64_t step = right_.strides.back();
     const int64_t width = is_unpacked_ ? out_.columns : columns_at_once();
+    void* left = frame.start(left_);
+    void* right = frame.start(right_);
     const kernels::Rows<float> out = frame.floats(out_);
     for (int64_t column = task.columns.begin; column < task.columns.end; column += width) {
       const int64_t columns = std::min(width, task.columns.end - column);
       const MatrixDriver driver = this->driver(columns, scratch);
       for_each_matrix(task.rows, height(), [&](int64_t index, Range rows) {
-        const kernels::Rows<float> a = matrix_of(frame, left_, index).from(rows.begin);
-        const kernels::Rows<float> b = matrix_of(frame, right_, index).from(0, column * step);
+        const kernels::Rows<float> a = matrix_of(left, left_, index).from(rows.begin);
+        const kernels::Rows<float> b = matrix_of(right, right_, index).from(0, column * step);
         const kernels::Rows<float> results = out.from((index * height()) + rows.begin, column);
         if (is_times_vector())  // The transpose of the result is a row.
           return kernels::multiply_unpacked({b, {a.data, 1}, a.stride, results, 1, depth(), rows.size()});

@@ -16,14 +16,13 @@ namespace {
 constexpr int kDotRows = 4;
 constexpr int kDotColumns = 3;
 
-// A tile that is short of rows repeats its last.
+// `find` gives a row of the tile.
 template <int kColumns>
-HWY_INLINE void add_dots(Vec (&sums)[kColumns][kDotRows], const RowBlock& a, int64_t first_row, int64_t segment,
-                         Rows<const float> columns) {
+HWY_INLINE void add_dots(Vec (&sums)[kColumns][kDotRows], const auto& find, Rows<const float> columns,
+                         int64_t length) {
   const float* rows[kDotRows];
-  TRACEFOLD_UNROLL for (int r = 0; r < kDotRows; ++r) rows[r] =
-      a.find<float>(std::min(first_row + r, a.rows() - 1), segment);
-  for_vectors(a.length, [&](int64_t k, auto access) TRACEFOLD_INLINE {
+  TRACEFOLD_UNROLL for (int r = 0; r < kDotRows; ++r) rows[r] = find(r);
+  for_vectors(length, [&](int64_t k, auto access) TRACEFOLD_INLINE {
     Vec weights[kColumns];
     TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) weights[c] = access.get(columns[c] + k);
     TRACEFOLD_UNROLL for (int r = 0; r < kDotRows; ++r) {
@@ -40,18 +39,31 @@ void multiply_columns(const Product& product, int64_t first_column) {
   const Rows<float> out = product.out.out.floats().from(0, first_column);
   std::array<float, kColumns> bias{};
   if (product.out.bias != nullptr) std::copy_n(product.out.bias + first_column, kColumns, bias.begin());
-  for (int64_t row = 0; row < a.rows(); row += kDotRows) {
+  const auto tile = [&](int64_t row, int64_t height, int64_t segments, const auto& find) TRACEFOLD_INLINE {
     Vec sums[kColumns][kDotRows];
     TRACEFOLD_UNROLL for (int i = 0; i < kColumns * kDotRows; ++i) sums[i / kDotRows][i % kDotRows] = splat(0);
-    for (int64_t i = 0; i < std::ssize(a.segments); ++i)
-      add_dots(sums, a, row, i, columns.from(0, a.segments[i].panel_row));
+    // One that is short of rows repeats its last.
+    for (int64_t i = 0; i < segments; ++i)
+      add_dots(
+          sums, [&](int64_t r) TRACEFOLD_INLINE { return find(row + std::min(r, height - 1), i); },
+          columns.from(0, a.segments[i].panel_row), a.length);
     TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) {
       const std::array<float, kDotRows> totals = sum_each(sums[c]);
       TRACEFOLD_UNROLL for (int r = 0; r < kDotRows; ++r) {
-        if (row + r < a.rows()) out[row + r][c] = totals[r] + bias[c];
+        if (r < height) out[row + r][c] = totals[r] + bias[c];
       }
     }
-  }
+  };
+  int64_t row = 0;
+  // With short sums, to find the rows of a matrix as those of a window would take most of the time.
+  for (const bool is_matrix = a.segments.size() == 1 && a.clear == nullptr; is_matrix && row + kDotRows <= a.rows();
+       row += kDotRows)
+    tile(row, kDotRows, 1, [&](int64_t at, int64_t /*segment*/) TRACEFOLD_INLINE {
+      return static_cast<const float*>(a.starts[at]) + a.offset(0);
+    });
+  for (; row < a.rows(); row += kDotRows)
+    tile(row, std::min<int64_t>(kDotRows, a.rows() - row), std::ssize(a.segments),
+         [&](int64_t at, int64_t segment) TRACEFOLD_INLINE { return a.find<float>(at, segment); });
 }
 
 void multiply_by_dots(const Product& product) {
