@@ -73,7 +73,7 @@ class Bands {
     if (stage.is_pointwise()) {
       link.product.emplace(stage.layer, kernels::Encoding(), stage.out.pixels(), stage.prologue);
     } else if (stage.kind == Stage::Kind::Dense) {
-      link.direct.emplace(binder, stage.convolution(), x);
+      link.direct.emplace(binder, stage.convolution(), x, Direct::Use::Band);
     } else if (stage.kind == Stage::Kind::Depthwise) {
       link.weights = {stage.layer.panels(), stage.layer.bias(), static_cast<const float*>(stage.layer.padding())};
     }

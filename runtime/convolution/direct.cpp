@@ -45,6 +45,29 @@ View with_joinable_taps(Binder& binder, const View& x, const LayerShape& shape) 
   return padded;
 }
 
+// A stride may pass over whole lines, which then need not change their layout. The shape loses that stride.
+View without_unread_lines(View x, LayerShape& shape) {
+  for (int64_t axis = 2; axis + 1 < x.rank() && !shape.is_transposed; ++axis) {
+    kernels::Sweep& sweep = shape.sweeps.at(std::ssize(shape.sweeps) - x.rank() + axis);
+    if (sweep.taps > 1 || sweep.pad_begin > 0) continue;
+    x.sizes[axis] = ceil_div(x.sizes[axis], sweep.stride);
+    x.strides[axis] *= std::exchange(sweep.stride, 1);
+  }
+  return x;
+}
+
+// And there are enough images for tiles of one pixel each. A kernel that stands in needs all the taps.
+bool is_mostly_padding(const Convolution& convolution) {
+  constexpr int64_t kMostPixels = 64;
+  constexpr double kMostShare = 0.6;
+  const LayerShape& shape = convolution.shape();
+  const int64_t pixels = volume_of(convolution.out);
+  return !shape.is_transposed && pixels <= kMostPixels && convolution.images >= 2 * kernels::kTileRows &&
+         !is_reduced(convolution.layer.expr().precision()) &&
+         Direct::count_products(convolution) <
+             kMostShare * static_cast<double>(convolution.images * pixels * shape.columns() * shape.depth());
+}
+
 std::string direct_name(const LayerShape& shape, const View& x) {
   const Point taps = shape.taps();
   return fmt::format("{}{}{}conv {}", x.encoding.has_bytes() ? "int8 " : "", shape.groups > 1 ? "grouped " : "",
@@ -94,14 +117,15 @@ double Direct::estimate_cycles(const Convolution& convolution) {
          (of_bundle + ((kCyclesOfResult + (phases > 1 ? kCyclesToScatter : 0)) * results));
 }
 
-Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, bool is_plain)
+Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Use use)
     : images_(convolution.images), out_sizes_(convolution.out), padding_(convolution.layer.padding(x.encoding)) {
   const IntegerProduct* integers = x.encoding.has_bytes() ? &IntegerProduct::of(convolution.layer) : nullptr;
   MatrixDriver plain = integers != nullptr ? integers->driver : convolution.layer.driver();
   LayerShape shape = integers != nullptr ? integers->shape : convolution.shape();
-  const int64_t joined = is_plain ? 1 : shape.joined_taps(x.encoding.format);
-  const View input = joined > 1 ? with_joinable_taps(binder, x, shape) : x;
+  const int64_t joined = use == Use::Plain ? 1 : shape.joined_taps(x.encoding.format);
+  View input = use == Use::Step && !x.has_channels_last() ? without_unread_lines(x, shape) : x;
   if (joined > 1) {
+    input = with_joinable_taps(binder, input, shape);
     shape.inputs *= joined;
     shape.sweeps[2] = {.stride = shape.sweeps[2].stride};
     MatrixDriver::Weight weight = plain.weight();
@@ -112,11 +136,13 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, bo
 
   for (size_t axis = 0; axis < strides_.size(); ++axis)
     (shape.is_transposed ? steps_ : strides_).at(axis) = shape.sweeps.at(axis).stride;
+  if (use == Use::Step && integers == nullptr && is_mostly_padding(convolution))
+    steps_ = {out_sizes_[0], out_sizes_[1], joined > 1 ? 1 : out_sizes_[2]};
   const kernels::Volumes in{{nullptr, in_.stride}, spatial_sizes(input.sizes), shape.inputs};
   for_points(steps_, [&](const Point& first) { add_phase(first, shape, in, plain); });
   for (auto& [first, windows, driver, requantizer] : phases_) {
     const int64_t rows = images_ * volume_of(windows.counts());
-    if (!is_plain) driver = fastest_driver(convolution.layer, plain, rows, windows.segments(), in.channels);
+    if (use != Use::Plain) driver = fastest_driver(convolution.layer, plain, rows, windows.segments(), in.channels);
     if (integers != nullptr) requantizer = integers->packed.requantizer(in_.encoding, windows.segments());
   }
 }
@@ -133,10 +159,13 @@ void Direct::add_phase(const Point& first, const LayerShape& shape, const kernel
   for_points(shape.taps(), [&](const Point& tap) {
     Point shift{};
     for (size_t axis = 0; axis < shift.size(); ++axis) {
-      const int64_t reach = shape.sweeps.at(axis).first(0) + (tap.at(axis) * shape.sweeps.at(axis).dilation);
-      const int64_t distance = shape.is_transposed ? first.at(axis) - reach : reach;
-      shift.at(axis) = distance / steps_.at(axis);
-      if (distance % steps_.at(axis) != 0 ||
+      const kernels::Sweep& sweep = shape.sweeps.at(axis);
+      const int64_t reach = tap.at(axis) * sweep.dilation;
+      const int64_t distance =
+          shape.is_transposed ? first.at(axis) - sweep.first(0) - reach : sweep.first(first.at(axis)) + reach;
+      const int64_t step = shape.is_transposed ? sweep.stride : 1;
+      shift.at(axis) = distance / step;
+      if (distance % step != 0 ||
           count_inside(shift.at(axis), strides_.at(axis), counts.at(axis), in.sizes.at(axis)) == 0)
         return;
     }
@@ -219,7 +248,8 @@ void add_direct_step(Binder& binder, const Convolution& convolution, const View&
                      std::shared_ptr<const Prologue> prologue) {
   std::string name = direct_name(convolution.shape(), x);
   if (!convolution.shape().is_pointwise())
-    return Direct(binder, convolution, x).add_step(binder, convolution.work(std::move(name)), destination);
+    return Direct(binder, convolution, x, Direct::Use::Step)
+        .add_step(binder, convolution.work(std::move(name)), destination);
   const Matrix in = as_pixels(binder, x);
   Product(convolution.layer, x.encoding, in.rows, std::move(prologue))
       .add_step(binder, std::move(name), in, destination);

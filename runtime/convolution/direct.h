@@ -5,12 +5,18 @@
 namespace tracefold::runtime {
 
 /// A convolution by its definition, on floats or on bytes, without the taps that read only padding. A transposed
-/// one is several plain ones, its phases, whose results interleave.
+/// one is several plain ones, its phases, whose results interleave. In a batch of tiny images, each pixel may be a
+/// phase, since each meets the padding with other taps.
 class Direct {
  public:
-  /// Adds the steps that lay out `x`, a batch. If it `is_plain`, that is only to have its channels last, and no
-  /// kernel stands in for the layer's own.
-  Direct(Binder& binder, const Convolution& convolution, const View& x, bool is_plain = false);
+  enum class Use : std::uint8_t {
+    Step,   ///< For `add_step`.
+    Band,   ///< For `compute`.
+    Plain,  ///< The same, where the input only gets its channels last, and no kernel stands in for the layer's own.
+  };
+
+  /// Adds the steps that lay out `x`, a batch.
+  Direct(Binder& binder, const Convolution& convolution, const View& x, Use use);
 
   /// How many products of a weight and an input there are, apart from those with padding.
   static double count_products(const Convolution& convolution);

@@ -35,7 +35,7 @@ class Winograd {
  public:
   Winograd(Binder& binder, const Convolution& convolution, const View& x, const WinogradMethod& method)
       : convolution_(convolution),
-        direct_(binder, convolution, x, /*is_plain=*/true),
+        direct_(binder, convolution, x, Direct::Use::Plain),
         tiling_(method.tiling),
         widest_range_(method.widest_range),
         pieces_(pieces_of(shape(), tiling_)),

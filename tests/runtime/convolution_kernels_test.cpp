@@ -109,6 +109,20 @@ TEST_P(ConvolutionKernels, GroupsWithFewInputsReadWholeLinesOfTaps) {
   }
 }
 
+TEST_P(ConvolutionKernels, ABatchOfTinyImagesGoesPixelByPixel) {
+  for (const int inputs : {2, 19}) {
+    expect_runs_on("conv 7x7", format(R"(graph(%x: f32[13, {0}, 3, 4], %y: f32[13, 67, 3, 2]) {{
+      return relu(add(conv(%x, random[67, {0}, 7, 7], random[67], stride=[1, 3], pad_begin=[3, 3], pad_end=[3, 3]), %y))
+    }})",
+                                      inputs));
+  }
+}
+
+TEST_P(ConvolutionKernels, AStridePassesOverLines) {
+  expect_runs_on("conv 1x1x3", R"(graph(%x: f32[2, 19, 7, 8, 5]) {
+    return conv(%x, random[67, 19, 1, 1, 3], stride=[3, 2, 3], pad_begin=[0, 0, 1], pad_end=[4, 1, 1]) })");
+}
+
 TEST_P(ConvolutionKernels, Winograd) {
   for (const auto& [kernel, input] :
        {std::pair{"winograd 4x4", "2, 67, 23, 31"}, {"winograd 2x2", "3, 67, 2, 50"}}) {
