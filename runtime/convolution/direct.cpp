@@ -56,14 +56,15 @@ View without_unread_lines(View x, LayerShape& shape) {
   return x;
 }
 
-// And there are enough images for tiles of one pixel each. A kernel that stands in needs all the taps.
+// And there are enough images for tiles of one pixel each. A kernel that stands in needs all the taps, and
+// that of small groups needs the pixels of a tile close together.
 bool is_mostly_padding(const Convolution& convolution) {
   constexpr int64_t kMostPixels = 64;
   constexpr double kMostShare = 0.6;
   const LayerShape& shape = convolution.shape();
   const int64_t pixels = volume_of(convolution.out);
-  return !shape.is_transposed && pixels <= kMostPixels && convolution.images >= 2 * kernels::kTileRows &&
-         !is_reduced(convolution.layer.expr().precision()) &&
+  return !shape.is_transposed && !shape.has_small_groups() && pixels <= kMostPixels &&
+         convolution.images >= 2 * kernels::kTileRows && !is_reduced(convolution.layer.expr().precision()) &&
          Direct::count_products(convolution) <
              kMostShare * static_cast<double>(convolution.images * pixels * shape.columns() * shape.depth());
 }

@@ -33,11 +33,11 @@ View as_matrices(Binder& binder, const View& x) {
 }
 
 // A group's columns are [tap][output].
-const MatrixDriver& driver_for_terms(const PackedLayer& layer) {
+const MatrixDriver& driver_for_terms(const PackedLayer& layer, int64_t panel_width) {
   const LayerShape& shape = layer.shape();
   const int64_t columns = volume_of(shape.taps()) * shape.outputs;
   const auto make = [&] {
-    const kernels::MicroKernel& kernel = plain_float_kernel();
+    const kernels::MicroKernel& kernel = plain_float_kernel(panel_width);
     WeightLayout layout = WeightLayout::of(kernel, shape.groups * columns, shape.inputs * int64_t{sizeof(float)});
     layout.panels.bundle = columns;
     const at::Tensor weight = layer.weights().original(layer.weight()).flatten(2).unflatten(0, {shape.groups, -1});
@@ -45,7 +45,9 @@ const MatrixDriver& driver_for_terms(const PackedLayer& layer) {
         PackedWeight::of_columns(layout, weight.permute({0, 3, 2, 1}), layer.weights().slab());
     return std::pair(packed, MatrixDriver(kernel, {layout.panels, packed.panels.get(), shape.inputs}));
   };
-  return layer.weights().derived(layer.weight(), {Form::Kind::TermsByTap, {shape.groups}}, make).second;
+  return layer.weights()
+      .derived(layer.weight(), {Form::Kind::TermsByTap, {shape.groups, panel_width}}, make)
+      .second;
 }
 
 class OverlapAdd {
@@ -54,10 +56,12 @@ class OverlapAdd {
       : convolution_(convolution),
         in_(std::move(in)),
         has_planes_(has_planes),
-        driver_(&driver_for_terms(convolution.layer)),
+        reads_planes_(in_.strides[2] != 1 && columns() < std::min(shape().inputs, kFewColumns)),
+        driver_(&driver_for_terms(convolution.layer, reads_planes_ ? 1 : kernels::panel_width())),
         whole_{.sizes = whole_sizes(convolution)},
-        block_(std::clamp<int64_t>(kernels::kLevel2Floats / 2 / (columns() + shape().inputs), kernels::kTileRows,
-                                   driver_->block_rows())) {
+        block_(reads_planes_ ? kPixelsOfPlanes
+                             : std::clamp<int64_t>(kernels::kLevel2Floats / 2 / floats_of_pixel(),
+                                                   kernels::kTileRows, driver_->block_rows())) {
     const auto& sweeps = shape().sweeps;
     for (int64_t tap = 0; tap < volume_of(shape().taps()); tap += taps_of_run(shape()))
       offsets_.push_back(
@@ -65,7 +69,7 @@ class OverlapAdd {
   }
 
   int64_t scratch_floats() const {
-    return (volume_of(whole_.sizes) * shape().outputs) + (block_ * (columns() + shape().inputs));
+    return (volume_of(whole_.sizes) * shape().outputs) + (block_ * floats_of_pixel());
   }
 
   void run(const Frame& frame, int64_t image, int64_t group, const kernels::Output& out, float* scratch) const {
@@ -81,19 +85,36 @@ class OverlapAdd {
   }
 
  private:
+  static constexpr int64_t kFewColumns = 32;
+  static constexpr int64_t kPixelsOfPlanes = 512;
+
+  // Its terms, and what is transposed on the way to them.
+  int64_t floats_of_pixel() const { return columns() + (reads_planes_ ? columns() : shape().inputs); }
+
+  // For an input with its channels first, either it or the terms are transposed.
+  void find_terms(Rows<float> in, int64_t count, int64_t group, Rows<float> terms) const {
+    const int64_t inputs = shape().inputs;
+    const kernels::Range own{group * columns(), (group + 1) * columns()};
+    if (reads_planes_) {
+      const Rows<const float> weights{reinterpret_cast<const float*>(driver_->weight().panels), inputs};
+      const Rows<float> by_column{terms[block_], count};
+      kernels::multiply_unpacked(
+          {weights.from(own.begin), {in.data, in_.strides[2]}, 1, by_column, columns(), inputs, count});
+      return kernels::copy({by_column.data, 1}, count, terms, count, columns());
+    }
+    if (const Rows<float> by_pixel{terms[block_], inputs}; in_.strides[2] != 1 && inputs > 1)
+      kernels::copy(std::exchange(in, by_pixel), in_.strides[2], by_pixel, count, inputs);
+    kernels::RowTable table;
+    driver_->multiply_part(kernels::rows_of(kernels::Cells::of(in), inputs, {0, count}, table), own,
+                           {.out = kernels::Cells::of(terms)}, nullptr);
+  }
+
   void add_terms(Rows<float> in, int64_t group, Rows<float> sums, float* scratch) const {
     const auto& sweeps = shape().sweeps;
     const Rows<float> terms{scratch, columns()};
-    const Rows<float> gathered{terms[block_], shape().inputs};
-    kernels::RowTable table;
     for (int64_t first = 0; first < in_.sizes[1]; first += block_) {
       const int64_t count = std::min(block_, in_.sizes[1] - first);
-      Rows<float> rows = in.from(first);
-      if (in_.strides[2] != 1 && shape().inputs > 1)
-        kernels::copy(std::exchange(rows, gathered), in_.strides[2], gathered, count, shape().inputs);
-      driver_->multiply_part(kernels::rows_of(kernels::Cells::of(rows), shape().inputs, {0, count}, table),
-                             {group * columns(), (group + 1) * columns()}, {.out = kernels::Cells::of(terms)},
-                             nullptr);
+      find_terms(in.from(first), count, group, terms);
       for (int64_t i = 0; i < count; ++i)
         add(terms[i], sums.from(place_of(first + i, convolution_.in,
                                          {sweeps[0].stride, sweeps[1].stride, sweeps[2].stride})));
@@ -121,7 +142,7 @@ class OverlapAdd {
   }
 
   const LayerShape& shape() const { return convolution_.shape(); }
-  int64_t columns() const { return driver_->weight().layout.bundle; }
+  int64_t columns() const { return volume_of(shape().taps()) * shape().outputs; }
 
   // Among the whole results, for a point of a grid whose points lie so far apart.
   int64_t place_of(int64_t number, const Point& grid, const Point& steps) const {
@@ -141,6 +162,7 @@ class OverlapAdd {
   Convolution convolution_;
   View in_;
   bool has_planes_;
+  bool reads_planes_;
   const MatrixDriver* driver_;
   kernels::Volumes whole_;
   int64_t block_;

@@ -120,7 +120,7 @@ void convolve_by_planes(const float* in, const kernels::PlanarFilter& filter, in
 double estimate_planar_cycles(const Convolution& convolution) {
   constexpr double kCyclesOfSteps = 2e4;  // Those that it adds.
   constexpr double kCyclesToCopy = 0.4;   // For each element. To sort them by phases takes twice that.
-  constexpr double kCyclesOfLine = 40;
+  constexpr double kCyclesOfLine = 40;    // To compute one, and for each copy of one.
   const LayerShape& shape = convolution.shape();
   if (!has_plain_form(shape) || convolution.in[2] < 2 * shape.sweeps[2].stride) return kInfinity;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
@@ -136,7 +136,8 @@ double estimate_planar_cycles(const Convolution& convolution) {
   return kCyclesOfSteps +
          (real(planes * volume_of(convolution.out) / line) *
           (kCyclesOfLine + (real(steps_of_term * shape.depth()) / 2))) +
-         (kCyclesToCopy * real(copies * planes * shape.inputs * volume_of(padded)));
+         (real(copies * planes * shape.inputs * padded[0] * padded[1]) *
+          (kCyclesOfLine + (kCyclesToCopy * real(padded[2]))));
 }
 
 void add_planar_step(Binder& binder, const Convolution& convolution, const View& x,

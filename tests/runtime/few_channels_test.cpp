@@ -53,6 +53,8 @@ TEST_P(FewChannels, ALargeWindowOverASmallInputIsOverlappedAndAdded) {
       return softmax(conv(permute(%x, axes=[0, 3, 1, 2]), {}, transposed=true), axis=1) }})",
                                                                  arguments));
   }
+  expect_runs_on("transposed conv by overlap-add", R"(graph(%x: f32[2, 134, 25, 23]) {
+    return conv(%x, random[134, 1, 3, 3], random[2], groups=2, dilation=[9, 9], transposed=true) })");
   expect_runs_on("transposed conv by overlap-add", R"(graph(%x: f32[3, 4, 9], %y: f32[3, 2, 308]) {
     return relu(add(conv(%x, random[4, 2, 300], random[2], transposed=true), %y)) })");
 }
