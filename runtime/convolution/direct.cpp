@@ -56,15 +56,16 @@ View without_unread_lines(View x, LayerShape& shape) {
   return x;
 }
 
-// And there are enough images for tiles of one pixel each. A kernel that stands in needs all the taps, and
+// Whether it pays to give each pixel its own taps. A kernel that stands in needs all the taps, and
 // that of small groups needs the pixels of a tile close together.
-bool is_mostly_padding(const Convolution& convolution) {
+bool is_mostly_padding(const Convolution& convolution, int64_t rows_of_phase) {
+  constexpr int64_t kLeastRows = 8;
   constexpr int64_t kMostPixels = 64;
   constexpr double kMostShare = 0.6;
   const LayerShape& shape = convolution.shape();
   const int64_t pixels = volume_of(convolution.out);
   return !shape.is_transposed && !shape.has_small_groups() && pixels <= kMostPixels &&
-         convolution.images >= 2 * kernels::kTileRows && !is_reduced(convolution.layer.expr().precision()) &&
+         rows_of_phase >= kLeastRows && !is_reduced(convolution.layer.expr().precision()) &&
          Direct::count_products(convolution) <
              kMostShare * static_cast<double>(convolution.images * pixels * shape.columns() * shape.depth());
 }
@@ -137,8 +138,9 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Us
 
   for (size_t axis = 0; axis < strides_.size(); ++axis)
     (shape.is_transposed ? steps_ : strides_).at(axis) = shape.sweeps.at(axis).stride;
-  if (use == Use::Step && integers == nullptr && is_mostly_padding(convolution))
-    steps_ = {out_sizes_[0], out_sizes_[1], joined > 1 ? 1 : out_sizes_[2]};
+  const int64_t pixels_of_phase = joined > 1 ? out_sizes_[2] : 1;  // Joined taps hold their padding.
+  if (use == Use::Step && integers == nullptr && is_mostly_padding(convolution, images_ * pixels_of_phase))
+    steps_ = {out_sizes_[0], out_sizes_[1], out_sizes_[2] / pixels_of_phase};
   const kernels::Volumes in{{nullptr, in_.stride}, spatial_sizes(input.sizes), shape.inputs};
   for_points(steps_, [&](const Point& first) { add_phase(first, shape, in, plain); });
   for (auto& [first, windows, driver, requantizer] : phases_) {

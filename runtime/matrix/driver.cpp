@@ -115,7 +115,7 @@ void MatrixDriver::multiply_group(const kernels::Product& product, int64_t first
 }
 
 // Small weights are in cache after the first block. Then it pays to fetch the next block of the widest operand, if
-// that has no gaps.
+// that has no gaps. What lies past the last may never have been touched.
 void MatrixDriver::run(const kernels::Cells& matrix, Range rows, Range columns, const kernels::Output& out,
                        float* scratch) const {
   kernels::RowTable table;
@@ -127,7 +127,7 @@ void MatrixDriver::run(const kernels::Cells& matrix, Range rows, Range columns, 
       const kernels::Rows<float> widest =
           weight_.depth > columns.size() ? matrix.floats().from(block.begin) : result.floats();
       if (widest.stride == std::max(weight_.depth, columns.size()))
-        upcoming = {widest[block.size()], widest[2 * block.size()]};
+        upcoming = {widest[block.size()], widest[std::min(2 * block.size(), rows.end - block.begin)]};
     }
     multiply(kernels::rows_of(matrix, weight_.depth, block, table), columns, here, scratch, upcoming);
   });

@@ -50,8 +50,9 @@ void Product::compute(const Frame& frame, const Operands& operands, Range column
     const int64_t done = block.begin - rows.begin;
     const kernels::Rows<const float> source = in.floats().from(block.begin);
     load_block(frame, source, {first_pixel + done, first_pixel + done + block.size()}, scratch);
+    const bool fetches = done > 0 && driver_.has_small_weights(columns);
     const std::span next(source[block.size()],
-                         done > 0 && driver_.has_small_weights(columns) ? block.size() * source.stride : 0);
+                         fetches ? std::min(block.size(), rows.end - block.end) * source.stride : 0);
     driver_.multiply(kernels::rows_of({scratch, depth}, depth, {0, block.size()}, table), columns, out.from(done),
                      scratch + prologue_floats(), next);
   });
