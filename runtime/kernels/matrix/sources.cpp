@@ -49,28 +49,36 @@ RowBlock Windows::locate(const Cells& pixels, const void* padding, Range rows, R
   if (words > 1) table.more_outside.resize(rows.size() * words);
   const Rows<uint64_t> outside{words > 1 ? table.more_outside.data() : table.outside.data(), words};
   const auto [depth, height, width] = counts_;
+  const int64_t step = strides_[2] * pixels.stride * pixels.encoding.element_bytes();
+  uint64_t any = 0;
   for (int64_t line = rows.begin / width; line * width < rows.end; ++line) {
     const int64_t z = line / height % depth;
     const int64_t y = line % height;
-    const Cells start = pixels.from(in_.pixel_at(line / height / depth, {z * strides_[0], y * strides_[1], 0}));
+    const auto* start = static_cast<const std::byte*>(
+        pixels.from(in_.pixel_at(line / height / depth, {z * strides_[0], y * strides_[1], 0})).data);
     const int64_t first_row = (line * width) - rows.begin;
     const Range across{std::max<int64_t>(-first_row, 0), std::min(width, rows.size() - first_row)};
-    for (int64_t x = across.begin; x < across.end; ++x)
-      table.starts[first_row + x] = start.from(x * strides_[2]).data;
+    for (int64_t x = across.begin; x < across.end; ++x) table.starts[first_row + x] = start + (x * step);
     for (int64_t word = 0; word < words; ++word) {
       const uint64_t of_line = taps_outside(0, z)[word] | taps_outside(1, y)[word];
-      for (int64_t x = across.begin; x < across.end; ++x)
-        outside[first_row + x][word] = of_line | taps_outside(2, x)[word];
+      any |= of_line;
+      for (int64_t x = across.begin; x < across.end; ++x) outside[first_row + x][word] = of_line;
+      for (const Range border : {Range{across.begin, std::min(across.end, clear_[2].begin)},
+                                 Range{std::max(across.begin, clear_[2].end), across.end}}) {
+        for (int64_t x = border.begin; x < border.end; ++x)
+          any |= outside[first_row + x][word] |= taps_outside(2, x)[word];
+      }
     }
   }
 
+  const std::span starts(table.starts.data(), rows.size());
+  if (any == 0) return {starts, segments_, in_.channels};
   int16_t clear = 0;
   for (int64_t row = rows.size(); row-- > 0;) {
-    const bool is_clear = std::all_of(outside[row], outside[row + 1], std::logical_not());
+    const bool is_clear =
+        outside[row][0] == 0 && std::all_of(outside[row] + 1, outside[row + 1], std::logical_not());
     table.clear[row] = clear = is_clear ? clear + 1 : 0;
   }
-  const std::span starts(table.starts.data(), rows.size());
-  if (clear == rows.size()) return {starts, segments_, in_.channels};
   return {starts, segments_, in_.channels, 0, outside, table.clear.data(), padding};
 }
 
