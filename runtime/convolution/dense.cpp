@@ -44,6 +44,16 @@ Matrix as_planes(Binder& binder, const View& batch) {
   return Matrix::at(as_dense(binder, batch, row_major(batch.rank())), planes, pixels, pixels);
 }
 
+void add_step_of(ConvolutionMethod method, Binder& binder, const Dense& dense, const Convolution& convolution,
+                 const View& x, const Destination& destination, bool has_planes) {
+  if (method == ConvolutionMethod::Planar) return add_planar_step(binder, convolution, x, destination);
+  if (method == ConvolutionMethod::OverlapAdd)
+    return add_overlap_add_step(binder, convolution, x, destination, has_planes);
+  const auto add_faster_step = dense.is_on_bytes ? add_integer_winograd_step : add_winograd_step;
+  if (!dense.may_use_winograd || !add_faster_step(binder, convolution, x, destination))
+    add_direct_step(binder, convolution, x, destination);
+}
+
 bool bind_dense(Binder& binder, const Dense& dense) {
   const PackedLayer& layer = dense.layer;
   const View* input = binder.floats(*layer.expr().operand(0));
@@ -76,14 +86,7 @@ bool bind_dense(Binder& binder, const Dense& dense) {
   if (dense.epilogue.addend != nullptr)
     destination.epilogue.addend_rows = as_rows(binder, load(*binder.view(*dense.epilogue.addend)));
 
-  const auto add_faster_step = dense.is_on_bytes ? add_integer_winograd_step : add_winograd_step;
-  if (method == ConvolutionMethod::Planar) {
-    add_planar_step(binder, convolution, x, destination);
-  } else if (method == ConvolutionMethod::OverlapAdd) {
-    add_overlap_add_step(binder, convolution, x, destination, has_planes);
-  } else if (!dense.may_use_winograd || !add_faster_step(binder, convolution, x, destination)) {
-    add_direct_step(binder, convolution, x, destination);
-  }
+  add_step_of(method, binder, dense, convolution, x, destination, has_planes);
   return true;
 }
 

@@ -56,8 +56,8 @@ View without_unread_lines(View x, LayerShape& shape) {
   return x;
 }
 
-// Whether it pays to give each pixel its own taps. A kernel that stands in needs all the taps, and
-// that of small groups needs the pixels of a tile close together.
+// Whether it pays to give each pixel its own taps. A kernel that stands in needs all the taps, and that of small
+// groups needs the pixels of a tile close together.
 bool is_mostly_padding(const Convolution& convolution, int64_t rows_of_phase) {
   constexpr int64_t kLeastRows = 8;
   constexpr int64_t kMostPixels = 64;

@@ -82,7 +82,7 @@ TEST_P(FewChannels, ALayerWithFewOutputsIsPackedWithoutPadding) {
     const std::string graph = fmt::format(
         "graph(%x: f32[401, 80]) {{ return sigmoid(linear(%x, random[{0}, 80], random[{0}])) }}", outputs);
     expect_runs_on("gemm", graph);
-    EXPECT_EQ(runtime::Context(parse(graph), {}).weights().packed_bytes(), outputs * 80 * sizeof(float));
+    EXPECT_EQ(runtime::Context(parse(graph), {}).weights().packed_bytes(), sizeof(float) * outputs * 80);
   }
 }
 

@@ -108,6 +108,13 @@ HWY_INLINE Prefetch choose_prefetch(const Product& product, const Cuts& cuts, Ra
           std::min(kCacheLine, ceil_div(gap * kDepthUnroll, cuts.length * cuts.tiles))};
 }
 
+// After the last segment comes the first of the next panel, and after the last panel whatever follows it.
+HWY_INLINE int64_t row_of_segment(const Product& product, int64_t segment, int64_t next_column) {
+  const std::span<const Segment> segments = product.left.segments;
+  if (segment < std::ssize(segments)) return segments[segment].panel_row;
+  return product.right.rows + (next_column < product.right.columns ? segments[0].panel_row : 0);
+}
+
 void multiply_block(const Product& product, int64_t first_column) {
   static constexpr Epilogue kNothing;
   const RowBlock& a = product.left;
@@ -126,10 +133,7 @@ void multiply_block(const Product& product, int64_t first_column) {
     const Rows<const float> panel{right.at<float>(column), round_up(width, kLanes)};
     for (int64_t first = 0; first < count; first += cuts.joined) {
       const int64_t end = std::min(first + cuts.joined, count);
-      // After the last segment comes the first of the next panel, and after the last panel whatever follows it.
-      const int64_t row_after = end < count
-                                    ? a.segments[end].panel_row
-                                    : right.rows + (column + width < right.columns ? a.segments[0].panel_row : 0);
+      const int64_t row_after = row_of_segment(product, end, column + width);
       for (int64_t k = 0; k < a.length; k += cuts.length) {
         for (int64_t i = first; i < end; ++i)
           segments[i - first] = {a.offset(i) + k, panel[a.segments[i].panel_row + k]};
