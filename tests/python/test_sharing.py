@@ -59,7 +59,7 @@ def output_of(program, *arguments, **variables):
         (layers, ROWS, {"weights": "int4"}),
         (tied, IDS, {}),
         (tied, IDS, {"weights": "int8"}),
-        (lambda: nn.ConvTranspose3d(256, 256, 3, groups=2), torch.randn(1, 256, 2, 2, 2), {}),
+        (lambda: nn.ConvTranspose3d(256, 256, 3, groups=2), torch.randn(1, 256, 2, 2, 16), {}),
     ],
 )
 def test_a_mapped_file_is_used_where_it_lies(tmp_path, make, x, settings):
