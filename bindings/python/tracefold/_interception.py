@@ -107,7 +107,7 @@ def replacements(
     yield HigherOrderOperator, "__call__", higher_order
 
     for module, name in transposers_of_block_masks():  # It would use vmap.
-        yield module, name, lambda _, *tables: tables
+        yield module, name, lambda _, counts, indices, *_sizes: (counts, indices)
 
     def script(call: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         with functions_off():
