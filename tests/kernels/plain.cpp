@@ -9,16 +9,24 @@
 #include <random>
 
 namespace tracefold::kernels {
+namespace {
+
+std::mt19937& generator() {
+  static std::mt19937 numbers;  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
+  return numbers;
+}
+
+}  // namespace
 
 // Better instruction sets have lower bits.
-void Kernel::SetUp() { hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(GetParam() - 1)); }
+void Kernel::SetUp() {
+  hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(GetParam() - 1));
+  generator().seed();  // NOLINT(bugprone-random-generator-seed): a test must not depend on those before it.
+}
 
 void Kernel::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
-double draw(double low, double high) {
-  static std::mt19937 generator;  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
-  return std::uniform_real_distribution(low, high)(generator);
-}
+double draw(double low, double high) { return std::uniform_real_distribution(low, high)(generator()); }
 
 double sum_over(int64_t count, const std::function<double(int64_t)>& term) {
   double sum = 0;
