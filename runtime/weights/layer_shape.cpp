@@ -40,7 +40,9 @@ std::optional<LayerShape> LayerShape::of(const Expr& layer) {
     shape = {sizes[1], sizes[0] / attrs->groups, attrs->groups, attrs->transposed, std::ssize(attrs->stride)};
     if (attrs->transposed) std::swap(shape.inputs, shape.outputs);
     for (size_t i = 0; i < rank; ++i) {
-      shape.sweeps.at(shape.sweeps.size() - rank + i) = {sizes[i + 2], attrs->stride[i], attrs->dilation[i],
+      // The dilation of one tap means nothing, except that it allows more padding of the output.
+      const int64_t dilation = sizes[i + 2] == 1 && attrs->output_padding[i] == 0 ? 1 : attrs->dilation[i];
+      shape.sweeps.at(shape.sweeps.size() - rank + i) = {sizes[i + 2], attrs->stride[i], dilation,
                                                          attrs->pad_begin[i], attrs->pad_end[i]};
     }
   }
