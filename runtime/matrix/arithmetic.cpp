@@ -59,7 +59,7 @@ MatrixDriver fastest_driver(const PackedLayer& layer, const MatrixDriver& plain,
   const bool is_part = depth < weight.depth;
   const bool can_part = !has_bytes && shape.is_transposed && kernels::volume_of(shape.taps()) <= kMostTapsOfPart;
   const double noise = most_noise(layer.expr().precision());
-  const bool has_own_layout = plain.kernel().is_for_small_groups || weight.layout.width == 1;
+  const bool has_own_layout = plain.kernel().is_for_small_groups || plain.kernel().is_for_few_columns;
   if ((!has_bytes && noise == 0) || has_own_layout || (is_part && !can_part)) return plain;
 
   // A row that is rounded must be so in any batch. Sums of bytes are exact in every kernel.

@@ -186,10 +186,10 @@ std::vector<Case> cases_for(const MicroKernel& kernel) {
             {11, kLarge, 2, 1, 11},
             {11, kPadded, vector, vector, 3},
             {7, kLarge, vector, vector, 3}};
-  std::vector<Case> cases{{1, {}, 37, 277}, {1, {}, 9, 721}, {2, {}, 1031, 70},
-                          {4, {}, 531, 83}, {5, {}, 5, 3},   {7, {}, 19, 27},
-                          {3, {}, 21, 8},   {3, {}, 530, 9}, {5, {}, 147, 90, 1, 0.1}};
-  if (!is_compressed(kernel.weight))
+  std::vector<Case> cases{
+      {1, {}, 37, 277}, {1, {}, 9, 721}, {2, {}, 1031, 70},        {4, {}, 531, 83}, {5, {}, 5, 3}, {7, {}, 19, 27},
+      {3, {}, 21, 8},   {3, {}, 530, 9}, {5, {}, 147, 90, 1, 0.1}, {2, {}, 3, 277},  {5, {}, 3, 1}};
+  if (!is_compressed(kernel.weight) && !kernel.is_for_few_columns)
     cases.insert(cases.end(), {{11, kPadded, 5, 19},
                                {11, {3, 1, 2, 1, 1}, 13, 70},
                                {7, kLarge, 5, 19},

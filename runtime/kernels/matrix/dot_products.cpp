@@ -16,54 +16,62 @@ namespace {
 constexpr int kDotRows = 4;
 constexpr int kDotColumns = 3;
 
-// `find` gives a row of the tile.
+// `for_parts` calls a body for each vector of a row, with its weights.
 template <int kColumns>
-HWY_INLINE void add_dots(Vec (&sums)[kColumns][kDotRows], const auto& find, Rows<const float> columns,
-                         int64_t length) {
-  const float* rows[kDotRows];
-  TRACEFOLD_UNROLL for (int r = 0; r < kDotRows; ++r) rows[r] = find(r);
-  for_vectors(length, [&](int64_t k, auto access) TRACEFOLD_INLINE {
-    Vec weights[kColumns];
-    TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) weights[c] = access.get(columns[c] + k);
-    TRACEFOLD_UNROLL for (int r = 0; r < kDotRows; ++r) {
-      const Vec x = access.get(rows[r] + k);
-      TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) accumulate(sums[c][r], x, weights[c]);
-    }
-  });
-}
-
-template <int kColumns>
-void multiply_columns(const Product& product, int64_t first_column) {
-  const RowBlock a = product.left;
-  const Rows<const float> columns{product.right.at<float>(first_column), product.right.rows};
+HWY_INLINE void multiply_rows(const Product& product, int64_t first_column, const auto& for_parts) {
+  const std::span<const void* const> starts = product.left.starts;
+  const int64_t offset = product.left.offset(0);
   const Rows<float> out = product.out.out.floats().from(0, first_column);
   std::array<float, kColumns> bias{};
   if (product.out.bias != nullptr) std::copy_n(product.out.bias + first_column, kColumns, bias.begin());
-  const auto tile = [&](int64_t row, int64_t height, int64_t segments, const auto& find) TRACEFOLD_INLINE {
+  // One that is short of rows repeats its last.
+  const auto tile = [&](int64_t first, int64_t height) TRACEFOLD_INLINE {
+    const float* rows[kDotRows];
+    TRACEFOLD_UNROLL for (int64_t r = 0; r < kDotRows; ++r) rows[r] =
+        static_cast<const float*>(starts[first + std::min(r, height - 1)]) + offset;
     Vec sums[kColumns][kDotRows];
     TRACEFOLD_UNROLL for (int i = 0; i < kColumns * kDotRows; ++i) sums[i / kDotRows][i % kDotRows] = splat(0);
-    // One that is short of rows repeats its last.
-    for (int64_t i = 0; i < segments; ++i)
-      add_dots(
-          sums, [&](int64_t r) TRACEFOLD_INLINE { return find(row + std::min(r, height - 1), i); },
-          columns.from(0, a.segments[i].panel_row), a.length);
-    TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) {
-      const std::array<float, kDotRows> totals = sum_each(sums[c]);
+    for_parts([&](int64_t k, auto access, const Vec(&weights)[kColumns]) TRACEFOLD_INLINE {
       TRACEFOLD_UNROLL for (int r = 0; r < kDotRows; ++r) {
-        if (r < height) out[row + r][c] = totals[r] + bias[c];
+        const Vec x = access.get(rows[r] + k);
+        TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) accumulate(sums[c][r], x, weights[c]);
+      }
+    });
+    TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) {
+      std::array<float, kDotRows> totals = sum_each(sums[c]);
+      for (float& total : totals) total += bias[c];
+      if (out.stride == 1 && height == kDotRows) {
+        std::memcpy(out[first], totals.data(), sizeof(totals));
+      } else {
+        for (int64_t r = 0; r < height; ++r) out[first + r][c] = totals[r];
       }
     }
   };
   int64_t row = 0;
-  // With short sums, to find the rows of a matrix as those of a window would take most of the time.
-  for (const bool is_matrix = a.segments.size() == 1 && a.clear == nullptr; is_matrix && row + kDotRows <= a.rows();
-       row += kDotRows)
-    tile(row, kDotRows, 1, [&](int64_t at, int64_t /*segment*/) TRACEFOLD_INLINE {
-      return static_cast<const float*>(a.starts[at]) + a.offset(0);
+  for (; row + kDotRows <= std::ssize(starts); row += kDotRows) tile(row, kDotRows);
+  if (row < std::ssize(starts)) tile(row, std::ssize(starts) - row);
+}
+
+// Weights that fit in a vector are loaded once.
+template <int kColumns>
+void multiply_columns(const Product& product, int64_t first_column) {
+  const int64_t length = product.left.length;
+  const Rows<const float> columns{product.right.at<float>(first_column), product.right.rows};
+  Vec weights[kColumns];
+  const auto load_weights = [&](int64_t k, auto access) TRACEFOLD_INLINE {
+    TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) weights[c] = access.get(columns[c] + k);
+  };
+  if (const Part all{static_cast<size_t>(length)}; length < kLanes) {
+    load_weights(0, all);
+    return multiply_rows<kColumns>(product, first_column,
+                                   [&](const auto& body) TRACEFOLD_INLINE { body(0, all, weights); });
+  }
+  multiply_rows<kColumns>(product, first_column, [&](const auto& body) TRACEFOLD_INLINE {
+    for_vectors(length, [&](int64_t k, auto access) TRACEFOLD_INLINE {
+      load_weights(k, access);
+      body(k, access, weights);
     });
-  for (; row < a.rows(); row += kDotRows)
-    tile(row, std::min<int64_t>(kDotRows, a.rows() - row), std::ssize(a.segments),
-         [&](int64_t at, int64_t segment) TRACEFOLD_INLINE { return a.find<float>(at, segment); });
+  });
 }
 
 void multiply_by_dots(const Product& product) {
@@ -79,5 +87,5 @@ void multiply_by_dots(const Product& product) {
 HWY_AFTER_NAMESPACE();
 
 // Nearly each multiply-add needs a load.
-TRACEFOLD_MICRO_KERNEL(dot_products, .panel_width = 1, .last_width_step = 1, .rate = kLanes / 2.0, .error = 1e-6,
-                       .multiply = multiply_by_dots)
+TRACEFOLD_MICRO_KERNEL(dot_products, .is_for_few_columns = true, .panel_width = 1, .last_width_step = 1,
+                       .rate = kLanes / 2.0, .error = 1e-6, .multiply = multiply_by_dots)

@@ -197,13 +197,38 @@ int64_t multiply_row(const Product& product) {
   return panels * kPanelWidth;
 }
 
+// One tile of a matrix with short sums, as of a low-rank adapter, takes less time than to find its slices. Returns
+// how many columns it has done.
+int64_t multiply_short_tile(const Product& product) {
+  static constexpr Epilogue kNothing;
+  const RowBlock& a = product.left;
+  const Rows<float> out = product.out.out.floats();
+  const int64_t columns = product.right.columns / kPanelWidth * kPanelWidth;
+  for (int64_t column = 0; column < columns; column += kPanelWidth) {
+    const SliceSegment segment{a.offset(0), product.right.at<float>(column)};
+    Slice slice{a.length,    true,
+                &kNothing,   product.out.bias != nullptr ? product.out.bias + column : nullptr,
+                kPanelWidth, {reinterpret_cast<const char*>(segment.weights), 0, 0},
+                false};
+    kPlainTiles[a.rows() - 1](slice, {{&segment, 1}, a.starts.data()}, 1, {}, out.from(0, column));
+  }
+  if (columns > 0) finish(product.out.epilogue(), out, a.rows(), columns);
+  return columns;
+}
+
 }  // namespace
 
 // The sparse product leaves columns to it too.
 void multiply_floats(const Product& product) {  // NOLINT(misc-use-internal-linkage)
   const RowBlock& a = product.left;
-  const bool is_one_row = a.rows() == 1 && a.length == product.right.rows && a.clear == nullptr;
-  const int64_t done = is_one_row ? multiply_row(product) : 0;
+  constexpr int64_t kMostShortSum = 8;
+  const bool is_matrix = a.length == product.right.rows && a.clear == nullptr;
+  int64_t done = 0;
+  if (is_matrix && a.rows() == 1) {
+    done = multiply_row(product);
+  } else if (is_matrix && a.rows() <= kTileRows && a.length <= kMostShortSum) {
+    done = multiply_short_tile(product);
+  }
   if (done < product.right.columns) multiply_block(product, done);
 }
 

@@ -56,6 +56,7 @@ struct MicroKernel {
 
   // ---- What it asks of the weight ----
   bool is_for_small_groups = false;  ///< It takes only those, and all of them in one call.
+  bool is_for_few_columns = false;   ///< Its panels are one column wide, and it takes no windows.
   bool needs_finite_weights = false;
   /// So many products of bytes are summed in 16 bits: of each eight in a segment, those at 0 and 1, and with four,
   /// those at 4 and 5 too. The weights of one sign among them must not add up to more than 128.
