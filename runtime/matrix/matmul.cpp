@@ -61,26 +61,30 @@ class BatchProduct {
   int64_t height() const { return left_.sizes[left_.rank() - 2]; }
   int64_t depth() const { return left_.sizes.back(); }
 
+  bool has_contiguous_rows() const { return right_.strides.back() == 1; }
   bool is_times_vector() const { return out_.columns == 1 && right_.strides[right_.rank() - 2] == 1; }
 
   // Packing does not pay for few rows, short sums or a tiny matrix, and it is slow for one that comes from memory.
-  // But long sums with few columns need it, to have their terms side by side.
   bool is_better_unpacked() const {
     constexpr int64_t kMostTinyElements = 256;
     constexpr int64_t kMostShortSum = 4;
     if (is_times_vector()) return true;
-    if (kernel_->panel_width == 1 && depth() > 2 * kMostShortSum) return false;
-    if (right_.strides.back() != 1) return has_contiguous_axis(right_) && height() <= kernels::kFewRows;
+    // Long sums with few columns need their terms side by side.
+    if (kernel_->is_for_few_columns && depth() > 2 * kMostShortSum) return false;
+    if (!has_contiguous_rows()) return has_contiguous_axis(right_) && height() <= kernels::kFewRows;
     const int64_t elements = depth() * out_.columns;
-    return depth() <= kMostShortSum || elements <= kMostTinyElements ||
-           height() <= (elements > kernels::kLevel2Floats / 4 ? 6 : 2) * kernels::kFewRows;
+    const int64_t few_rows = (elements > kernels::kLevel2Floats / 4 ? 6 : 2) * kernels::kFewRows;
+    return depth() <= kMostShortSum || elements <= kMostTinyElements || height() <= few_rows;
   }
 
-  // As many whole panels as count as a small weight, and at least one.
+  // As many whole panels as count as a small weight. But memory is slow unless a page of each row is read at once.
   int64_t columns_at_once() const {
+    constexpr int64_t kPageFloats = 1024;
+    constexpr int64_t kMostFloats = 1 << 20;
     const int64_t width = kernel_->panel_width;
-    return std::clamp(kernels::kLevel2Floats / 4 / depth() / width * width, width,
-                      kernels::round_up(out_.columns, width));
+    const int64_t of_row = has_contiguous_rows() ? std::min(kPageFloats, kMostFloats / depth()) : 0;
+    const int64_t columns = std::max({kernels::kLevel2Floats / 4 / depth(), of_row, width});
+    return std::min(columns / width * width, kernels::round_up(out_.columns, width));
   }
 
   View left_;
