@@ -178,6 +178,9 @@ struct UnpackedProduct {
   int64_t rows = 1;
   int64_t depth = 0;
   int64_t columns = 0;
+  const float* row_bias = nullptr;  ///< Null, or what each row's sums start from.
+
+  float start_of(int64_t row) const { return row_bias != nullptr ? row_bias[row] : 0; }
 };
 
 /// So many rows share each load of the right operand.

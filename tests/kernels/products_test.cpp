@@ -68,12 +68,19 @@ TEST_P(Kernel, UnpackedProduct) {
   for (const int64_t rows : {1, 2, 3, 9}) {
     Floats x(rows, kSide);
     Floats out(rows, kSide);
-    multiply_unpacked({x.all(), matrix.all(), 1, out.all(), rows, kSide, kSide});
-    out.expect(
-        [&](int64_t i, int64_t j) { return sum_over(kSide, [&](int64_t k) { return x(i, k) * matrix(k, j); }); });
-    multiply_unpacked({x.all(), {matrix[0], 1}, matrix.stride(), out.all(), rows, kSide, kSide});
-    out.expect(
-        [&](int64_t i, int64_t j) { return sum_over(kSide, [&](int64_t k) { return x(i, k) * matrix(j, k); }); });
+    Floats bias(1, rows);
+    for (const bool has_bias : {false, true}) {
+      const float* starts = has_bias ? bias[0] : nullptr;
+      const auto start = [&](int64_t i) { return has_bias ? bias(0, i) : 0; };
+      multiply_unpacked({x.all(), matrix.all(), 1, out.all(), rows, kSide, kSide, starts});
+      out.expect([&](int64_t i, int64_t j) {
+        return start(i) + sum_over(kSide, [&](int64_t k) { return x(i, k) * matrix(k, j); });
+      });
+      multiply_unpacked({x.all(), {matrix[0], 1}, matrix.stride(), out.all(), rows, kSide, kSide, starts});
+      out.expect([&](int64_t i, int64_t j) {
+        return start(i) + sum_over(kSide, [&](int64_t k) { return x(i, k) * matrix(j, k); });
+      });
+    }
   }
 }
 

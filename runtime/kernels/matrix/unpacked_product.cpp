@@ -27,8 +27,9 @@ HWY_INLINE void sum_rows(const UnpackedProduct& product, int64_t row, Range dept
     TRACEFOLD_UNROLL for (int i = 0; i < kRows * kVectors; ++i)
         body(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors * kLanes);
   };
-  for_sums([&](Vec& sum, int r, int64_t i)
-               TRACEFOLD_INLINE { sum = depth.begin == 0 ? splat(0) : access.get(out[r] + i); });
+  for_sums([&](Vec& sum, int r, int64_t i) TRACEFOLD_INLINE {
+    sum = depth.begin == 0 ? splat(product.start_of(row + r)) : access.get(out[r] + i);
+  });
   for (int64_t k = depth.begin; k < depth.end; ++k) {
     for_sums([&](Vec& sum, int r, int64_t i)
                  TRACEFOLD_INLINE { sum = hn::MulAdd(splat(left[r][k]), access.get(right[k] + i), sum); });
@@ -51,7 +52,7 @@ void times_rows(const UnpackedProduct& product, int64_t row, Range depth) {
 void times_rows_for(const UnpackedProduct& product) {
   static constexpr std::array kByRows{times_rows<1>, times_rows<2>, times_rows<3>, times_rows<kFewRows>};
   constexpr int64_t kStreams = 8;
-  const bool is_one_stream = product.columns <= 2 * kLanes;
+  const bool is_one_stream = product.columns <= 2 * kLineFloats;
   const int64_t step = is_one_stream ? product.depth + 1 : kStreams;
   for (int64_t k = 0; k == 0 || k < product.depth; k += step) {
     const Range depth{k, std::min(k + step, product.depth)};
@@ -63,7 +64,7 @@ void times_rows_for(const UnpackedProduct& product) {
 // The last four columns may repeat one.
 void times_columns_for(const UnpackedProduct& product) {
   constexpr int kColumns = 4;
-  const auto [left, right, column_stride, out, rows, depth, count] = product;
+  const auto [left, right, column_stride, out, rows, depth, count, row_bias] = product;
   for (int64_t first = 0; first < count; first += kColumns) {
     const float* columns[kColumns];
     TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) columns[c] =
@@ -76,7 +77,7 @@ void times_columns_for(const UnpackedProduct& product) {
       });
       const std::array<float, kColumns> totals = sum_each(sums);
       TRACEFOLD_UNROLL for (int c = 0; c < kColumns; ++c) {
-        if (first + c < count) out[row][first + c] = totals[c];
+        if (first + c < count) out[row][first + c] = totals[c] + product.start_of(row);
       }
     }
   }
