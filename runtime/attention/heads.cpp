@@ -7,6 +7,7 @@
 #include <tracefold/runtime/attention/rounded.h>
 #include <tracefold/runtime/elementwise/selection.h>
 #include <tracefold/runtime/kernels/attention.h>
+#include <tracefold/runtime/kernels/fast_paths.h>
 #include <tracefold/runtime/matrix/batches.h>
 #include <tracefold/runtime/plan/layouts.h>
 
@@ -62,6 +63,7 @@ void attend_in_place(const Frame& frame, const Attention& attention, int64_t hea
 }
 
 void add_step_in_place(Binder& binder, Attention attention, const View& out, Work work) {
+  note_taken(kernels::FastPath::AttendsInPlace);
   for (const View& operand : {attention.queries, attention.keys, attention.values}) fill_holes(binder, operand);
   const Tasks tasks(binder.threads_for(work.flops / static_cast<double>(kernels::lanes())),
                     {out.numel() / out.sizes.back()});

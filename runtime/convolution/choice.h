@@ -15,4 +15,7 @@ enum class ConvolutionMethod : std::uint8_t {
 /// `x` is a batch. `is_returned` if the caller gets the result, and so with its channels first.
 ConvolutionMethod choose_method(const Convolution& convolution, const View& x, bool is_returned);
 
+/// For tests: where this method can run, it is chosen. No module may be running.
+void prefer_method(std::optional<ConvolutionMethod> method);
+
 }  // namespace tracefold::runtime

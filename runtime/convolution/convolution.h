@@ -4,12 +4,18 @@
 
 namespace tracefold::runtime {
 
+/// For estimates of cost, whose products an integer may not hold.
+constexpr double real(int64_t count) { return static_cast<double>(count); }
+
 /// Depth, height and width, of [batch, channels, spatial...].
 inline kernels::Point spatial_sizes(const Dims& sizes) {
   kernels::Point point{1, 1, 1};
   std::copy_backward(sizes.begin() + 2, sizes.end(), point.end());
   return point;
 }
+
+/// Of `count` places that start at `first`, how many lie in an axis of this size.
+int64_t count_inside(int64_t first, int64_t stride, int64_t count, int64_t size);
 
 /// A layer that mixes channels, with the sizes of one call.
 struct Convolution {
@@ -19,11 +25,12 @@ struct Convolution {
   kernels::Point out{};
 
   const LayerShape& shape() const { return layer.shape(); }
+  /// How many products of a weight and an input there are, apart from those with padding.
+  double products_inside() const;
   /// As PyTorch counts them, padding and all.
   Work work(std::string name) const {
     const int64_t pixels = images * kernels::volume_of(shape().is_transposed ? in : out);
-    return {std::move(name),
-            2.0 * static_cast<double>(pixels) * static_cast<double>(shape().columns() * shape().depth()), true};
+    return {std::move(name), 2 * real(pixels) * real(shape().columns() * shape().depth()), true};
   }
 };
 

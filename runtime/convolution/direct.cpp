@@ -1,5 +1,6 @@
 #include <tracefold/runtime/convolution/direct.h>
 
+#include <tracefold/runtime/kernels/fast_paths.h>
 #include <tracefold/runtime/matrix/arithmetic.h>
 #include <tracefold/runtime/plan/layouts.h>
 
@@ -12,14 +13,6 @@ using kernels::ceil_div;
 using kernels::Point;
 using kernels::Range;
 using kernels::volume_of;
-
-// Of `count` places that start at `first`, how many lie in an axis of this size.
-int64_t count_inside(int64_t first, int64_t stride, int64_t count, int64_t size) {
-  const auto before = [&](int64_t place) {
-    return std::min(count, ceil_div(std::max<int64_t>(place - first, 0), stride));
-  };
-  return before(size) - before(0);
-}
 
 void for_points(const Point& sizes, const auto& visit) {
   for (int64_t i = 0; i < volume_of(sizes); ++i)
@@ -49,7 +42,8 @@ View with_joinable_taps(Binder& binder, const View& x, const LayerShape& shape) 
 View without_unread_lines(View x, LayerShape& shape) {
   for (int64_t axis = 2; axis + 1 < x.rank() && !shape.is_transposed; ++axis) {
     kernels::Sweep& sweep = shape.sweeps.at(std::ssize(shape.sweeps) - x.rank() + axis);
-    if (sweep.taps > 1 || sweep.pad_begin > 0) continue;
+    if (sweep.taps > 1 || sweep.pad_begin > 0 || sweep.stride == 1) continue;
+    note_taken(kernels::FastPath::PassesOverLines);
     x.sizes[axis] = ceil_div(x.sizes[axis], sweep.stride);
     x.strides[axis] *= std::exchange(sweep.stride, 1);
   }
@@ -66,8 +60,8 @@ bool is_mostly_padding(const Convolution& convolution, int64_t rows_of_phase) {
   const int64_t pixels = volume_of(convolution.out);
   return !shape.is_transposed && !shape.has_small_groups() && pixels <= kMostPixels &&
          rows_of_phase >= kLeastRows && !is_reduced(convolution.layer.expr().precision()) &&
-         Direct::count_products(convolution) <
-             kMostShare * static_cast<double>(convolution.images * pixels * shape.columns() * shape.depth());
+         convolution.products_inside() <
+             kMostShare * real(convolution.images * pixels * shape.columns() * shape.depth());
 }
 
 std::string direct_name(const LayerShape& shape, const View& x) {
@@ -79,46 +73,6 @@ std::string direct_name(const LayerShape& shape, const View& x) {
 
 }  // namespace
 
-double Direct::count_products(const Convolution& convolution) {
-  const auto& [layer, images, in, out] = convolution;
-  const LayerShape& shape = layer.shape();
-  auto count = static_cast<double>(images * shape.inputs * shape.columns());
-  for (size_t axis = 0; axis < in.size(); ++axis) {
-    const kernels::Sweep& sweep = shape.sweeps.at(axis);
-    int64_t pairs = 0;
-    for (int64_t tap = 0; tap < sweep.taps; ++tap) {
-      pairs += count_inside(sweep.first(0) + (tap * sweep.dilation), sweep.stride,
-                            (shape.is_transposed ? in : out).at(axis), (shape.is_transposed ? out : in).at(axis));
-    }
-    count *= static_cast<double>(pairs);
-  }
-  return count;
-}
-
-double Direct::estimate_cycles(const Convolution& convolution) {
-  constexpr double kCyclesOfResult = 8;
-  constexpr double kCyclesToScatter = 12;  // A result of a phase.
-  constexpr double kCyclesToFindTap = 3;   // For each panel, whether it meets the input or not.
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const LayerShape& shape = convolution.shape();
-  const auto& sweeps = shape.sweeps;
-  const double results = real(convolution.images * volume_of(convolution.out));
-  const int64_t phases = shape.is_transposed ? sweeps[0].stride * sweeps[1].stride * sweeps[2].stride : 1;
-  const double taps = results * real(volume_of(shape.taps())) / real(phases);
-  // A tile computes a tap if any of its rows meets the input there.
-  const double taps_inside = count_products(convolution) / real(shape.inputs * shape.columns());
-  const double computed =
-      std::min(taps, taps_inside * (1 + (real(kernels::kTileRows - 1) / real(convolution.in[2]))));
-  // A tile of one vector has too few sums to be faster than one of two.
-  const int64_t vectors = std::max<int64_t>(ceil_div(shape.outputs, kernels::lanes()), 2);
-  const double to_find = kCyclesToFindTap * real(ceil_div(shape.outputs, kernels::panel_width())) /
-                         real(shape.joined_taps(kernels::Format::F32));
-  const double of_bundle =
-      shape.is_depthwise() ? taps : (computed * real(shape.inputs * vectors) / 2) + (taps * to_find);
-  return real(ceil_div(shape.groups, shape.groups_of_vector())) *
-         (of_bundle + ((kCyclesOfResult + (phases > 1 ? kCyclesToScatter : 0)) * results));
-}
-
 Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Use use)
     : images_(convolution.images), out_sizes_(convolution.out), padding_(convolution.layer.padding(x.encoding)) {
   const IntegerProduct* integers = x.encoding.has_bytes() ? &IntegerProduct::of(convolution.layer) : nullptr;
@@ -127,6 +81,7 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Us
   const int64_t joined = use == Use::Plain ? 1 : shape.joined_taps(x.encoding.format);
   View input = use == Use::Step && !x.has_channels_last() ? without_unread_lines(x, shape) : x;
   if (joined > 1) {
+    note_taken(kernels::FastPath::JoinsTaps);
     input = with_joinable_taps(binder, input, shape);
     shape.inputs *= joined;
     shape.sweeps[2] = {.stride = shape.sweeps[2].stride};
@@ -139,8 +94,10 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Us
   for (size_t axis = 0; axis < strides_.size(); ++axis)
     (shape.is_transposed ? steps_ : strides_).at(axis) = shape.sweeps.at(axis).stride;
   const int64_t pixels_of_phase = joined > 1 ? out_sizes_[2] : 1;  // Joined taps hold their padding.
-  if (use == Use::Step && integers == nullptr && is_mostly_padding(convolution, images_ * pixels_of_phase))
+  if (use == Use::Step && integers == nullptr && is_mostly_padding(convolution, images_ * pixels_of_phase)) {
+    note_taken(kernels::FastPath::GoesByPixel);
     steps_ = {out_sizes_[0], out_sizes_[1], out_sizes_[2] / pixels_of_phase};
+  }
   const kernels::Volumes in{{nullptr, in_.stride}, spatial_sizes(input.sizes), shape.inputs};
   for_points(steps_, [&](const Point& first) { add_phase(first, shape, in, plain); });
   for (auto& [first, windows, driver, requantizer] : phases_) {

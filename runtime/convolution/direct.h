@@ -18,11 +18,6 @@ class Direct {
   /// Adds the steps that lay out `x`, a batch.
   Direct(Binder& binder, const Convolution& convolution, const View& x, Use use);
 
-  /// How many products of a weight and an input there are, apart from those with padding.
-  static double count_products(const Convolution& convolution);
-  /// An estimate for a layer with few channels, in cycles of two vector multiply-adds.
-  static double estimate_cycles(const Convolution& convolution);
-
   /// A matrix of pixels.
   const Matrix& input() const { return in_; }
   /// That of its first phase.

@@ -75,10 +75,10 @@ class OverlapAdd {
   void run(const Frame& frame, int64_t image, int64_t group, const kernels::Output& out, float* scratch) const {
     const int64_t outputs = shape().outputs;
     const Rows<float> sums{scratch, outputs};
-    const int64_t line_floats = whole_.sizes[2] * outputs;
-    kernels::copy({out.bias + (group * outputs), 0}, 1, sums, whole_.sizes[2], outputs);
-    kernels::copy({scratch, 0}, 1, {scratch + line_floats, line_floats}, (whole_.sizes[0] * whole_.sizes[1]) - 1,
-                  line_floats);
+    const int64_t floats = volume_of(whole_.sizes) * outputs;
+    std::copy_n(out.bias + (group * outputs), outputs, scratch);
+    for (int64_t done = outputs; done < floats; done *= 2)
+      std::copy_n(scratch, std::min(done, floats - done), scratch + done);
     add_terms(matrix_of(frame, in_, image).from(0, group * shape().inputs * in_.strides[2]), group, sums,
               sums[volume_of(whole_.sizes)]);
     write_results(sums, image, group, out);
@@ -152,6 +152,10 @@ class OverlapAdd {
 
   void add(const float* terms, Rows<float> sums) const {
     const int64_t run = taps_of_run(shape()) * sums.stride;
+    if (run == 1) {
+      for (const int64_t offset : offsets_) sums.data[offset] += *terms++;
+      return;
+    }
     for (const int64_t offset : offsets_) {
 #pragma omp simd
       for (int64_t i = 0; i < run; ++i) sums[offset][i] += terms[i];
@@ -172,17 +176,16 @@ class OverlapAdd {
 }  // namespace
 
 double estimate_overlap_add_cycles(const Convolution& convolution) {
-  constexpr double kCyclesOfStep = 2e4;
+  constexpr double kCyclesOfGroup = 300;
   constexpr double kCyclesOfPixel = 20;
   constexpr double kCyclesToAdd = 0.5;  // For each term.
   const LayerShape& shape = convolution.shape();
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double of_term = kCyclesToAdd + (real(shape.inputs) / 2 / real(kernels::lanes()));
   const double of_tap = (2 / real(taps_of_run(shape))) + (real(shape.outputs) * of_term);
   const double of_group =
       (real(volume_of(convolution.in)) * (kCyclesOfPixel + (real(volume_of(shape.taps())) * of_tap))) +
       (real(volume_of(whole_sizes(convolution)) * shape.outputs) / 2);
-  return kCyclesOfStep + (real(convolution.images * shape.groups) * of_group);
+  return real(convolution.images * shape.groups) * (kCyclesOfGroup + of_group);
 }
 
 void add_overlap_add_step(Binder& binder, const Convolution& convolution, const View& x,

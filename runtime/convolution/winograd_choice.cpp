@@ -60,7 +60,7 @@ kernels::Choice choose_kernel(const kernels::ProductSizes& sizes, const kernels:
 double cycles_of_direct(const Convolution& convolution, double most_noise) {
   const LayerShape& shape = convolution.shape();
   const int64_t pixels = convolution.images * kernels::volume_of(convolution.out);
-  const double steps = Direct::count_products(convolution) / static_cast<double>(shape.groups * shape.outputs);
+  const double steps = convolution.products_inside() / static_cast<double>(shape.groups * shape.outputs);
   const auto cost_with = [&](double share) {
     return cost_of_products(shape, static_cast<double>(pixels), steps * share,
                             std::min(shape.depth(), static_cast<int64_t>(steps)));

@@ -6,7 +6,16 @@
 
 namespace tracefold::kernels {
 
-enum class FastPath : uint8_t { SkipsZeros, JoinsPairs, SharesPieces, RecomputesRows };
+enum class FastPath : uint8_t {
+  SkipsZeros,
+  JoinsPairs,
+  SharesPieces,
+  RecomputesRows,
+  JoinsTaps,
+  PassesOverLines,
+  GoesByPixel,
+  AttendsInPlace
+};
 
 inline std::atomic<unsigned>& taken_paths() {
   static std::atomic<unsigned> bits = 0;

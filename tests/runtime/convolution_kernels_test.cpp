@@ -47,11 +47,8 @@ TEST_P(ConvolutionKernels, InputsThatAreMostlyZero) {
         {"conv 3x2", "random[150, 70, 3, 2], random[150], pad_begin=[1, 1], exact=true"},
         {"transposed conv 4x4", "random[70, 150, 4, 4], transposed=true, stride=[2, 2]"},
         {"grouped conv 2x2", "random[256, 35, 2, 2], groups=2"}}) {
-    const auto run = [&] {
-      expect_runs_on(kernel,
-                     format("graph(%x: f32[2, 70, 9, 11]) {{ return conv(relu(sub(%x, 2.5)), {}) }}", layer));
-    };
-    EXPECT_TRUE(takes(kernels::FastPath::SkipsZeros, run)) << layer;
+    expect_runs_by(kernels::FastPath::SkipsZeros, kernel,
+                   format("graph(%x: f32[2, 70, 9, 11]) {{ return conv(relu(sub(%x, 2.5)), {}) }}", layer));
   }
 }
 
@@ -104,22 +101,23 @@ TEST_P(ConvolutionKernels, SmallGroups) {
 TEST_P(ConvolutionKernels, GroupsWithFewInputsReadWholeLinesOfTaps) {
   for (const char* weight : {"[111, 2, 3, 5], groups=3, stride=[1, 2]", "[222, 1, 4, 3], groups=6"}) {
     for (const char* padding : {"", ", pad_begin=[1, 2], pad_end=[2, 1]"})
-      expect_runs_on("grouped conv",
+      expect_runs_by(kernels::FastPath::JoinsTaps, "grouped conv",
                      format("graph(%x: f32[2, 6, 9, 7]) {{ return relu(conv(%x, random{}{})) }}", weight, padding));
   }
 }
 
 TEST_P(ConvolutionKernels, ABatchOfTinyImagesGoesPixelByPixel) {
   for (const int inputs : {2, 19}) {
-    expect_runs_on("conv 7x7", format(R"(graph(%x: f32[13, {0}, 3, 4], %y: f32[13, 67, 3, 2]) {{
+    expect_runs_by(kernels::FastPath::GoesByPixel, "conv 7x7",
+                   format(R"(graph(%x: f32[13, {0}, 3, 4], %y: f32[13, 67, 3, 2]) {{
       return relu(add(conv(%x, random[67, {0}, 7, 7], random[67], stride=[1, 3], pad_begin=[3, 3], pad_end=[3, 3]), %y))
     }})",
-                                      inputs));
+                          inputs));
   }
 }
 
 TEST_P(ConvolutionKernels, AStridePassesOverLines) {
-  expect_runs_on("conv 1x1x3", R"(graph(%x: f32[2, 19, 7, 8, 5]) {
+  expect_runs_by(kernels::FastPath::PassesOverLines, "conv 1x1x3", R"(graph(%x: f32[2, 19, 7, 8, 5]) {
     return conv(%x, random[67, 19, 1, 1, 3], stride=[3, 2, 3], pad_begin=[0, 0, 1], pad_end=[4, 1, 1]) })");
 }
 

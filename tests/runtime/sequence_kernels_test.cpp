@@ -71,7 +71,7 @@ TEST_P(SequenceKernels, AttentionReadsRepeatedKeysWhereTheyLie) {
 
 TEST_P(SequenceKernels, AttentionWithFewKeys) {
   for (const char* options : {"", ", causal=true"}) {
-    expect_runs_on("attention",
+    expect_runs_by(kernels::FastPath::AttendsInPlace, "attention",
                    format(R"(graph(%q: f32[2, 3, 23, 67], %k: f32[2, 3, 3, 67], %v: f32[2, 3, 3, 70]) {{
       return attention(%q, %k, %v{}) }})",
                           options));

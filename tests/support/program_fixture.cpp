@@ -6,6 +6,7 @@
 #include <tracefold/core/text/text.h>
 #define TRACEFOLD_WITH_VNNI
 #include <tracefold/runtime/context.h>
+#include <tracefold/runtime/convolution/choice.h>
 #include <tracefold/runtime/kernels/matrix/stand_ins.h>
 #include <tracefold/runtime/kernels/targets.h>
 #include <tracefold/runtime/matrix/arithmetic.h>
@@ -139,9 +140,15 @@ std::string ProgramFixture::name_of(const testing::TestParamInfo<int64_t>& info)
 }
 
 // Better instruction sets have lower bits.
-void ProgramFixture::SetUp() { hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(GetParam() - 1)); }
+void ProgramFixture::SetUp() {
+  hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(GetParam() - 1));
+  runtime::prefer_method(runtime::ConvolutionMethod::ChannelsLast);
+}
 
-void ProgramFixture::TearDown() { hwy::SetSupportedTargetsForTest(0); }
+void ProgramFixture::TearDown() {
+  hwy::SetSupportedTargetsForTest(0);
+  runtime::prefer_method(std::nullopt);
+}
 
 void ProgramFixture::expect_runs_only(const Names& patterns, std::string_view text) {
   for (const std::string& kernel : expect_runs_on(patterns.front(), text)) {

@@ -10,7 +10,8 @@
 
 namespace tracefold {
 
-/// Runs a test once for each instruction set that was compiled and that the CPU has.
+/// Runs a test once for each instruction set that was compiled and that the CPU has. Since the cost of a
+/// convolution's methods depends on that, it prefers the usual ones until a test calls `runtime::prefer_method`.
 class ProgramFixture : public testing::TestWithParam<int64_t> {
  public:
   static std::vector<int64_t> instruction_sets();
@@ -24,6 +25,10 @@ class ProgramFixture : public testing::TestWithParam<int64_t> {
   /// which must give the same bits, and with a NaN among the inputs. The name of some step's kernel must begin with
   /// the words `kernel`. Returns the names of all.
   static std::vector<std::string> expect_runs_on(std::string_view kernel, std::string_view text);
+  /// The same, and it takes that path.
+  static void expect_runs_by(kernels::FastPath path, std::string_view kernel, std::string_view text) {
+    EXPECT_TRUE(takes(path, [&] { expect_runs_on(kernel, text); })) << text;
+  }
   /// The same for the first of these, and no step computes anything under a name that is not among them.
   static void expect_runs_only(const std::vector<std::string>& patterns, std::string_view text);
   /// Quantizes and compiles the graph, and compares it with its simulation. Steps must stay on bytes. `kernel` is a

@@ -1,5 +1,5 @@
-// A tile is up to 3 outputs by 4 vectors of pixels. Each term loads its pixels once, and broadcasts a weight for
-// each output.
+// A tile is up to 3 outputs by some vectors of pixels, which may be of several lines. Each term loads its pixels
+// once, and broadcasts a weight for each output.
 #include <tracefold/runtime/kernels/convolution/planar.h>
 
 #include <tracefold/runtime/kernels/targets.h>
@@ -14,22 +14,12 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int kMostOutputs = 3;
-constexpr int kMostVectors = 4;
-
-// `last` is the access to the last vector.
 template <int kOutputs, int kVectors>
-HWY_INLINE void convolve_tile(const float* in, const PlanarFilter& filter, Rows<float> out, auto last) {
+HWY_INLINE void convolve_tile(const PlanarFilter& filter, const float* const (&in)[kVectors],
+                              float* const (&out)[kVectors], int64_t plane, auto access) {
   Vec sums[kOutputs][kVectors];
   TRACEFOLD_UNROLL for (int o = 0; o < kOutputs; ++o) {
-    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const float* place = out[o] + (v * kLanes);
-      if (filter.bias != nullptr) {
-        sums[o][v] = splat(filter.bias[o]);
-      } else {
-        sums[o][v] = v + 1 < kVectors ? load(place) : last.get(place);
-      }
-    }
+    TRACEFOLD_UNROLL for (Vec& sum : sums[o]) sum = splat(filter.bias[o]);
   }
   Rows<const float> weights = filter.weights;
   for (const int64_t offset : filter.offsets) {
@@ -37,38 +27,45 @@ HWY_INLINE void convolve_tile(const float* in, const PlanarFilter& filter, Rows<
     TRACEFOLD_UNROLL for (int o = 0; o < kOutputs; ++o) factors[o] = splat(*weights[o]);
     ++weights.data;
     TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const float* place = in + offset + (v * kLanes);
-      const Vec pixels = v + 1 < kVectors ? load(place) : last.get(place);
+      const Vec pixels = load(in[v] + offset);
       TRACEFOLD_UNROLL for (int o = 0; o < kOutputs; ++o) accumulate(sums[o][v], factors[o], pixels);
     }
   }
   TRACEFOLD_UNROLL for (int o = 0; o < kOutputs; ++o) {
-    TRACEFOLD_UNROLL for (int v = 0; v + 1 < kVectors; ++v) store(sums[o][v], out[o] + (v * kLanes));
-    last.put(sums[o][kVectors - 1], out[o] + ((kVectors - 1) * kLanes));
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) access.put(sums[o][v], out[v] + (o * plane));
   }
 }
 
-template <int kOutputs, int kVectors>
-HWY_NOINLINE void convolve_pixels(const float* in, const PlanarFilter& filter, Rows<float> out, int64_t count) {
-  count == kVectors* kLanes
-      ? convolve_tile<kOutputs, kVectors>(in, filter, out, Whole())
-      : convolve_tile<kOutputs, kVectors>(in, filter, out, Part{static_cast<size_t>(count) % kLanes});
+// The last vector of a line overlaps the one before it, and the last tile is filled with repeats.
+template <int kOutputs>
+void convolve_outputs(const PlanarFilter& filter, const PlanarLines& lines) {
+  constexpr int kVectors = planar_tile_vectors(kOutputs);
+  const auto [from, to, plane, count, width] = lines;
+  const int64_t last = std::max<int64_t>(width - kLanes, 0);
+  for (int64_t next_line = 0, next_x = 0; next_line < count;) {
+    const float* in[kVectors];
+    float* out[kVectors];
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const int64_t line = std::min(next_line, count - 1);
+      const int64_t x = std::min(next_x, last);
+      in[v] = from[line] + x;
+      out[v] = to[line] + x;
+      next_line += x == last ? 1 : 0;
+      next_x = x == last ? 0 : x + kLanes;
+    }
+    width >= kLanes ? convolve_tile<kOutputs>(filter, in, out, plane, Whole())
+                    : convolve_tile<kOutputs>(filter, in, out, plane, Part{static_cast<size_t>(width)});
+  }
 }
 
-void convolve_line_for(const float* in, const PlanarFilter& filter, Rows<float> out, int64_t count) {
-  // By outputs, then vectors.
-  static constexpr auto kTiles = []<int... kIndices>(std::integer_sequence<int, kIndices...> /*indices*/) {
-    return std::array{convolve_pixels<(kIndices / kMostVectors) + 1, (kIndices % kMostVectors) + 1>...};
-  }(std::make_integer_sequence<int, kMostOutputs * kMostVectors>());
-  for (int64_t x = 0; x < count; x += kMostVectors * kLanes) {
-    const int64_t pixels = std::min(kMostVectors * kLanes, count - x);
-    for (int64_t first = 0; first < filter.outputs; first += kMostOutputs) {
-      const int64_t outputs = std::min<int64_t>(kMostOutputs, filter.outputs - first);
-      kTiles[((outputs - 1) * kMostVectors) + ceil_div(pixels, kLanes) - 1](
-          in + x,
-          {filter.offsets, filter.weights.from(first), filter.bias != nullptr ? filter.bias + first : nullptr},
-          out.from(first, x), pixels);
-    }
+void convolve_lines_for(const PlanarFilter& filter, const PlanarLines& lines) {
+  static constexpr std::array kByOutputs{convolve_outputs<1>, convolve_outputs<2>,
+                                         convolve_outputs<kPlanarTileOutputs>};
+  PlanarLines some = lines;
+  for (int64_t first = 0; first < filter.outputs; first += kPlanarTileOutputs) {
+    some.out = lines.out.from(0, first * lines.plane);
+    kByOutputs[std::min<int64_t>(kPlanarTileOutputs, filter.outputs - first) - 1](
+        {filter.offsets, filter.weights.from(first), filter.bias + first}, some);
   }
 }
 
@@ -79,10 +76,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tracefold::kernels {
 
-HWY_EXPORT(convolve_line_for);
+HWY_EXPORT(convolve_lines_for);
 
-void convolve_line(const float* in, const PlanarFilter& filter, Rows<float> out, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(convolve_line_for)(in, filter, out, count);
+void convolve_lines(const PlanarFilter& filter, const PlanarLines& lines) {
+  HWY_DYNAMIC_DISPATCH(convolve_lines_for)(filter, lines);
 }
 
 }  // namespace tracefold::kernels

@@ -6,15 +6,28 @@
 
 namespace tracefold::kernels {
 
+inline constexpr int kPlanarTileOutputs = 3;
+
+/// The vectors of pixels in a tile with so many outputs.
+constexpr int planar_tile_vectors(int outputs) { return std::min(12 / outputs, 8); }
+
 /// The outputs of one group.
 struct PlanarFilter {
   std::span<const int64_t> offsets;  ///< Of each term's input, from the first.
   Rows<const float> weights;         ///< [output][term]
-  const float* bias = nullptr;       ///< Null if the results hold the sums so far.
+  const float* bias = nullptr;
   int64_t outputs = 0;
 };
 
-/// Row o of `out` gets output o for `count` neighbouring pixels, whose inputs are neighbours too.
-void convolve_line(const float* in, const PlanarFilter& filter, Rows<float> out, int64_t count);
+/// Lines of results. Neighbours in a line have neighbouring inputs, of which at least a whole vector is read.
+struct PlanarLines {
+  Rows<const float> in;  ///< The first term of each line's first result.
+  Rows<float> out;       ///< For the first output.
+  int64_t plane = 0;     ///< From one output's results to the next's.
+  int64_t count = 0;
+  int64_t width = 0;
+};
+
+void convolve_lines(const PlanarFilter& filter, const PlanarLines& lines);
 
 }  // namespace tracefold::kernels
