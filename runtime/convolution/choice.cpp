@@ -46,8 +46,8 @@ double estimate_direct_cycles(const Convolution& convolution) {
 
 }  // namespace
 
-// The usual methods split further, so another must be clearly faster. With many inputs they may also be Winograd's,
-// or multiply in 16 bits.
+// The usual methods split further, so another must be clearly faster. They may also beat their estimate, by
+// multiplying in 16 bits or by Winograd's method.
 ConvolutionMethod choose_method(const Convolution& convolution, const View& x, bool is_returned) {
   constexpr double kCyclesToTranspose = 0.9;  // For each element.
   constexpr int64_t kFewInputs = 8;
@@ -62,7 +62,9 @@ ConvolutionMethod choose_method(const Convolution& convolution, const View& x, b
   const double of_result = to_transpose(shape.columns(), convolution.images * volume_of(convolution.out));
   const double around_pixels = (is_planar ? of_input : 0) + (is_returned ? of_result : 0);
 
-  const double least_gain = shape.inputs <= kFewInputs && !shape.is_transposed ? 1.15 : 1.5;
+  const bool may_beat_estimate = is_reduced(convolution.layer.expr().precision()) ||
+                                 (shape.inputs > kFewInputs && volume_of(shape.taps()) > 1);
+  const double least_gain = may_beat_estimate ? 1.5 : 1.15;
   std::pair best{(estimate_direct_cycles(convolution) / least_gain) + around_pixels - kLeastCyclesSaved,
                  ConvolutionMethod::ChannelsLast};
   const int64_t channels = shape.is_depthwise() ? shape.groups : std::min(shape.inputs, shape.outputs);

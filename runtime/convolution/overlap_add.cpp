@@ -178,7 +178,7 @@ class OverlapAdd {
 double estimate_overlap_add_cycles(const Convolution& convolution) {
   constexpr double kCyclesOfGroup = 300;
   constexpr double kCyclesOfPixel = 20;
-  constexpr double kCyclesToAdd = 0.5;  // For each term.
+  constexpr double kCyclesToAdd = 0.7;  // For each term.
   const LayerShape& shape = convolution.shape();
   const double of_term = kCyclesToAdd + (real(shape.inputs) / 2 / real(kernels::lanes()));
   const double of_tap = (2 / real(taps_of_run(shape))) + (real(shape.outputs) * of_term);
