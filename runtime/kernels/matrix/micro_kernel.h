@@ -94,7 +94,7 @@ const MicroKernel& choose_micro_kernel(Format input, WeightKind weight);
 
 /// The panel width for a matrix of floats. It is 1 for so few columns that each is best taken as a dot product.
 inline int64_t panel_width_for(int64_t depth, int64_t columns) {
-  return columns <= 3 && depth > 2 * columns ? 1 : panel_width();
+  return columns <= 3 && depth > 3 * (columns - 1) ? 1 : panel_width();
 }
 
 /// Zero if the kernel cannot run. At the first call, one with a preparation checks itself against a plain loop.
