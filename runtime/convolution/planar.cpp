@@ -1,6 +1,6 @@
 // The results go in blocks. A block's input is copied into the cache with its padding, and sorted by the phases of
-// the stride along a line, so that every term reads neighbouring pixels. A transposed convolution with strides of 1
-// is a plain one with its taps reversed.
+// the strides, so that every term reads neighbouring pixels. A transposed convolution with strides of 1 is a plain
+// one with its taps reversed.
 #include <tracefold/runtime/convolution/planar.h>
 
 #include <tracefold/runtime/kernels/convolution/planar.h>
@@ -42,8 +42,11 @@ class Blocks {
  public:
   explicit Blocks(const Convolution& convolution)
       : shape_(convolution.shape()), in_(convolution.in), out_(convolution.out), sizes_(convolution.out) {
-    if (shape_.is_transposed) {
-      for (Sweep& sweep : shape_.sweeps) sweep.pad_begin = sweep.reach() - 1 - sweep.pad_begin;
+    for (size_t axis = 0; axis < sizes_.size(); ++axis) {
+      Sweep& sweep = shape_.sweeps.at(axis);
+      if (shape_.is_transposed) sweep.pad_begin = sweep.reach() - 1 - sweep.pad_begin;
+      overlaps_.at(axis) = (sweep.reach() - 1) / sweep.stride;
+      phases_.at(axis) = axis == 2 ? sweep.stride : std::min(sweep.stride, sweep.reach());
     }
     for (size_t axis = 0; axis < sizes_.size(); ++axis) {
       while (is_large() && may_halve(axis)) sizes_.at(axis) = ceil_div(sizes_.at(axis), 2);
@@ -52,40 +55,43 @@ class Blocks {
   }
 
   int64_t count() const { return volume_of(counts_); }
-  int64_t scratch_floats() const { return (phases() > 1 ? 2 : 1) * (copied_floats() + kernels::lanes()); }
+  int64_t scratch_floats() const { return (phases_[2] > 1 ? 2 : 1) * (copied_floats() + kernels::lanes()); }
 
   double estimate_cycles() const {
     constexpr double kCyclesOfTerm = 6;     // For a tile.
     constexpr double kCyclesOfTile = 25;    // Apart from its terms.
     constexpr double kCyclesOfCall = 30;    // Of a kernel.
-    constexpr double kCyclesOfLine = 4;     // To copy one, apart from its elements.
+    constexpr double kCyclesOfLine = 8;     // To copy one, apart from its elements.
     constexpr double kCyclesToCopy = 0.25;  // An element. To sort it takes as many again.
-    constexpr double kSlowdownBeyondCache = 2.5;
     int64_t tiles = 0;
     for (int64_t left = shape_.outputs; left > 0; left -= kernels::kPlanarTileOutputs) {
-      tiles += ceil_div(
-          vectors_of_slice(),
-          kernels::planar_tile_vectors(static_cast<int>(std::min<int64_t>(left, kernels::kPlanarTileOutputs))));
+      const auto outputs = static_cast<int>(std::min<int64_t>(left, kernels::kPlanarTileOutputs));
+      tiles += ceil_div(vectors_of_slice(), kernels::planar_tile_vectors(outputs));
     }
     const double of_slice =
         (2 * kCyclesOfCall) + (real(tiles) * (kCyclesOfTile + (kCyclesOfTerm * real(shape_.depth()))));
-    const double of_line = kCyclesOfLine + (kCyclesToCopy * real(copied(2).taps) * (phases() > 1 ? 2 : 1));
-    const double to_copy =
-        real(shape_.inputs) * real(copied(0).taps) * (kCyclesOfCall + (real(copied(1).taps) * of_line));
-    return real(count()) * ((real(sizes_[0]) * of_slice) +
-                            (to_copy * (copied_size() > kernels::kLevel2Floats / 2 ? kSlowdownBeyondCache : 1)));
+    const double of_element =
+        (kCyclesToCopy * (phases_[2] > 1 ? 2 : 1)) + (kCyclesOfLine / real(extent(2) * phases_[2]));
+    const double doublings_beyond_cache = std::max(std::log2(2 * copied_size() / kernels::kLevel2Floats), 0.0);
+    return real(count()) *
+           ((real(sizes_[0]) * of_slice) + (copied_size() * of_element * (1 + doublings_beyond_cache)));
   }
 
+  // In a block's input, which is [phase along a line, input, the other two phases, depth, height, width].
   std::vector<int64_t> offsets_of_terms() const {
     const auto [depth, height, width] = shape_.taps();
-    const auto& sweeps = shape_.sweeps;
+    const kernels::Volumes sorted{.sizes = {extent(0), extent(1), extent(2)}};
     std::vector<int64_t> offsets;
     for (int64_t term = 0; term < shape_.depth(); ++term) {
-      const int64_t line = term / width;
-      const int64_t place = copy().pixel_at(
-          line / height / depth, {line / height % depth * sweeps[0].dilation, line % height * sweeps[1].dilation,
-                                  term % width * sweeps[2].dilation});
-      offsets.push_back((place % phases() * copied_floats() / phases()) + (place / phases()));
+      Point place{term / width / height % depth, term / width % height, term % width};
+      Point phase{};
+      for (size_t axis = 0; axis < place.size(); ++axis) {
+        const Sweep& sweep = shape_.sweeps.at(axis);
+        const int64_t distance = place.at(axis) * sweep.dilation;
+        std::tie(place.at(axis), phase.at(axis)) = std::pair(distance / sweep.stride, distance % sweep.stride);
+      }
+      const int64_t input = term / width / height / depth;
+      offsets.push_back(sorted.pixel_at(volume_for((phase[2] * shape_.inputs) + input, phase), place));
     }
     return offsets;
   }
@@ -93,52 +99,47 @@ class Blocks {
   // `planes` and `out` are those of the group.
   void run(int64_t number, const float* planes, const kernels::PlanarFilter& filter, const kernels::Output& out,
            float* scratch) const {
-    const auto [depth, height, width] = counts_;
-    const Point first{number / width / height * sizes_[0], number / width % height * sizes_[1],
-                      number % width * sizes_[2]};
+    const Point first{number / counts_[2] / counts_[1] * sizes_[0], number / counts_[2] % counts_[1] * sizes_[1],
+                      number % counts_[2] * sizes_[2]};
     const float* in = lay_out(planes, first, scratch);
-    const auto [slices, lines, pixels] = sizes_from(first);
-    const int64_t line_step = step(1) * copied(2).taps / phases();
-    const int64_t slice_step = step(0) * copied(1).taps * copied(2).taps / phases();
-    for (int64_t z = 0; z < slices; ++z) {
+    int64_t lines = std::min(sizes_[1], out_[1] - first[1]);
+    int64_t width = std::min(sizes_[2], out_[2] - first[2]);
+    if (joins_lines()) width *= std::exchange(lines, 1);
+    for (int64_t z = 0; z < std::min(sizes_[0], out_[0] - first[0]); ++z) {
       const kernels::Output here =
           out.from(0, kernels::Volumes{.sizes = out_}.pixel_at(0, {first[0] + z, first[1], first[2]}));
       const Rows<float> results = here.out.floats();
       kernels::convolve_lines(
-          filter, {{in + (z * slice_step), line_step}, {results.data, out_[2]}, results.stride, lines, pixels});
-      kernels::finish(here.epilogue(), results, shape_.outputs, lines * pixels);
+          filter,
+          {{in + (z * extent(1) * extent(2)), extent(2)}, {results.data, out_[2]}, results.stride, lines, width});
+      kernels::finish(here.epilogue(), results, shape_.outputs, lines * width);
     }
   }
 
  private:
-  int64_t phases() const { return shape_.sweeps[2].stride; }
-  int64_t vectors_of_slice() const { return sizes_[1] * ceil_div(sizes_[2], kernels::lanes()); }
-  Point sizes_from(const Point& first) const {
-    return {std::min(sizes_[0], out_[0] - first[0]), std::min(sizes_[1], out_[1] - first[1]),
-            std::min(sizes_[2], out_[2] - first[2])};
+  // Of one phase of a block's input.
+  int64_t extent(size_t axis) const { return sizes_.at(axis) + overlaps_.at(axis); }
+  int64_t volume_for(int64_t input, const Point& phase) const {
+    return (((input * phases_[0]) + phase[0]) * phases_[1]) + phase[1];
   }
-
-  // What is copied for a block along an axis, as the taps of its first result. Lines that a stride passes over are
-  // left out.
-  Sweep copied(size_t axis) const {
-    const Sweep& sweep = shape_.sweeps.at(axis);
-    const int64_t span = ((sizes_.at(axis) - 1) * sweep.stride) + sweep.reach();
-    if (axis == 2) return {kernels::round_up(span, phases()), sweep.stride, 1, sweep.pad_begin};
-    if (sweep.taps > 1) return {span, sweep.stride, 1, sweep.pad_begin};
-    return {sizes_.at(axis), sweep.stride, sweep.stride, sweep.pad_begin};
-  }
-  // In that copy, from one result's input to the next's.
-  int64_t step(size_t axis) const { return shape_.sweeps.at(axis).taps > 1 ? shape_.sweeps.at(axis).stride : 1; }
-  kernels::Volumes copy() const { return {.sizes = {copied(0).taps, copied(1).taps, copied(2).taps}}; }
-  int64_t copied_floats() const { return shape_.inputs * volume_of(copy().sizes); }
+  int64_t copied_floats() const { return shape_.inputs * volume_of(phases_) * extent(0) * extent(1) * extent(2); }
   // The same, where it may be too large for an integer.
   double copied_size() const {
-    return real(shape_.inputs) * real(copied(0).taps) * real(copied(1).taps) * real(copied(2).taps);
+    double size = real(shape_.inputs);
+    for (size_t axis = 0; axis < sizes_.size(); ++axis) size *= real(phases_.at(axis)) * real(extent(axis));
+    return size;
+  }
+
+  // Where windows do not overlap, the lines of inputs follow each other as those of results do.
+  bool joins_lines() const { return overlaps_[2] == 0 && sizes_[2] == out_[2]; }
+  int64_t vectors_of_slice() const {
+    return joins_lines() ? ceil_div(sizes_[1] * sizes_[2], kernels::lanes())
+                         : sizes_[1] * ceil_div(sizes_[2], kernels::lanes());
   }
 
   bool is_large() const {
     constexpr double kMostProducts = 4 << 20;  // So that threads can share the blocks.
-    return copied_size() > kernels::kLevel2Floats / 8 ||
+    return 8 * copied_size() > kernels::kLevel2Floats ||
            real(volume_of(sizes_)) * real(shape_.outputs * shape_.depth()) > kMostProducts;
   }
 
@@ -146,47 +147,60 @@ class Blocks {
   // other without gaps.
   bool may_halve(size_t axis) const {
     constexpr int64_t kLeastVectors = 16;
-    const Sweep& sweep = shape_.sweeps.at(axis);
-    return sizes_.at(axis) > 1 && sizes_.at(axis) * sweep.stride >= 4 * (sweep.reach() - sweep.stride) &&
+    return sizes_.at(axis) > 1 && sizes_.at(axis) >= 4 * overlaps_.at(axis) &&
            (axis == 0 || vectors_of_slice() >= 2 * kLeastVectors) && (axis < 2 || sizes_[1] == 1);
   }
 
-  // As [phase, input, depth, height, pixel].
   const float* lay_out(const float* planes, const Point& first, float* scratch) const {
-    const kernels::Volumes from{.sizes = in_};
-    const kernels::Volumes to = copy();
     const int64_t floats = copied_floats();
-    Point source{};
-    Point target{};
-    Point inside{};
+    bool is_padded = false;
     for (size_t axis = 0; axis < first.size(); ++axis) {
-      const Sweep sweep = copied(axis);
-      const Range taps = sweep.taps_inside(first.at(axis), in_.at(axis));
-      source.at(axis) = sweep.first(first.at(axis)) + (taps.begin * sweep.dilation);
-      std::tie(target.at(axis), inside.at(axis)) = std::pair(taps.begin, taps.size());
+      const Sweep& sweep = shape_.sweeps.at(axis);
+      const int64_t last = sweep.first(first.at(axis) + extent(axis) - 1) + phases_.at(axis) - 1;
+      is_padded = is_padded || sweep.first(first.at(axis)) < 0 || last >= in_.at(axis);
     }
-    std::fill(scratch + (inside == to.sizes ? floats : 0), scratch + floats + kernels::lanes(), 0.0F);
-    const int64_t slice_step = copied(0).dilation * in_[1] * in_[2];
-    const int64_t line_step = copied(1).dilation * in_[2];
-    for (int64_t input = 0; input < shape_.inputs && volume_of(inside) > 0; ++input) {
-      for (int64_t z = 0; z < inside[0]; ++z) {
-        kernels::copy({planes + from.pixel_at(input, source) + (z * slice_step), line_step}, 1,
-                      {scratch + to.pixel_at(input, {target[0] + z, target[1], target[2]}), to.sizes[2]}, inside[1],
-                      inside[2]);
-      }
-    }
-    if (phases() == 1) return scratch;
+    std::fill(scratch + (is_padded ? 0 : floats), scratch + floats + kernels::lanes(), 0.0F);
+    copy_lines(planes, first, scratch);
+    if (phases_[2] == 1) return scratch;
     float* sorted = scratch + floats + kernels::lanes();
-    kernels::copy({scratch, 1}, phases(), {sorted, floats / phases()}, phases(), floats / phases());
+    kernels::copy({scratch, 1}, phases_[2], {sorted, floats / phases_[2]}, phases_[2], floats / phases_[2]);
     std::fill_n(sorted + floats, kernels::lanes(), 0.0F);
     return sorted;
   }
 
-  LayerShape shape_;  // Not transposed.
+  // Calls `visit(source, phase, place)` for the slices or the lines of a block's input that are no padding.
+  void for_sources(size_t axis, const Point& first, const auto& visit) const {
+    for (int64_t place = 0; place < extent(axis); ++place) {
+      const int64_t start = shape_.sweeps.at(axis).first(first.at(axis) + place);
+      const int64_t end = std::min(phases_.at(axis), in_.at(axis) - start);
+      for (int64_t phase = std::max<int64_t>(-start, 0); phase < end; ++phase) visit(start + phase, phase, place);
+    }
+  }
+
+  // In the order in which they lie in memory.
+  void copy_lines(const float* planes, const Point& first, float* scratch) const {
+    const kernels::Volumes from{.sizes = in_};
+    const kernels::Volumes to{.sizes = {extent(0), extent(1), extent(2) * phases_[2]}};
+    const int64_t start = shape_.sweeps[2].first(first[2]);
+    const Range pixels{std::max<int64_t>(start, 0), std::min(start + to.sizes[2], in_[2])};
+    for (int64_t input = 0; input < shape_.inputs && pixels.size() > 0; ++input) {
+      for_sources(0, first, [&](int64_t slice, int64_t z_phase, int64_t z) {
+        const float* read = planes + from.pixel_at(input, {slice, 0, pixels.begin});
+        float* written = scratch + to.pixel_at(volume_for(input, {z_phase, 0, 0}), {z, 0, pixels.begin - start});
+        for_sources(1, first, [&](int64_t line, int64_t phase, int64_t y) {
+          std::copy_n(read + (line * in_[2]), pixels.size(), written + to.pixel_at(phase, {0, y, 0}));
+        });
+      });
+    }
+  }
+
+  LayerShape shape_;  // With the padding of a plain convolution.
   Point in_;
   Point out_;
-  Point sizes_;
+  Point sizes_;  // Of a block's results.
   Point counts_{};
+  Point overlaps_{};  // How many strides a window reaches beyond its own.
+  Point phases_{};    // Lines and slices that a stride passes over are left out.
 };
 
 // Each group of each image has so many `parts`, of which `run` computes one.
