@@ -158,6 +158,7 @@ void load_plugin(const std::string& path) {
 
 int run(int count, char** words) {
   CLI::App app("Makes a traced PyTorch module faster, and checks that it gives the same answers.", "tracefold");
+  app.set_help_flag("-h,--help", "Print this help");  // The wheel's copy of CLI11 has none by default.
   app.set_version_flag("--version", std::string(kVersion));
   app.require_subcommand(1);
   Arguments arguments;

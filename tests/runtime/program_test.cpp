@@ -4,6 +4,7 @@
 #include <tracefold/core/text/text.h>
 #include <tracefold/runtime/compile/lowering.h>
 #include <tracefold/runtime/context.h>
+#include <tracefold/runtime/convolution/choice.h>
 #include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
 #include <tracefold/runtime/plan/recorder.h>
 
@@ -133,7 +134,9 @@ TEST(Program, UsesWinogradOnlyIfAllowed) {
 }
 
 TEST(Program, CopiesNothingForAConcat) {
+  prefer_method(ConvolutionMethod::ChannelsLast);
   EXPECT_EQ(count_steps({}, "copy"), 2) << "one for cumsum, one for the result";
+  prefer_method(std::nullopt);
 }
 
 TEST(Program, ReusesTheArena) {
