@@ -4,8 +4,8 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(tracefold VERSION ${version} LANGUAGES CXX)
 
 option(TRACEFOLD_RUNTIME "Build the cpu target, which needs Highway" ON)
-option(TRACEFOLD_CARRY "Take the small libraries from PyPI, and compile them in" OFF)
 option(TRACEFOLD_DEVELOPER "Build tests, benchmarks and examples, and make warnings errors" OFF)
+option(TRACEFOLD_CARRY "Take the small libraries from PyPI and compile them in, as the wheel does" ${TRACEFOLD_DEVELOPER})
 option(TRACEFOLD_PYTHON "Build the Python package, against the interpreter's torch" ${TRACEFOLD_DEVELOPER})
 option(TRACEFOLD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer, and build the fuzzer" OFF)
 

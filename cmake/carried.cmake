@@ -1,4 +1,5 @@
-# The small libraries, from packages on PyPI that hold their sources. They define the usual targets.
+# The small libraries, from packages on PyPI that hold their sources. They define the usual targets. Their headers
+# come first, since the folder of LibTorch's may hold other versions of them.
 
 # tracefold_fetch(NAME): unpacks a package that tools/fetch_sources.py pins, sets NAME to its folder, and installs
 # its licence.
@@ -16,32 +17,37 @@ endfunction()
 function(tracefold_carry_highway)
   tracefold_fetch(highway)
   add_library(carried_highway STATIC ${highway}/hwy/abort.cc ${highway}/hwy/per_target.cc ${highway}/hwy/targets.cc)
-  target_include_directories(carried_highway SYSTEM PUBLIC ${highway})
-  set_target_properties(carried_highway PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  include_directories(BEFORE SYSTEM ${highway})
+  # Tests and benchmarks tell the library's own copy which instruction sets to use.
+  if(NOT TRACEFOLD_DEVELOPER)
+    set_target_properties(carried_highway PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  endif()
   add_library(hwy::hwy ALIAS carried_highway)
 endfunction()
 
 function(tracefold_carry_the_rest)
   tracefold_fetch(json)
   add_library(nlohmann_json::nlohmann_json INTERFACE IMPORTED)
-  target_include_directories(nlohmann_json::nlohmann_json INTERFACE ${json})
+  include_directories(BEFORE SYSTEM ${json})
 
   tracefold_fetch(cli11)
   file(CONFIGURE OUTPUT ${cli11}/CLI/CLI.hpp CONTENT "#include <CLI11.hpp>\n")
   add_library(CLI11::CLI11 INTERFACE IMPORTED)
-  target_include_directories(CLI11::CLI11 INTERFACE ${cli11})
+  include_directories(BEFORE SYSTEM ${cli11})
 
   tracefold_fetch(httplib)
   add_library(tracefold_httplib STATIC ${httplib}/httplib.cpp)
-  target_include_directories(tracefold_httplib SYSTEM PUBLIC ${httplib})
+  include_directories(BEFORE SYSTEM ${httplib})
   target_compile_definitions(tracefold_httplib PUBLIC ${httplib_settings})
 
-  # At run time the system's serves, as it does for Python itself.
-  tracefold_fetch(zlib)
-  file(GLOB library ${zlib}/lib*/libz.so.1)
-  add_library(ZLIB::ZLIB INTERFACE IMPORTED)
-  target_include_directories(ZLIB::ZLIB INTERFACE ${zlib}/include)
-  target_link_libraries(ZLIB::ZLIB INTERFACE ${library})
+  # conda's LibTorch brings it. Otherwise the system's serves at run time, as it does for Python itself.
+  if(NOT TARGET ZLIB::ZLIB)
+    tracefold_fetch(zlib)
+    file(GLOB library ${zlib}/lib*/libz.so.1)
+    add_library(ZLIB::ZLIB INTERFACE IMPORTED)
+    target_include_directories(ZLIB::ZLIB INTERFACE ${zlib}/include)
+    target_link_libraries(ZLIB::ZLIB INTERFACE ${library})
+  endif()
 
   tracefold_fetch(minizip)
   add_library(tracefold_minizip STATIC ${minizip}/ioapi.c ${minizip}/unzip.c)
