@@ -43,6 +43,7 @@ TEST_P(FewChannels, LargeMapsGoInBlocks) {
            {"1, 2, 3, 40001", "random[2, 2, 1, 5], stride=[2, 3], pad_begin=[1, 4], pad_end=[2, 0]"},
            {"1, 3, 301, 403", "random[2, 3, 3, 3], random[2], stride=[2, 2], pad_begin=[1, 1], pad_end=[40, 1]"},
            {"2, 2, 48, 95, 48", "random[5, 2, 5, 2, 5], stride=[5, 3, 5], pad_begin=[2, 1, 2], pad_end=[2, 2, 2]"},
+           {"1, 1, 45, 61", "random[11, 1, 17, 15], pad_begin=[8, 7], pad_end=[8, 7]"},
            {"1, 2, 41, 37, 67", "random[1, 2, 1, 3, 3], stride=[3, 1, 1], pad_begin=[2, 1, 1], pad_end=[0, 1, 1]"},
        }) {
     expect_runs_on("planar conv",
