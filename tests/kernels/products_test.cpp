@@ -84,6 +84,21 @@ TEST_P(Kernel, UnpackedProduct) {
   }
 }
 
+TEST_P(Kernel, UnpackedProductWithAnyNumberOfColumns) {
+  constexpr int64_t kDepth = 11;
+  for (const int64_t rows : {1, 2, 3}) {
+    for (int64_t columns = 1; columns <= 5 * lanes(); ++columns) {
+      Floats x(rows, kDepth);
+      Floats matrix(kDepth, columns);
+      Floats out(rows, columns);
+      multiply_unpacked({x.all(), matrix.all(), 1, out.all(), rows, kDepth, columns});
+      out.expect([&](int64_t i, int64_t j) {
+        return sum_over(kDepth, [&](int64_t k) { return x(i, k) * matrix(k, j); });
+      });
+    }
+  }
+}
+
 TEST_P(Kernel, Attention) {
   constexpr int64_t kKeys = 101;
   constexpr int64_t kWidth = 10;

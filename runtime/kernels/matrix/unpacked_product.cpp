@@ -16,25 +16,39 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-// After the first rows of the matrix, the results hold the sums so far.
+// After the first rows of the matrix, the results hold the sums so far. `last` is the access to the last vector.
 template <int kRows, int kVectors>
-HWY_INLINE void sum_rows(const UnpackedProduct& product, int64_t row, Range depth, int64_t column, auto access) {
+HWY_INLINE void sum_rows(const UnpackedProduct& product, int64_t row, Range depth, int64_t column, auto last) {
   const Rows<const float> left = product.left.from(row);
   const Rows<const float> right = product.right.from(0, column);
   const Rows<float> out = product.out.from(row, column);
   Vec sums[kRows][kVectors];
   const auto for_sums = [&](const auto& body) TRACEFOLD_INLINE {
-    TRACEFOLD_UNROLL for (int i = 0; i < kRows * kVectors; ++i)
-        body(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors * kLanes);
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
+      TRACEFOLD_UNROLL for (int v = 0; v + 1 < kVectors; ++v) body(sums[r][v], r, v * kLanes, Whole());
+      body(sums[r][kVectors - 1], r, (kVectors - 1) * kLanes, last);
+    }
   };
-  for_sums([&](Vec& sum, int r, int64_t i) TRACEFOLD_INLINE {
+  for_sums([&](Vec& sum, int r, int64_t i, auto access) TRACEFOLD_INLINE {
     sum = depth.begin == 0 ? splat(product.start_of(row + r)) : access.get(out[r] + i);
   });
   for (int64_t k = depth.begin; k < depth.end; ++k) {
-    for_sums([&](Vec& sum, int r, int64_t i)
+    for_sums([&](Vec& sum, int r, int64_t i, auto access)
                  TRACEFOLD_INLINE { sum = hn::MulAdd(splat(left[r][k]), access.get(right[k] + i), sum); });
   }
-  for_sums([&](Vec sum, int r, int64_t i) TRACEFOLD_INLINE { access.put(sum, out[r] + i); });
+  for_sums([&](Vec sum, int r, int64_t i, auto access) TRACEFOLD_INLINE { access.put(sum, out[r] + i); });
+}
+
+// The last columns are one tile too, since a single sum would wait for each of its terms in turn.
+template <int kRows, int kMostVectors>
+HWY_INLINE void sum_last_columns(const UnpackedProduct& product, int64_t row, Range depth, int64_t column) {
+  const int64_t of_last_vector = product.columns - column - ((kMostVectors - 1) * kLanes);
+  if constexpr (kMostVectors > 1) {
+    if (of_last_vector <= 0) return sum_last_columns<kRows, kMostVectors - 1>(product, row, depth, column);
+  }
+  for_vectors(of_last_vector, [&](int64_t /*index*/, auto access) TRACEFOLD_INLINE {
+    sum_rows<kRows, kMostVectors>(product, row, depth, column, access);
+  });
 }
 
 template <int kRows>
@@ -43,9 +57,7 @@ void times_rows(const UnpackedProduct& product, int64_t row, Range depth) {
   int64_t done = 0;
   for (; done + (kVectors * kLanes) <= product.columns; done += kVectors * kLanes)
     sum_rows<kRows, kVectors>(product, row, depth, done, Whole());
-  for_vectors(product.columns - done, [&](int64_t i, auto access) TRACEFOLD_INLINE {
-    sum_rows<kRows, 1>(product, row, depth, done + i, access);
-  });
+  sum_last_columns<kRows, kVectors>(product, row, depth, done);
 }
 
 // The core's own prefetching follows only so many rows.
