@@ -48,6 +48,14 @@ bool PlanarBlocks::is_better_halved(size_t axis) const {
   return (products > kMostProducts || 8 * copied_size() > kernels::kLevel2Floats) && leaves(kLeastVectors);
 }
 
+// Each few outputs pass over the block. If its windows hardly overlap, the second-level cache sets the pace.
+double PlanarBlocks::cycles_to_fetch() const {
+  constexpr double kCyclesOfElement = 0.3;
+  const double read = std::min(copied_size(), real(volume_of(sizes_)) * real(shape_.depth()));
+  if (read * sizeof(float) <= kernels::kLevel1Bytes) return 0;
+  return kCyclesOfElement * read * real(ceil_div(shape_.outputs, kernels::kPlanarTileOutputs));
+}
+
 double PlanarBlocks::estimate_cycles() const {
   constexpr double kCyclesOfTerm = 6;     // For a tile.
   constexpr double kCyclesOfTile = 25;    // Apart from its terms.
@@ -64,8 +72,8 @@ double PlanarBlocks::estimate_cycles() const {
   const double of_element =
       (kCyclesToCopy * (phases_[2] > 1 ? 2 : 1)) + (kCyclesOfLine / real(extent(2) * phases_[2]));
   const double doublings_beyond_cache = std::max(std::log2(2 * copied_size() / kernels::kLevel2Floats), 0.0);
-  return real(count()) *
-         ((real(sizes_[0]) * of_slice) + (copied_size() * of_element * (1 + doublings_beyond_cache)));
+  const double to_multiply = std::max(real(sizes_[0]) * of_slice, cycles_to_fetch());
+  return real(count()) * (to_multiply + (copied_size() * of_element * (1 + doublings_beyond_cache)));
 }
 
 std::vector<int64_t> PlanarBlocks::offsets_of_terms() const {

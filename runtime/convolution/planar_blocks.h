@@ -39,6 +39,7 @@ class PlanarBlocks {
   bool joins_lines() const { return overlaps_[2] == 0 && sizes_[2] == out_[2]; }
   int64_t vectors_of_slice() const;
   bool is_better_halved(size_t axis) const;
+  double cycles_to_fetch() const;
 
   const float* lay_out(const float* planes, const kernels::Point& first, float* scratch) const;
   void for_sources(size_t axis, const kernels::Point& first, const auto& visit) const;
