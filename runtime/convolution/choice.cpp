@@ -1,5 +1,6 @@
 #include <tracefold/runtime/convolution/choice.h>
 
+#include <tracefold/runtime/convolution/joined_taps.h>
 #include <tracefold/runtime/convolution/overlap_add.h>
 #include <tracefold/runtime/convolution/planar.h>
 
@@ -23,6 +24,7 @@ bool can_run(ConvolutionMethod method, const Convolution& convolution) {
 double estimate_direct_cycles(const Convolution& convolution) {
   constexpr double kCyclesOfResult = 8;
   constexpr double kCyclesToScatter = 12;  // A result of a phase.
+  constexpr double kCyclesToGather = 4;    // A tap of a dilated layer.
   constexpr double kCyclesToFindTap = 3;   // For each panel, whether it meets the input or not.
   const LayerShape& shape = convolution.shape();
   const auto& sweeps = shape.sweeps;
@@ -37,10 +39,14 @@ double estimate_direct_cycles(const Convolution& convolution) {
   const int64_t vectors = std::max<int64_t>(ceil_div(shape.outputs, kernels::lanes()), 2);
   // Small groups share what is found.
   const int64_t bundles = ceil_div(shape.groups, shape.groups_of_vector());
+  const int64_t joined = joined_taps(convolution, kernels::Format::F32);
   const double to_find = kCyclesToFindTap * real(ceil_div(shape.outputs, kernels::panel_width())) /
-                         real(shape.has_small_groups() ? bundles : shape.joined_taps(kernels::Format::F32));
+                         real(shape.has_small_groups() ? bundles : joined);
+  const int64_t gathered = joined > 1 && sweeps[2].dilation > 1 ? joined * convolution.out[2] : 0;  // Of a line.
+  const double to_gather =
+      kCyclesToGather * real(convolution.images * convolution.in[0] * convolution.in[1]) * real(gathered);
   const double of_bundle =
-      shape.is_depthwise() ? taps : (computed * real(shape.inputs * vectors) / 2) + (taps * to_find);
+      shape.is_depthwise() ? taps : (computed * real(shape.inputs * vectors) / 2) + (taps * to_find) + to_gather;
   return real(bundles) * (of_bundle + ((kCyclesOfResult + (phases > 1 ? kCyclesToScatter : 0)) * results));
 }
 

@@ -1,5 +1,6 @@
 #include <tracefold/runtime/convolution/direct.h>
 
+#include <tracefold/runtime/convolution/joined_taps.h>
 #include <tracefold/runtime/kernels/fast_paths.h>
 #include <tracefold/runtime/matrix/arithmetic.h>
 #include <tracefold/runtime/plan/layouts.h>
@@ -17,25 +18,6 @@ using kernels::volume_of;
 void for_points(const Point& sizes, const auto& visit) {
   for (int64_t i = 0; i < volume_of(sizes); ++i)
     visit(Point{i / sizes[2] / sizes[1], i / sizes[2] % sizes[1], i % sizes[2]});
-}
-
-// Taps can be joined if each group's pixels lie without gaps, and the rows hold their padding. So each group of
-// each image becomes an image.
-View with_joinable_taps(Binder& binder, const View& x, const LayerShape& shape) {
-  const kernels::Sweep& sweep = shape.sweeps[2];
-  if (shape.groups == 1 && sweep.pad_begin + sweep.pad_end == 0)
-    return as_dense(binder, x, channels_last(x.rank()));
-  Dims sizes = x.sizes;
-  std::tie(sizes[0], sizes[1]) = std::pair(shape.groups * x.sizes[0], shape.inputs);
-  sizes.back() += sweep.pad_begin + sweep.pad_end;
-  View padded = binder.allocate_like(x, sizes, channels_last(x.rank()));
-  Dims axes = row_major(x.rank() + 1);
-  std::swap(axes[0], axes[1]);
-  Dims start(x.rank() + 1, 0);
-  start.back() = sweep.pad_begin;
-  add_padded_copy(binder, x.unflattened(1, shape.inputs).permuted(axes), start, 0,
-                  padded.unflattened(0, x.sizes[0]));
-  return padded;
 }
 
 // A stride may pass over whole lines, which then need not change their layout. The shape loses that stride.
@@ -78,13 +60,10 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Us
   const IntegerProduct* integers = x.encoding.has_bytes() ? &IntegerProduct::of(convolution.layer) : nullptr;
   MatrixDriver plain = integers != nullptr ? integers->driver : convolution.layer.driver();
   LayerShape shape = integers != nullptr ? integers->shape : convolution.shape();
-  const int64_t joined = use == Use::Plain ? 1 : shape.joined_taps(x.encoding.format);
+  const int64_t joined = use == Use::Plain ? 1 : joined_taps(convolution, x.encoding.format);
   View input = use == Use::Step && !x.has_channels_last() ? without_unread_lines(x, shape) : x;
   if (joined > 1) {
-    note_taken(kernels::FastPath::JoinsTaps);
-    input = with_joinable_taps(binder, input, shape);
-    shape.inputs *= joined;
-    shape.sweeps[2] = {.stride = shape.sweeps[2].stride};
+    input = join_taps(binder, input, out_sizes_[2], shape);
     MatrixDriver::Weight weight = plain.weight();
     weight.group_inputs = input.numel() / shape.groups;
     plain = {plain.kernel(), weight};

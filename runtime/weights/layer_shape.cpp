@@ -66,12 +66,16 @@ bool LayerShape::has_small_groups() const {
   return groups_of_vector() > 1 || (groups > 1 && inputs == kernels::lanes() && outputs == inputs);
 }
 
-int64_t LayerShape::joined_taps(Format input) const {
+bool LayerShape::has_short_taps(Format input) const {
   constexpr int64_t kFewBytes = 48;
   constexpr int64_t kFewInputsOfGroup = 4;  // Groups must first be sorted apart, which takes a copy.
-  const bool is_short = groups == 1 ? inputs * kernels::Encoding{input}.element_bytes() <= kFewBytes
-                                    : input == Format::F32 && inputs <= kFewInputsOfGroup && !has_small_groups();
-  return is_short && !is_transposed && sweeps[2].dilation == 1 ? sweeps[2].taps : 1;
+  if (is_transposed) return false;
+  return groups == 1 ? inputs * kernels::Encoding{input}.element_bytes() <= kFewBytes
+                     : input == Format::F32 && inputs <= kFewInputsOfGroup && !has_small_groups();
+}
+
+int64_t LayerShape::joined_taps(Format input) const {
+  return has_short_taps(input) && sweeps[2].dilation == 1 ? sweeps[2].taps : 1;
 }
 
 // The depthwise kernels read the very layout of small groups.

@@ -35,7 +35,9 @@ struct LayerShape {
   int64_t groups_of_vector() const;
   /// Whether its groups share a vector, or each fills one exactly.
   bool has_small_groups() const;
-  /// How many neighbouring taps are read as one, since a single tap is too short to be worth finding.
+  /// Whether a single tap is too short to be worth finding.
+  bool has_short_taps(kernels::Format input) const;
+  /// How many such taps are neighbours in the input, and so are read as one.
   int64_t joined_taps(kernels::Format input) const;
 
   WeightLayout float_layout() const;

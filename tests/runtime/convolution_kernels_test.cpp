@@ -106,6 +106,18 @@ TEST_P(ConvolutionKernels, GroupsWithFewInputsReadWholeLinesOfTaps) {
   }
 }
 
+TEST_P(ConvolutionKernels, DilatedTapsWithFewInputsAreGathered) {
+  for (const auto& [kernel, sizes, arguments] : {
+           std::tuple{"conv 1x5", "2, 1, 61", "random[67, 1, 5], dilation=[3], stride=[2]"},
+           {"conv 3x4", "2, 3, 9, 17", "random[67, 3, 3, 4], dilation=[2, 4], pad_begin=[1, 5], pad_end=[2, 3]"},
+           {"grouped conv", "3, 6, 5, 23", "random[201, 2, 2, 3], groups=3, dilation=[1, 2], stride=[2, 7]"},
+           {"conv 2x1x3", "1, 2, 4, 6, 11", "random[70, 2, 2, 1, 3], dilation=[2, 1, 5], stride=[1, 2, 1]"},
+       }) {
+    expect_runs_by(kernels::FastPath::JoinsTaps, kernel,
+                   format("graph(%x: f32[{}]) {{ return relu(conv(%x, {})) }}", sizes, arguments));
+  }
+}
+
 TEST_P(ConvolutionKernels, ABatchOfTinyImagesGoesPixelByPixel) {
   for (const int inputs : {2, 19}) {
     expect_runs_by(kernels::FastPath::GoesByPixel, "conv 7x7",
