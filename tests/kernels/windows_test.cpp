@@ -7,8 +7,9 @@ namespace tracefold::kernels {
 namespace {
 
 constexpr int64_t kSide = 11;
-constexpr std::array kSweeps{Sweep{3, 1, 1, 1, 1}, Sweep{3, 2, 1, 1, 1}, Sweep{5, 1, 1, 2, 2}, Sweep{5, 2, 1, 2, 2},
-                             Sweep{7, 1, 1, 3, 3}, Sweep{2, 2},          Sweep{3, 1, 2, 1, 1}};
+constexpr std::array kSweeps{Sweep{3, 1, 1, 1, 1}, Sweep{3, 2, 1, 1, 1}, Sweep{5, 1, 1, 2, 2},
+                             Sweep{5, 2, 1, 2, 2}, Sweep{7, 1, 1, 3, 3}, Sweep{2, 2},
+                             Sweep{3, 1, 2, 1, 1}, Sweep{7, 2, 1, 3, 3}};
 
 // A convolution of a square image.
 struct Layer {

@@ -130,6 +130,7 @@ void depthwise_for(const Image& in, const Window& window, const DepthwiseWeights
   if (is(5, 1)) variant = convolve<5, 1>;
   if (is(5, 2)) variant = convolve<5, 2>;
   if (is(7, 1)) variant = convolve<7, 1>;
+  if (is(7, 2)) variant = convolve<7, 2>;
   variant(in, window, weights, epilogue, out, rows);
 }
 
