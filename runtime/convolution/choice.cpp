@@ -39,7 +39,7 @@ double estimate_direct_cycles(const Convolution& convolution) {
   const int64_t vectors = std::max<int64_t>(ceil_div(shape.outputs, kernels::lanes()), 2);
   // Small groups share what is found.
   const int64_t bundles = ceil_div(shape.groups, shape.groups_of_vector());
-  const int64_t joined = joined_taps(convolution, kernels::Format::F32);
+  const int64_t joined = joined_taps(convolution);
   const double to_find = kCyclesToFindTap * real(ceil_div(shape.outputs, kernels::panel_width())) /
                          real(shape.has_small_groups() ? bundles : joined);
   const int64_t gathered = joined > 1 && sweeps[2].dilation > 1 ? joined * convolution.out[2] : 0;  // Of a line.

@@ -60,7 +60,9 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Us
   const IntegerProduct* integers = x.encoding.has_bytes() ? &IntegerProduct::of(convolution.layer) : nullptr;
   MatrixDriver plain = integers != nullptr ? integers->driver : convolution.layer.driver();
   LayerShape shape = integers != nullptr ? integers->shape : convolution.shape();
-  const int64_t joined = use == Use::Plain ? 1 : joined_taps(convolution, x.encoding.format);
+  // On bytes, the shape may have other groups than the layer.
+  const int64_t joinable = integers != nullptr ? shape.joined_taps(x.encoding.format) : joined_taps(convolution);
+  const int64_t joined = use == Use::Plain ? 1 : joinable;
   View input = use == Use::Step && !x.has_channels_last() ? without_unread_lines(x, shape) : x;
   if (joined > 1) {
     input = join_taps(binder, input, out_sizes_[2], shape);

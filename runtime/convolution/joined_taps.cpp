@@ -55,11 +55,10 @@ View with_gathered_taps(Binder& binder, const View& padded, const Sweep& sweep, 
 
 }  // namespace
 
-int64_t joined_taps(const Convolution& convolution, kernels::Format input) {
+int64_t joined_taps(const Convolution& convolution) {
   const LayerShape& shape = convolution.shape();
-  const bool is_gathered =
-      input == kernels::Format::F32 && shape.has_short_taps(input) && is_worth_gathering(convolution);
-  return is_gathered ? shape.sweeps[2].taps : shape.joined_taps(input);
+  const bool is_gathered = shape.has_short_taps(kernels::Format::F32) && is_worth_gathering(convolution);
+  return is_gathered ? shape.sweeps[2].taps : shape.joined_taps(kernels::Format::F32);
 }
 
 View join_taps(Binder& binder, const View& x, int64_t width_of_result, LayerShape& shape) {

@@ -6,8 +6,8 @@
 
 namespace tracefold::runtime {
 
-/// How many taps are read as one. Those of a dilated layer count only where they are worth gathering.
-int64_t joined_taps(const Convolution& convolution, kernels::Format input);
+/// How many taps of floats are read as one. Those of a dilated layer count only where they are worth gathering.
+int64_t joined_taps(const Convolution& convolution);
 
 /// Adds the steps that put each line of a window of `x`, a batch, in one piece. Each group of each image becomes an
 /// image. `shape` becomes that of the layer with one tap in a line.

@@ -121,6 +121,11 @@ TEST_P(IntegerKernels, GroupedConvolutions) {
   }
 }
 
+TEST_P(IntegerKernels, GroupsThatMergeIntoOneJoinTheirTaps) {
+  const std::string graph = between_layers(4, "conv(%x, random[4, 2, 3, 3], groups=2, pad_begin=[1, 1])", 4);
+  EXPECT_TRUE(takes(kernels::FastPath::JoinsTaps, [&] { expect_runs_in_int8("int8 grouped conv 3x3", graph); }));
+}
+
 // Each phase meets other taps, and a window that is smaller than the stride leaves some with none.
 TEST_P(IntegerKernels, TransposedConvolutions) {
   for (const auto& [taps, stride, groups] : {std::tuple{4, 2, 1}, {3, 2, 2}, {2, 3, 8}, {3, 1, 1}}) {
