@@ -175,11 +175,19 @@ std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const 
   at::set_num_threads(threads);
   const Observed compiled = observe(cpu, inputs);
   at::set_num_threads(1);
-  const Observed noisy =
-      is_lossy ? observe(module_from(fresh(graph)), inputs, is_int8 ? kInt8Step : kInt16Step + (4 * noise))
-               : Observed();
-  if (const auto wrong = difference(compiled, expected, is_int8 ? kInt8Tolerance : kTolerance + (8 * noise), noisy))
-    return "cpu: " + *wrong;
+  // Without VNNI, even a model that arrives quantized has its weights rounded again.
+  const auto is_on_bytes = [](const runtime::StepRecord& step) { return step.kernel.starts_with("int8"); };
+  const bool has_int8_noise =
+      is_int8 || (!kernels::cpu().sums_exactly && std::ranges::any_of(recorder.steps, is_on_bytes));
+  const double most_jitter = has_int8_noise ? kInt8Step : kInt16Step + (4 * noise);
+  const double tolerance = has_int8_noise ? kInt8Tolerance : kTolerance + (8 * noise);
+  std::optional<std::string> wrong = difference(compiled, expected, tolerance);
+  // One disturbance may miss the few elements that lie on a steep slope.
+  for (const double jitter : {most_jitter, -most_jitter, most_jitter / 2, -most_jitter / 2}) {
+    if (wrong && (is_lossy || has_int8_noise))
+      wrong = difference(compiled, expected, tolerance, observe(module_from(fresh(graph)), inputs, jitter));
+  }
+  if (wrong) return "cpu: " + *wrong;
   for (const runtime::StepRecord& step : recorder.steps) {
     if (!step.kernel.starts_with("aten"))
       ++tally.kernels[step.kernel.find('+') != std::string::npos ? "bands" : step.kernel];
