@@ -85,6 +85,26 @@ std::optional<std::string> difference(const Observed& actual, const Observed& ex
   return std::nullopt;
 }
 
+// One disturbance may miss the few elements that lie on a steep slope.
+std::optional<std::string> difference_beyond_noise(const Observed& actual, const Observed& expected,
+                                                   double tolerance, const Graph& graph,
+                                                   const std::array<Stack, 2>& calls, double jitter) {
+  std::optional<std::string> wrong;
+  for (const double share : {1.0, -1.0, 0.5, -0.5}) {
+    wrong = difference(actual, expected, tolerance, observe(module_from(fresh(graph)), calls, share * jitter));
+    if (!wrong) break;
+  }
+  return wrong;
+}
+
+void count_steps(const runtime::Recorder& recorder, Tally& tally) {
+  for (const runtime::StepRecord& step : recorder.steps) {
+    if (!step.kernel.starts_with("aten"))
+      ++tally.kernels[step.kernel.find('+') != std::string::npos ? "bands" : step.kernel];
+    if (step.is_product) ++tally.kernels[fmt::format("all in {}", step.arithmetic)];
+  }
+}
+
 std::vector<PassEntry> random_passes(Dice& dice) {
   std::vector<const PassInfo*> all = registered_passes();
   std::erase_if(all,
@@ -179,20 +199,13 @@ std::optional<std::string> Trial::fault(const Graph& graph, Tally& tally) const 
   const auto is_on_bytes = [](const runtime::StepRecord& step) { return step.kernel.starts_with("int8"); };
   const bool has_int8_noise =
       is_int8 || (!kernels::cpu().sums_exactly && std::ranges::any_of(recorder.steps, is_on_bytes));
-  const double most_jitter = has_int8_noise ? kInt8Step : kInt16Step + (4 * noise);
   const double tolerance = has_int8_noise ? kInt8Tolerance : kTolerance + (8 * noise);
-  std::optional<std::string> wrong = difference(compiled, expected, tolerance);
-  // One disturbance may miss the few elements that lie on a steep slope.
-  for (const double jitter : {most_jitter, -most_jitter, most_jitter / 2, -most_jitter / 2}) {
-    if (wrong && (is_lossy || has_int8_noise))
-      wrong = difference(compiled, expected, tolerance, observe(module_from(fresh(graph)), inputs, jitter));
-  }
+  const double jitter = has_int8_noise ? kInt8Step : kInt16Step + (4 * noise);
+  const auto wrong = is_lossy || has_int8_noise
+                         ? difference_beyond_noise(compiled, expected, tolerance, graph, inputs, jitter)
+                         : difference(compiled, expected, tolerance);
   if (wrong) return "cpu: " + *wrong;
-  for (const runtime::StepRecord& step : recorder.steps) {
-    if (!step.kernel.starts_with("aten"))
-      ++tally.kernels[step.kernel.find('+') != std::string::npos ? "bands" : step.kernel];
-    if (step.is_product) ++tally.kernels[fmt::format("all in {}", step.arithmetic)];
-  }
+  count_steps(recorder, tally);
   return std::nullopt;
 } catch (const std::exception& error) {
   return cause_of(error);
