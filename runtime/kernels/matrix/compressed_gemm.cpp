@@ -89,7 +89,7 @@ HWY_INLINE void fill_tile(const RowBlock& a, Range rows, Group* groups) {
 
 // For one unit of each of a panel's outputs.
 HWY_INLINE void prefetch_after(const uint16_t* units) {
-  constexpr int64_t kUnitsAhead = 32 * kPanelWidth;  // Further ahead is slower on Zen 2.
+  constexpr int64_t kUnitsAhead = 32 * kPanelWidth;  // Further ahead, a Zen 2 reads 8 and 16 bits more slowly.
   constexpr int64_t kUnitsOfLine = 32;
   TRACEFOLD_UNROLL for (int64_t i = 0; i < kPanelWidth; i += kUnitsOfLine)
       __builtin_prefetch(units + kUnitsAhead + i);
