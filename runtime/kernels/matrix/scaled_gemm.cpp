@@ -19,36 +19,40 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-// The vectors hold integers. Highway has no target for VNNI alone, at either width.
+// The vectors hold integers. Highway has no target for VNNI alone, at either width. Without it, all products of a
+// row come before their sums, which on Zen 3 is 5% faster than taking turns.
+template <bool kUsesVnni, int kVectors>
+HWY_INLINE void add_pairs(Vec (&sums)[kVectors], Vec left, const Vec (&right)[kVectors]) {
+#if HWY_TARGET <= HWY_AVX2
+  if constexpr (kUsesVnni && HWY_TARGET == HWY_AVX2) {
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) asm volatile(
+        "%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums[v].raw) : "x"(left.raw), "x"(right[v].raw));
+  } else if constexpr (kUsesVnni) {
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) asm volatile(
+        "vpdpwssd %2, %1, %0" : "+v"(sums[v].raw) : "v"(left.raw), "v"(right[v].raw));
+  } else {
+    Vec products[kVectors];
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) asm volatile(
+        "vpmaddwd %2, %1, %0" : "=v"(products[v].raw) : "v"(left.raw), "v"(right[v].raw));
+    TRACEFOLD_UNROLL for (int v = 0; v < kVectors;
+                          ++v) asm volatile("vpaddd %1, %0, %0" : "+v"(sums[v].raw) : "v"(products[v].raw));
+  }
+#else
+  TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const Sums products =
+        hn::WidenMulPairwiseAdd(SumTag(), hn::BitCast(PairTag(), left), hn::BitCast(PairTag(), right[v]));
+    sums[v] = hn::BitCast(Tag(), hn::Add(hn::BitCast(SumTag(), sums[v]), products));
+  }
+#endif
+}
+
 template <bool kUsesVnni>
 struct PairSteps {
-  HWY_INLINE static void add_pairs(Vec& sums, Vec left, Vec right) {
-#if HWY_TARGET <= HWY_AVX2
-    if constexpr (kUsesVnni && HWY_TARGET == HWY_AVX2) {
-      asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums.raw) : "x"(left.raw), "x"(right.raw));
-    } else if constexpr (kUsesVnni) {
-      asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
-    } else {
-      Vec products;
-      asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                   : "+v"(sums.raw), "=&v"(products.raw)
-                   : "v"(left.raw), "v"(right.raw));
-    }
-#else
-    const Sums products =
-        hn::WidenMulPairwiseAdd(SumTag(), hn::BitCast(PairTag(), left), hn::BitCast(PairTag(), right));
-    sums = hn::BitCast(Tag(), hn::Add(hn::BitCast(SumTag(), sums), products));
-#endif
-  }
-
   template <int kRows, int kVectors>
   HWY_INLINE static void add(Vec (&sums)[kRows][kVectors], const auto& left, const float* right) {
     Vec vectors[kVectors];
     TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) vectors[v] = load(right + (v * kLanes));
-    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Vec pair = splat(*left(r));
-      TRACEFOLD_UNROLL for (int v = 0; v < kVectors; ++v) add_pairs(sums[r][v], pair, vectors[v]);
-    }
+    TRACEFOLD_UNROLL for (int r = 0; r < kRows; ++r) add_pairs<kUsesVnni>(sums[r], splat(*left(r)), vectors);
   }
 };
 
