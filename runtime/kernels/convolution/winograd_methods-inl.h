@@ -87,37 +87,44 @@ struct Method<2, 2> {
   }
 };
 
-/// The points 0, 1, -1 and 2.
+/// The points 0, a, -a, b and -b. These multiply the noise of the products by 1.5, where whole numbers would by 1.7
+/// or more.
 template <>
 struct Method<4, 2> {
+  static constexpr float kA = 0.75F;
+  static constexpr float kB = 3;
+
   HWY_INLINE static Vecs<6> taps(const Vecs<3>& g) {
-    return {hn::Mul(g[0], splat(0.5F)),
-            hn::Mul(hn::Add(g[0], g[2]), splat(-0.5F)),
-            hn::Mul(hn::Sub(g[2], g[0]), splat(1.0F / 6)),
-            hn::Mul(hn::MulAdd(g[2], splat(2), g[0]), splat(1.0F / 6)),
-            g[2],
-            g[1]};
+    const auto at = [&](float point, float other) TRACEFOLD_INLINE {
+      return hn::Mul(hn::MulAdd(g[2], splat(point), g[0]),
+                     splat(0.5F / (point * point * ((point * point) - (other * other)))));
+    };
+    return {hn::Mul(g[0], splat(1 / (kA * kA * kB * kB))), at(kA, kB), at(-kA, kB), at(kB, kA), at(-kB, kA), g[1]};
   }
   HWY_INLINE static Vecs<9> pixels(const Vecs<9>& d) {
-    const Vec two = splat(2);
-    const Vec far = hn::Sub(d[6], d[2]);
-    const Vec near = hn::Sub(d[6], d[4]);
-    return {hn::MulAdd(two, hn::Sub(d[0], d[4]), far),
-            hn::NegMulAdd(two, d[2], near),
-            hn::MulAdd(two, hn::Sub(d[2], d[4]), near),
-            far,
-            hn::NegMulAdd(two, far, hn::Sub(d[8], d[4])),
+    const Vec even_at_a = hn::NegMulAdd(splat(kB * kB), d[4], d[8]);
+    const Vec odd_at_a = hn::NegMulAdd(splat(kB * kB), d[2], d[6]);
+    const Vec even_at_b = hn::NegMulAdd(splat(kA * kA), d[4], d[8]);
+    const Vec odd_at_b = hn::NegMulAdd(splat(kA * kA), d[2], d[6]);
+    return {hn::NegMulAdd(splat(kA * kA), hn::NegMulAdd(splat(kB * kB), d[0], d[4]), even_at_a),
+            hn::MulAdd(splat(kA), odd_at_a, even_at_a),
+            hn::NegMulAdd(splat(kA), odd_at_a, even_at_a),
+            hn::MulAdd(splat(kB), odd_at_b, even_at_b),
+            hn::NegMulAdd(splat(kB), odd_at_b, even_at_b),
             d[1],
             d[3],
             d[5],
             d[7]};
   }
   HWY_INLINE static Vecs<4> results(const Vecs<9>& m) {
-    const Vec even = hn::Add(m[1], m[2]);
-    const Vec odd = hn::Sub(m[1], m[2]);
-    return {hn::Add(hn::Add(hn::Add(m[0], m[3]), even), m[5]), hn::Add(hn::MulAdd(splat(2), m[3], odd), m[6]),
-            hn::Add(hn::MulAdd(splat(4), m[3], even), m[7]),
-            hn::Add(hn::MulAdd(splat(8), m[3], odd), hn::Add(m[4], m[8]))};
+    const Vec even_at_a = hn::Add(m[1], m[2]);
+    const Vec odd_at_a = hn::Sub(m[1], m[2]);
+    const Vec even_at_b = hn::Add(m[3], m[4]);
+    const Vec odd_at_b = hn::Sub(m[3], m[4]);
+    return {hn::Add(hn::Add(even_at_a, even_at_b), hn::Add(m[0], m[5])),
+            hn::MulAdd(splat(kA), odd_at_a, hn::MulAdd(splat(kB), odd_at_b, m[6])),
+            hn::MulAdd(splat(kA * kA), even_at_a, hn::MulAdd(splat(kB * kB), even_at_b, m[7])),
+            hn::MulAdd(splat(kA * kA * kA), odd_at_a, hn::MulAdd(splat(kB * kB * kB), odd_at_b, m[8]))};
   }
 };
 
