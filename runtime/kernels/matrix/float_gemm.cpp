@@ -101,11 +101,7 @@ HWY_INLINE Prefetch choose_prefetch(const Product& product, const Cuts& cuts, Ra
                                     const float* next_slice) {
   if (product.upcoming.empty())
     return {reinterpret_cast<const char*>(next_slice), cuts.joined * cuts.length * kCacheLine, cuts.prefetch_step};
-  const auto bytes = static_cast<int64_t>(product.upcoming.size_bytes());
-  const int64_t all = product.right.columns;
-  const int64_t gap = bytes * columns.size() / (all * streams_for(columns.size()));
-  return {reinterpret_cast<const char*>(product.upcoming.data()) + (bytes * columns.begin / all), gap,
-          std::min(kCacheLine, ceil_div(gap * kDepthUnroll, cuts.length * cuts.tiles))};
+  return prefetch_share(product.upcoming, columns, product.right.columns, columns.size(), cuts.length * cuts.tiles);
 }
 
 // After the last segment comes the first of the next panel, and after the last panel whatever follows it.

@@ -71,6 +71,8 @@ struct MicroKernel {
   int64_t depth_step = 1;  ///< The same for the terms of a sum.
   int64_t least_block_rows = 16 * kTileRows;
   int64_t most_block_bytes = kLevel2Bytes * 7 / 16;
+  /// So many terms of a row share a scale, if any do. It skips those that are all zeros, and fewer have less noise.
+  int64_t depth_of_scale = 0;
   int64_t input_bytes = 4;    ///< Of an element of the left operand, as its tiles read it.
   int64_t depth_of_lane = 1;  ///< The multiply-adds that one lane of one instruction makes.
 

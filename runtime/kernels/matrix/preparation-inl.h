@@ -46,48 +46,14 @@ HWY_INLINE bool for_vectors_of_columns(const WeightToRound& weight, const auto& 
   return true;
 }
 
-/// Calls `visit(first, x, count)` for the floats of a row, `kMost` at a time. They are copied only where they span
-/// several segments.
-template <int64_t kMost>
-HWY_INLINE void for_stretches(const RowBlock& a, int64_t row, const auto& visit) {
-  HWY_ALIGN float joined[kMost + kLanes];
-  for (int64_t first = 0, segment = 0, place = 0; first < a.depth(); first += kMost) {
-    const int64_t count = std::min(kMost, a.depth() - first);
-    const float* x = joined;
-    for (int64_t done = 0; done < count;) {
-      const int64_t part = std::min(count - done, a.length - place);
-      const float* from = a.find<float>(row, segment) + place;
-      if (part == count) {
-        x = from;
-      } else {
-        for_vectors(
-            part, [&](int64_t i, auto access) TRACEFOLD_INLINE { store(access.get(from + i), joined + done + i); });
-      }
-      done += part;
-      place = place + part < a.length ? place + part : 0;
-      segment += place == 0 ? 1 : 0;
-    }
-    visit(first, x, count);
-  }
-}
-
-/// Calls `visit(first, low, high)` for each two vectors of `x`, which are filled up with zeros. If there are
-/// `gains`, they are multiplied by those.
-template <class Gains>
-HWY_INLINE void for_vector_pairs(const float* x, Gains gains, int64_t count, const auto& visit) {
-  const auto get = [&](int64_t i, auto access) TRACEFOLD_INLINE {
-    if constexpr (std::is_null_pointer_v<Gains>) {
-      return access.get(x + i);
-    } else {
-      return hn::Mul(access.get(x + i), load(gains + i));
-    }
-  };
-  int64_t i = 0;
-  for (; i + (2 * kLanes) <= count; i += 2 * kLanes) visit(i, get(i, Whole()), get(i + kLanes, Whole()));
-  if (const auto rest = static_cast<size_t>(count - i); rest > kLanes) {
-    visit(i, get(i, Whole()), get(i + kLanes, Part{rest - kLanes}));
-  } else if (rest > 0) {
-    visit(i, get(i, Part{rest}), splat(0));
+/// Calls `visit(segment, place, part)` for each part of a row's `terms` that lies in one segment, from that place
+/// on.
+HWY_INLINE void for_parts(const RowBlock& a, Range terms, const auto& visit) {
+  int64_t segment = terms.begin < a.length ? 0 : terms.begin / a.length;
+  for (int64_t first = terms.begin; first < terms.end; ++segment) {
+    const int64_t end = std::min(terms.end, (segment + 1) * a.length);
+    visit(segment, first - (segment * a.length), Range{first, end});
+    first = end;
   }
 }
 

@@ -69,6 +69,15 @@ HWY_INLINE void scale_tile(Vec (&sums)[kRows][kVectors], Rows<const float> rows,
   }
 }
 
+// As in a convolution's padding, or under a mask.
+template <int kRows>
+HWY_INLINE bool are_all_zeros(Rows<const float> rows) {
+  for (int r = 0; r < kRows; ++r) {
+    if (rows[r][rows.stride - 1] != 0) return false;
+  }
+  return true;
+}
+
 // `count` tiles, one under another.
 template <bool kUsesVnni, int kRows, int kVectors>
 HWY_NOINLINE void multiply_scaled_tiles(Slice& slice, const float* block, Rows<const float> rows, int64_t count,
@@ -93,7 +102,8 @@ HWY_NOINLINE void multiply_scaled_tiles(Slice& slice, const float* block, Rows<c
     }
     prefetch_tile<kRows, kVectors>(out);
     if (addend.data != nullptr) prefetch_tile<kRows, kVectors>(addend);
-    add_segment<PairSteps<kUsesVnni>>(sums, slice, {0, block + (kVectors * kLanes)}, starts);
+    if (!are_all_zeros<kRows>(rows))
+      add_segment<PairSteps<kUsesVnni>>(sums, slice, {0, block + (kVectors * kLanes)}, starts);
     asm volatile(""
                  : "+r"(out.data), "+r"(rows.data));  // Or GCC finds all places before the sums, and spills them.
     slice.columns == kVectors* kLanes ? finish(sums, Whole())
@@ -124,13 +134,19 @@ void multiply_scaled(const Product& product) {
     Rows<const float> block{right.at<float>(column), round_up(width, kLanes)};
     Rows<const float> rows{scratch, scaled_row_stride(right.rows)};
     for (int64_t k = 0; k < a.depth(); k += kScaledBlock) {
-      const int64_t pairs = ceil_div(std::min(kScaledBlock, a.depth() - k), 2);
+      const int64_t terms = std::min(kScaledBlock, a.depth() - k);
+      const int64_t pairs = ceil_div(terms, 2);
+      const int64_t done = (column * a.depth()) + (width * k);
+      const Prefetch prefetch = upcoming.empty() ? Prefetch{reinterpret_cast<const char*>(block[1 + pairs]),
+                                                            (1 + pairs) * kCacheLine, prefetch_step}
+                                                 : prefetch_share(upcoming, {done, done + (width * terms)},
+                                                                  right.columns * a.depth(), width, pairs * tiles);
       Slice slice{pairs,
                   k == 0,
                   k + kScaledBlock >= a.depth() ? &in_registers : &kNothing,
                   how.bias != nullptr ? how.bias + column : kZeros.data(),
                   width,
-                  {reinterpret_cast<const char*>(block[1 + pairs]), (1 + pairs) * kCacheLine, prefetch_step},
+                  prefetch,
                   leads_weights};
       for (const auto& [first, height, count] : stacks) {
         if (count > 0)
@@ -153,8 +169,9 @@ HWY_AFTER_NAMESPACE();
   TRACEFOLD_MICRO_KERNEL(                                                                                    \
       label, .arithmetic = "scaled int16", .preparation = &kScaledPairs, .panel_width = kPanelWidth,         \
       .last_width_step = kLanes, .depth_step = 2, .most_block_bytes = kLevel2Bytes * 7 / 32 * kPanelVectors, \
-      .input_bytes = 2, .depth_of_lane = 2, .rate = (gain) * kLanes, .error = 3e-4, .noise = 1.6e-4,         \
-      .share_of_rate = [] { return (share); }, .multiply = multiply_scaled<uses_vnni>)
+      .depth_of_scale = kScaledBlock, .input_bytes = 2, .depth_of_lane = 2, .rate = (gain) * kLanes,         \
+      .error = 3e-4, .noise = 1.42e-4, .share_of_rate = [] { return (share); },                              \
+      .multiply = multiply_scaled<uses_vnni>)
 TRACEFOLD_SCALED(scaled_pairs, false, 1.5, cpu().multiplies_pairs_slowly ? 0.65 : 1.0)
 #if HWY_TARGET <= HWY_AVX2
 TRACEFOLD_SCALED(scaled_pairs_with_vnni, true, 1.9, cpu().has_vnni ? 1.0 : 0.0)

@@ -14,15 +14,17 @@ HWY_BEFORE_NAMESPACE();
 namespace tracefold::kernels::HWY_NAMESPACE {
 namespace {
 
-// Rounding adds at most 8 to either length.
-constexpr float kRowLength = 32750;
-constexpr float kColumnLength = 65500;
-static_assert((double{kRowLength} + 9) * (double{kColumnLength} + 9) < INT32_MAX && kScaledBlock <= 256);
+// Rounding adds at most 8 to a block's length.
+constexpr float kLength = 46300;
+constexpr float kMostElement = 32750;
+static_assert((double{kLength} + 9) * (double{kLength} + 9) < INT32_MAX && kScaledBlock <= 256);
 
 constexpr int64_t kShareThatMatters = 8;
-constexpr float kLeastGain = 0x1p-60F;  // No usual input times it is a denormal.
+constexpr float kLeastGain = 0x1p-60F;       // No usual input times it is a denormal.
+constexpr float kMostColumnScale = 0x1p96F;  // Any sum times it is finite.
 constexpr float kTiny = 0x1p-100F;
-constexpr float kLeastLength = 0x1p-47F;  // Of a block whose squares can be summed.
+constexpr float kLeastLength = 0x1p-47F;     // Of a block whose squares can be summed.
+constexpr float kShortestLength = 0x1p-53F;  // A shorter block counts as zeros.
 
 // What a column is divided by, so that it counts as much as any other.
 HWY_INLINE Vec divisor_for(Vec largest) { return hn::Max(largest, splat(0x1p-70F)); }
@@ -94,7 +96,7 @@ HWY_INLINE Sums round_block(Rows<const float> floats, const float* gains, int64_
     squares = hn::Add(squares, hn::Mul(value(k), value(k)));
     peak = hn::Max(peak, hn::Abs(value(k)));
   }
-  const Vec step = hn::Max(hn::Div(hn::Sqrt(squares), splat(kColumnLength)), hn::Div(peak, splat(kRowLength)));
+  const Vec step = hn::Max(hn::Div(hn::Sqrt(squares), splat(kLength)), hn::Div(peak, splat(kMostElement)));
   store_sums(hn::BitCast(SumTag(), hn::Mul(step, divisor_for(largest))), units[0]);
 
   const Vec inverse = hn::Div(splat(1), step);
@@ -118,68 +120,133 @@ bool round_weight_for(const WeightToRound& weight) {
   return for_vectors_of_columns(weight, [&](Rows<const float> floats, Rows<int32_t> units) TRACEFOLD_INLINE {
     const Vec largest = largest_of_columns(floats, depth);
     Sums zeros = hn::Zero(SumTag());
-    for (int64_t k = 0; k < depth; k += kScaledBlock, units = units.from(kUnitsOfScaledBlock))
+    for (int64_t k = 0; k < depth; k += kScaledBlock, units = units.from(kUnitsOfScaledBlock)) {
       zeros = hn::Add(
           zeros, round_block(floats.from(k), weight.gains + k, std::min(kScaledBlock, depth - k), largest, units));
+      if (!hn::AllTrue(Tag(), hn::Lt(load(reinterpret_cast<const float*>(units[0])), splat(kMostColumnScale))))
+        return false;
+    }
     const auto has_weights = hn::RebindMask(SumTag(), hn::Gt(largest, splat(kTiny)));
     return hn::ReduceMax(SumTag(), hn::IfThenElseZero(has_weights, zeros)) <= ceil_div(live, kShareThatMatters);
   });
 }
 
 // For a block in which few elements keep their bits.
-HWY_NOINLINE bool loses_nothing(const float* x, const float* gains, int64_t count, int64_t kept, float length) {
+HWY_NOINLINE bool loses_nothing(const RowsToPrepare& job, int64_t row, Range terms, int64_t kept, float length) {
   size_t nonzeros = 0;
   Vec ignored = splat(0);
-  for_vectors(count, [&](int64_t i, auto access) TRACEFOLD_INLINE {
-    nonzeros +=
-        hn::CountTrue(Tag(), hn::And(hn::Ne(access.get(x + i), splat(0)), hn::Ne(load(gains + i), splat(0))));
-    const Vec value = hn::Mul(access.get(x + i), hn::Min(load(gains + i), splat(0)));
-    ignored = hn::MulAdd(value, value, ignored);
+  for_parts(job.rows, terms, [&](int64_t segment, int64_t place, Range part) TRACEFOLD_INLINE {
+    if (job.rows.is_outside(row, segment)) return;
+    const float* x = job.rows.find<float>(row, segment) + place;
+    for_vectors(part.size(), [&](int64_t i, auto access) TRACEFOLD_INLINE {
+      const Vec gain = load(job.gains + part.begin + i);
+      nonzeros += hn::CountTrue(Tag(), hn::And(hn::Ne(access.get(x + i), splat(0)), hn::Ne(gain, splat(0))));
+      const Vec value = hn::Mul(access.get(x + i), hn::Min(gain, splat(0)));
+      ignored = hn::MulAdd(value, value, ignored);
+    });
   });
   if (length < kLeastLength) return nonzeros == 0;
   return std::cmp_greater_equal(kShareThatMatters * kept, nonzeros) ||
          2 * hn::ReduceSum(Tag(), ignored) < length * length;
 }
 
-// Returns whether the block is fit.
-HWY_INLINE bool round_row(const float* x, const float* gains, int64_t count, bool may_be_peaked, int16_t* pairs,
-                          float& scale) {
+// Rows are measured four at a time, since one alone would wait for its sums, its root and its quotient.
+constexpr int64_t kRowsAtOnce = 4;
+
+// One block of each, times the gains, and filled up with zeros.
+using Blocks = std::array<std::array<float, kScaledBlock + (2 * kLanes)>, kRowsAtOnce>;
+
+// Returns the sums of their squares. If there are too few rows, the last is repeated.
+HWY_INLINE std::array<float, kRowsAtOnce> apply_gains(const RowsToPrepare& job, Range rows, Range terms,
+                                                      Blocks& blocks) {
+  Vec squares[kRowsAtOnce] = {splat(0), splat(0), splat(0), splat(0)};
+  for_parts(job.rows, terms, [&](int64_t segment, int64_t place, Range part) TRACEFOLD_INLINE {
+    const float* from[kRowsAtOnce];
+    TRACEFOLD_UNROLL for (int r = 0; r < kRowsAtOnce; ++r) from[r] =
+        job.rows.find<float>(std::min(rows.begin + r, rows.end - 1), segment) + place;
+    for_vectors(part.size(), [&, gains = job.gains + part.begin](int64_t i, auto access) TRACEFOLD_INLINE {
+      const Vec gain = load(gains + i);
+      TRACEFOLD_UNROLL for (int r = 0; r < kRowsAtOnce; ++r) {
+        const Vec value = hn::Mul(access.get(from[r] + i), gain);
+        store(value, blocks[r].data() + (part.begin - terms.begin) + i);
+        squares[r] = hn::MulAdd(value, value, squares[r]);
+      }
+    });
+  });
+  for (int64_t i = terms.size(); i < round_up(terms.size(), 2 * kLanes); i += kLanes) {
+    TRACEFOLD_UNROLL for (auto& block : blocks) store(splat(0), block.data() + i);
+  }
+  return sum_each(squares);
+}
+
+// Calls `visit(magnitudes)` for each vector of them. An element that does not fit saturates.
+HWY_INLINE void round_to_pairs(std::span<const float> values, float factor, float* block, const auto& visit) {
+  const int64_t count = std::ssize(values);
+  HWY_UNROLL(2)
+  for (int64_t i = 0; i < count; i += 2 * kLanes) {
+    const Pairs rounded = hn::OrderedDemote2To(PairTag(), nearest(load(values.data() + i), splat(factor)),
+                                               nearest(load(values.data() + i + kLanes), splat(factor)));
+    hn::StoreU(rounded, PairTag(), reinterpret_cast<int16_t*>(block) + i);
+    visit(hn::Abs(rounded));
+  }
+}
+
+struct Rounded {
+  float length;  // Of the integers.
+  int64_t kept;  // How many have eight bits.
+};
+
+// The full length is too much for a block in which one element has most of it.
+HWY_INLINE Rounded round_row(std::span<const float> values, float inverse_length, bool may_be_peaked,
+                             float* block) {
   constexpr int16_t kLeastOfEightBits = 128;
-  Vec squares[2] = {splat(kTiny / 2), splat(kTiny / 2)};
-  for_vector_pairs(x, gains, count, [&](int64_t /*first*/, Vec low, Vec high) TRACEFOLD_INLINE {
-    squares[0] = hn::MulAdd(low, low, squares[0]);
-    squares[1] = hn::MulAdd(high, high, squares[1]);
-  });
-  const Vec sum = hn::SumOfLanes(Tag(), hn::Add(squares[0], squares[1]));
-  const float length = hn::GetLane(hn::Sqrt(hn::ResizeBitCast(hn::CappedTag<float, 1>(), sum)));
-  scale = length * (1 / kRowLength);
-  const Vec inverse = splat(kRowLength / length);
-  size_t bits = 0;
-  for_vector_pairs(x, gains, count, [&](int64_t first, Vec low, Vec high) TRACEFOLD_INLINE {
-    const Pairs rounded = hn::OrderedDemote2To(PairTag(), nearest(low, inverse), nearest(high, inverse));
-    hn::StoreU(rounded, PairTag(), pairs + first);
-    bits += hn::CountTrue(PairTag(), hn::Gt(hn::Abs(rounded), hn::Set(PairTag(), kLeastOfEightBits - 1)));
-  });
-  const auto kept = static_cast<int64_t>(bits);
-  return std::isfinite(length) && (may_be_peaked || (kShareThatMatters * kept >= count && length >= kLeastLength) ||
-                                   loses_nothing(x, gains, count, kept, length));
+  const hn::RebindToUnsigned<PairTag> magnitudes;
+  Pairs kept = hn::Zero(PairTag());
+  auto largest = hn::Zero(magnitudes);
+  if (!may_be_peaked) {
+    round_to_pairs(values, kLength * inverse_length, block, [&](Pairs sizes) TRACEFOLD_INLINE {
+      kept = hn::Sub(kept, hn::VecFromMask(PairTag(), hn::Gt(sizes, hn::Set(PairTag(), kLeastOfEightBits - 1))));
+      largest = hn::Max(largest, hn::BitCast(magnitudes, sizes));
+    });
+  }
+  const bool fits = !may_be_peaked && hn::AllTrue(magnitudes, hn::Lt(largest, hn::Set(magnitudes, INT16_MAX)));
+  if (!fits) round_to_pairs(values, kMostElement * inverse_length, block, [](Pairs /*sizes*/) TRACEFOLD_INLINE {});
+  return {fits ? kLength : kMostElement, hn::ReduceSum(PairTag(), kept)};
+}
+
+void prepare_some_rows(const RowsToPrepare& job, Range rows) {
+  const Rows<float> prepared{job.scratch, scaled_row_stride(job.units)};
+  const int64_t depth = job.rows.depth();
+  HWY_ALIGN Blocks blocks;  // NOLINT(*-member-init): each use fills what it reads.
+  std::array<float, kRowsAtOnce> longest{};
+  for (int64_t first = 0; first < depth; first += kScaledBlock) {
+    const Range terms{first, std::min(first + kScaledBlock, depth)};
+    const std::array<float, kRowsAtOnce> squares = apply_gains(job, rows, terms, blocks);
+    const auto lengths = hn::Sqrt(hn::LoadU(QuadTag(), squares.data()));
+    const auto inverses = hn::Div(hn::Set(QuadTag(), 1), hn::Max(lengths, hn::Set(QuadTag(), kShortestLength)));
+    for (int64_t r = 0; r < rows.size(); ++r) {
+      const int64_t row = rows.begin + r;
+      const float length = hn::ExtractLane(lengths, r);
+      float* block = prepared[(first / kScaledBlock * job.rows.rows()) + row];
+      const auto [rounded_length, kept] = round_row(std::span(blocks[r]).first(terms.size()),
+                                                    hn::ExtractLane(inverses, r), job.may_be_peaked, block);
+      block[prepared.stride - 1] = length < kShortestLength ? 0 : length / rounded_length;
+      longest[r] = std::max(longest[r], length);
+      const bool is_plainly_fit =
+          job.may_be_peaked || (kShareThatMatters * kept >= terms.size() && length >= kLeastLength);
+      if (!std::isfinite(length) || !(is_plainly_fit || loses_nothing(job, row, terms, kept, length)))
+        job.is_unfit[row] = true;
+    }
+  }
+  // Blocks that are too short to be measured must be nothing beside the longest.
+  for (int64_t r = 0; r < rows.size() && job.may_be_peaked; ++r) {
+    if (longest[r] < kLeastLength * kMostElement) job.is_unfit[rows.begin + r] = true;
+  }
 }
 
 void prepare_rows_for(const RowsToPrepare& job) {
-  const RowBlock& a = job.rows;
-  const Rows<float> blocks{job.scratch, scaled_row_stride(job.units)};
-  for (int64_t row = 0; row < a.rows(); ++row) {
-    float largest_scale = 0;
-    for_stretches<kScaledBlock>(a, row, [&](int64_t first, const float* x, int64_t count) TRACEFOLD_INLINE {
-      float* block = blocks[(first / kScaledBlock * a.rows()) + row];
-      if (!round_row(x, job.gains + first, count, job.may_be_peaked, reinterpret_cast<int16_t*>(block),
-                     block[blocks.stride - 1]))
-        job.is_unfit[row] = true;
-      largest_scale = std::max(largest_scale, block[blocks.stride - 1]);
-    });
-    // Blocks that are too short to be measured must then be nothing beside the longest.
-    if (job.may_be_peaked && largest_scale < kLeastLength) job.is_unfit[row] = true;
-  }
+  for (int64_t row = 0; row < job.rows.rows(); row += kRowsAtOnce)
+    prepare_some_rows(job, {row, std::min(row + kRowsAtOnce, job.rows.rows())});
 }
 
 }  // namespace
@@ -197,8 +264,8 @@ const Preparation kScaledPairs{
     .row_floats = [](int64_t units) { return ceil_div(units, kUnitsOfScaledBlock) * scaled_row_stride(units); },
     .round_weight = [](const WeightToRound& weight) { return HWY_DYNAMIC_DISPATCH(round_weight_for)(weight); },
     .prepare_rows = [](const RowsToPrepare& rows) { HWY_DYNAMIC_DISPATCH(prepare_rows_for)(rows); },
-    .cycles_of_vector = 5,
-    .cycles_of_row = 25};
+    .cycles_of_vector = 3.5,
+    .cycles_of_row = 15};
 
 }  // namespace tracefold::kernels
 #endif

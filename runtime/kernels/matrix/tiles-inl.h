@@ -28,6 +28,15 @@ struct Prefetch {
 
 constexpr int64_t streams_for(int64_t columns) { return ceil_div(columns * int64_t{sizeof(float)}, kCacheLine); }
 
+/// Fetches `part` in `whole` of the memory, during so many steps of tiles that are so wide.
+inline Prefetch prefetch_share(std::span<const float> memory, Range part, int64_t whole, int64_t columns,
+                               int64_t steps) {
+  const auto bytes = static_cast<int64_t>(memory.size_bytes());
+  const int64_t gap = bytes * part.size() / (whole * streams_for(columns));
+  return {reinterpret_cast<const char*>(memory.data()) + (bytes * part.begin / whole), gap,
+          std::min(kCacheLine, ceil_div(gap * kDepthUnroll, steps))};
+}
+
 /// What the tiles have in common that pass over some rows of a panel.
 struct Slice {
   int64_t segment_length;

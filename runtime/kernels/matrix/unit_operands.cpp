@@ -52,11 +52,38 @@ bool round_weight(const WeightToRound& weight) {
   return is_fit(largest);
 }
 
+// These terms of a row. They are copied to `joined` only if they span several segments.
+HWY_INLINE const float* side_by_side(const RowBlock& a, int64_t row, Range terms, float* joined) {
+  const float* found = joined;
+  for_parts(a, terms, [&](int64_t segment, int64_t place, Range part) TRACEFOLD_INLINE {
+    const float* from = a.find<float>(row, segment) + place;
+    if (part.size() == terms.size()) {
+      found = from;
+      return;
+    }
+    float* to = joined + (part.begin - terms.begin);
+    for_vectors(part.size(), [&](int64_t i, auto access) TRACEFOLD_INLINE { store(access.get(from + i), to + i); });
+  });
+  return found;
+}
+
+// Calls `visit(first, low, high)` for each two vectors of `x`, which are filled up with zeros.
+HWY_INLINE void for_vector_pairs(const float* x, int64_t count, const auto& visit) {
+  int64_t i = 0;
+  for (; i + (2 * kLanes) <= count; i += 2 * kLanes) visit(i, load(x + i), load(x + i + kLanes));
+  if (const auto rest = static_cast<size_t>(count - i); rest > kLanes) {
+    visit(i, load(x + i), Part{rest - kLanes}.get(x + i + kLanes));
+  } else if (rest > 0) {
+    visit(i, Part{rest}.get(x + i), splat(0));
+  }
+}
+
 template <int kPieces>
 void round_rows(const RowsToPrepare& job) {
   constexpr int64_t kStretch = 16 * kStepFloats;
   const RowBlock& a = job.rows;
   const Rows<uint16_t> rows{reinterpret_cast<uint16_t*>(job.scratch), unit_row_stride(job.units) / 2};
+  HWY_ALIGN float joined[kStretch + kLanes];
   for (int64_t row = 0; row < a.rows(); ++row) {
     Sums largest = hn::Zero(SumTag());
     const auto put = [&, halves = rows[row]](int64_t k, Vec low, Vec high) TRACEFOLD_INLINE {
@@ -67,10 +94,11 @@ void round_rows(const RowsToPrepare& job) {
               hn::ConcatOdd(HalfTag(), hn::BitCast(HalfTag(), rounded(high)), hn::BitCast(HalfTag(), rounded(low))),
               HalfTag(), to + (piece * kStepFloats));
     };
-    for_stretches<kStretch>(a, row, [&](int64_t first, const float* x, int64_t count) TRACEFOLD_INLINE {
-      for_vector_pairs(x, nullptr, count,
+    for (int64_t first = 0; first < a.depth(); first += kStretch) {
+      const Range terms{first, std::min(first + kStretch, a.depth())};
+      for_vector_pairs(side_by_side(a, row, terms, joined), terms.size(),
                        [&](int64_t i, Vec low, Vec high) TRACEFOLD_INLINE { put(first + i, low, high); });
-    });
+    }
     for (int64_t k = round_up(a.depth(), 2 * kLanes); k % kStepFloats != 0; k += 2 * kLanes)
       put(k, splat(0), splat(0));
     if (!is_fit(largest)) job.is_unfit[row] = true;
