@@ -31,10 +31,8 @@ double estimate_direct_cycles(const Convolution& convolution) {
   const double results = real(convolution.images * volume_of(convolution.out));
   const int64_t phases = shape.is_transposed ? sweeps[0].stride * sweeps[1].stride * sweeps[2].stride : 1;
   const double taps = results * real(volume_of(shape.taps())) / real(phases);
-  // A tile computes a tap if any of its rows meets the input there.
   const double taps_inside = convolution.products_inside() / real(shape.inputs * shape.columns());
-  const double computed =
-      std::min(taps, taps_inside * (1 + (real(kernels::kTileRows - 1) / real(convolution.in[2]))));
+  const double computed = std::min(taps, taps_inside * convolution.excess_of_tiles());
   // A tile of one vector has too few sums to be faster than one of two.
   const int64_t vectors = std::max<int64_t>(ceil_div(shape.outputs, kernels::lanes()), 2);
   // Small groups share what is found.

@@ -9,19 +9,23 @@ int64_t count_inside(int64_t first, int64_t stride, int64_t count, int64_t size)
   return before(size) - before(0);
 }
 
+int64_t Convolution::pairs_inside(size_t axis) const {
+  const kernels::Sweep& sweep = shape().sweeps.at(axis);
+  const auto [windows, places] = shape().is_transposed ? std::pair(in, out) : std::pair(out, in);
+  int64_t pairs = 0;
+  for (int64_t tap = 0; tap < sweep.taps; ++tap)
+    pairs += count_inside(sweep.first(0) + (tap * sweep.dilation), sweep.stride, windows.at(axis), places.at(axis));
+  return pairs;
+}
+
 double Convolution::products_inside() const {
-  const LayerShape& shape = layer.shape();
-  double count = real(images * shape.inputs * shape.columns());
-  for (size_t axis = 0; axis < in.size(); ++axis) {
-    const kernels::Sweep& sweep = shape.sweeps.at(axis);
-    int64_t pairs = 0;
-    for (int64_t tap = 0; tap < sweep.taps; ++tap) {
-      pairs += count_inside(sweep.first(0) + (tap * sweep.dilation), sweep.stride,
-                            (shape.is_transposed ? in : out).at(axis), (shape.is_transposed ? out : in).at(axis));
-    }
-    count *= real(pairs);
-  }
-  return count;
+  return real(images * shape().inputs * shape().columns()) * real(pairs_inside(0)) * real(pairs_inside(1)) *
+         real(pairs_inside(2));
+}
+
+double Convolution::share_inside(size_t axis) const {
+  return real(pairs_inside(axis)) /
+         real(shape().sweeps.at(axis).taps * (shape().is_transposed ? in : out).at(axis));
 }
 
 }  // namespace tracefold::runtime

@@ -27,6 +27,12 @@ struct Convolution {
   const LayerShape& shape() const { return layer.shape(); }
   /// How many products of a weight and an input there are, apart from those with padding.
   double products_inside() const;
+  /// Along one axis, how many pairs of a window and a tap miss the padding, and their share of all.
+  int64_t pairs_inside(size_t axis) const;
+  double share_inside(size_t axis) const;
+  double share_inside() const { return share_inside(0) * share_inside(1) * share_inside(2); }
+  /// What the direct method computes, over what is inside: a tile takes a tap if any of its rows needs it.
+  double excess_of_tiles() const { return 1 + (real(kernels::kTileRows - 1) / real(in[2])); }
   /// As PyTorch counts them, padding and all.
   Work work(std::string name) const {
     const int64_t pixels = images * kernels::volume_of(shape().is_transposed ? in : out);

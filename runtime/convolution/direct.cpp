@@ -42,8 +42,7 @@ bool is_mostly_padding(const Convolution& convolution, int64_t rows_of_phase) {
   const int64_t pixels = volume_of(convolution.out);
   return !shape.is_transposed && !shape.has_small_groups() && pixels <= kMostPixels &&
          rows_of_phase >= kLeastRows && !is_reduced(convolution.layer.expr().precision()) &&
-         convolution.products_inside() <
-             kMostShare * real(convolution.images * pixels * shape.columns() * shape.depth());
+         convolution.share_inside() < kMostShare;
 }
 
 std::string direct_name(const LayerShape& shape, const View& x) {
@@ -81,9 +80,10 @@ Direct::Direct(Binder& binder, const Convolution& convolution, const View& x, Us
   }
   const kernels::Volumes in{{nullptr, in_.stride}, spatial_sizes(input.sizes), shape.inputs};
   for_points(steps_, [&](const Point& first) { add_phase(first, shape, in, plain); });
-  for (auto& [first, windows, driver, requantizer] : phases_) {
+  for (auto& [first, windows, padding, driver, requantizer] : phases_) {
     const int64_t rows = images_ * volume_of(windows.counts());
-    if (use != Use::Plain) driver = fastest_driver(convolution.layer, plain, rows, windows.segments(), in.channels);
+    if (use != Use::Plain)
+      driver = fastest_driver(convolution.layer, plain, rows, {windows.segments(), in.channels, padding});
     if (integers != nullptr) requantizer = integers->packed.requantizer(in_.encoding, windows.segments());
   }
 }
@@ -97,8 +97,10 @@ void Direct::add_phase(const Point& first, const LayerShape& shape, const kernel
 
   const int64_t rows_of_tap = plain.weight().layout.units / volume_of(shape.taps());
   std::vector<kernels::Tap> taps;
+  int64_t inside = 0;
   for_points(shape.taps(), [&](const Point& tap) {
     Point shift{};
+    Point reached{};
     for (size_t axis = 0; axis < shift.size(); ++axis) {
       const kernels::Sweep& sweep = shape.sweeps.at(axis);
       const int64_t reach = tap.at(axis) * sweep.dilation;
@@ -106,15 +108,16 @@ void Direct::add_phase(const Point& first, const LayerShape& shape, const kernel
           shape.is_transposed ? first.at(axis) - sweep.first(0) - reach : sweep.first(first.at(axis)) + reach;
       const int64_t step = shape.is_transposed ? sweep.stride : 1;
       shift.at(axis) = distance / step;
-      if (distance % step != 0 ||
-          count_inside(shift.at(axis), strides_.at(axis), counts.at(axis), in.sizes.at(axis)) == 0)
-        return;
+      reached.at(axis) = count_inside(shift.at(axis), strides_.at(axis), counts.at(axis), in.sizes.at(axis));
+      if (distance % step != 0 || reached.at(axis) == 0) return;
     }
+    inside += volume_of(reached);
     taps.push_back({shift, shape.index_of(tap) * rows_of_tap});
   });
   // A tap beyond the input leaves the bias.
   if (taps.empty()) taps.push_back({{in.sizes[0], 0, 0}, 0});
-  phases_.emplace_back(first, kernels::Windows(in, counts, strides_, taps), plain);
+  const double padding = 1 - (real(inside) / real(volume_of(counts) * std::ssize(taps)));
+  phases_.emplace_back(first, kernels::Windows(in, counts, strides_, taps), padding, plain);
 }
 
 // With several phases, a block of results comes first in the scratch memory.

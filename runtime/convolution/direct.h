@@ -34,6 +34,7 @@ class Direct {
   struct Phase {
     kernels::Point first;  // Its first result.
     kernels::Windows windows;
+    double padding;  // The share of their taps that miss the input.
     MatrixDriver driver;
     Requantizer requantizer;
   };

@@ -1,9 +1,9 @@
 #include <tracefold/runtime/convolution/winograd_choice.h>
 
 #include <tracefold/core/analysis/filters.h>
-#include <tracefold/core/ops/op_info.h>
 #include <tracefold/runtime/convolution/direct.h>
-#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
+#include <tracefold/runtime/convolution/joined_taps.h>
+#include <tracefold/runtime/matrix/arithmetic.h>
 
 namespace tracefold::runtime {
 namespace {
@@ -41,17 +41,6 @@ kernels::Cost cost_of_products(const LayerShape& shape, double sums, double step
           static_cast<double>(weight_rows * vectors * kernels::lanes()) / weights_per_cycle};
 }
 
-// A ReLU straight after a layer gives zeros about half of the time, and the direct method leaves them out.
-double share_of_direct_steps(const PackedLayer& layer, int64_t pixels) {
-  const LayerShape& shape = layer.shape();
-  if (shape.groups > 1 || !layer.driver().kernel().needs_finite_weights) return 1;
-  const Expr* relu = layer.expr().operand(0)->producer();
-  if (relu == nullptr || relu->op() != Op::Clamp || relu->attrs<ClampAttrs>().min != 0) return 1;
-  const Expr* before = relu->operand(0)->producer();
-  if (before == nullptr || !has_trait(*before, Trait::Layer)) return 1;
-  return std::min(kernels::relative_time_of_sparse(0.5, pixels, shape.inputs, shape.outputs), 1.0);
-}
-
 kernels::Choice choose_kernel(const kernels::ProductSizes& sizes, const kernels::Cost& cost, double most_noise) {
   if (most_noise == 0) return {nullptr, cost.cycles()};
   return choose_stand_in(plain_float_kernel(), sizes, cost, most_noise);
@@ -65,22 +54,31 @@ double cycles_of_direct(const Convolution& convolution, double most_noise) {
     return cost_of_products(shape, static_cast<double>(pixels), steps * share,
                             std::min(shape.depth(), static_cast<int64_t>(steps)));
   };
-  return std::min(cost_with(share_of_direct_steps(convolution.layer, pixels)).cycles(),
-                  choose_kernel({pixels, shape.depth(), shape.outputs}, cost_with(1), most_noise).cycles);
+  const double inside = convolution.share_inside();
+  const double computed = std::min(inside * convolution.excess_of_tiles(), 1.0);
+  const kernels::ProductSizes sizes{pixels, shape.depth(), shape.outputs, 1 - computed,
+                                    kernels::volume_of(shape.taps()) / joined_taps(convolution)};
+  const double plain = cost_with(share_of_plain_steps(convolution.layer, pixels)).cycles();
+  return inside > 0 ? std::min(plain, choose_kernel(sizes, cost_with(computed / inside), most_noise).cycles)
+                    : plain;
 }
 
 // By how much the transforms multiply the noise of the products, for independent inputs and weights. Along one
 // axis, its square is the mean over the results of the sum of (output coefficient * tap length * pixel length)^2,
-// over 3.
-double amplification_of(const Tiling& tiling) {
-  const auto along = [&](size_t axis) { return tiling.tile.at(axis) == 4 ? 3.3 : 1.3; };
-  return (tiling.tile[1] > 1 ? along(1) : 1) * along(2);
+// over 3. Padding shortens the results more than their noise.
+double amplification_of(const Convolution& convolution, const Tiling& tiling) {
+  const auto along = [&](size_t axis) {
+    if (tiling.tile.at(axis) == 1) return 1.0;
+    const double of_four = tiling.strides.at(axis) == 2 ? 1.5 : 3.3;
+    return (tiling.tile.at(axis) == 2 ? 1.3 : of_four) / std::pow(convolution.share_inside(axis), 0.25);
+  };
+  return along(1) * along(2);
 }
 
 // A result may then be about four times as noisy as is usual, in a tile whose inputs are uneven.
-float widest_range_for(const Tiling& tiling, const kernels::MicroKernel& kernel, double most_noise) {
+float widest_range_for(const Tiling& tiling, double noise, double most_noise) {
   const double usual = std::sqrt(static_cast<double>(tiling.positions()) / (tiling.tile[1] > 1 ? 9 : 3));
-  const double range = 4 * usual * most_noise / (kernel.noise * amplification_of(tiling));
+  const double range = 4 * usual * most_noise / noise;
   return std::min(static_cast<float>(range), kernels::Evenness::kWidestRange);
 }
 
@@ -95,12 +93,14 @@ WinogradMethod method_with(const Convolution& convolution, const Tiling& tiling,
   const auto sums = static_cast<double>(tiles * tiling.positions());
   const int64_t vectors =
       (pieces * ceil_div(shape.inputs, kernels::lanes())) + ceil_div(shape.outputs, kernels::lanes());
+  const double amplification = amplification_of(convolution, tiling);
   const auto [stand_in, cycles] =
       choose_kernel({tiles, depth, shape.outputs},
                     cost_of_products(shape, sums, sums * static_cast<double>(depth), tiling.forms() * depth),
-                    most_noise / amplification_of(tiling));
+                    most_noise / amplification);
   return {tiling, stand_in,
-          stand_in != nullptr ? widest_range_for(tiling, *stand_in, most_noise) : kernels::Evenness::kWidestRange,
+          stand_in != nullptr ? widest_range_for(tiling, amplification * noise_of(*stand_in, depth), most_noise)
+                              : kernels::Evenness::kWidestRange,
           (kCostOfSmallProducts * cycles) + (cycles_to_transform * sums * static_cast<double>(vectors))};
 }
 

@@ -1,5 +1,8 @@
 #include <tracefold/runtime/matrix/arithmetic.h>
 
+#include <tracefold/core/ops/op_info.h>
+#include <tracefold/runtime/kernels/matrix/sparse_gemm.h>
+
 namespace tracefold::runtime {
 namespace {
 
@@ -34,7 +37,32 @@ RoundedWeight round_part(const kernels::MicroKernel& kernel, const MatrixDriver:
   return RoundedWeight::of(kernel, layout, part.data(), slab);
 }
 
+// Each phase of a transposed convolution gets a rounded copy of its own taps. Another layer leaves taps out only
+// for images smaller than its window, and needs a copy for each set of taps, of which only a short window has few.
+bool may_round_part(const LayerShape& shape) {
+  return shape.is_transposed ? kernels::volume_of(shape.taps()) <= kMostTapsOfPart
+                             : std::ranges::max(shape.taps()) <= 3;
+}
+
+const kernels::MicroKernel* stand_in_for_floats(const PackedLayer& layer, const kernels::ProductSizes& sizes,
+                                                double noise) {
+  const kernels::Cost dense = kernels::Cost::of(plain_float_kernel(), sizes);
+  const kernels::Cost sparse{dense.arithmetic * share_of_plain_steps(layer, sizes.rows), dense.memory};
+  const auto [stand_in, cycles] = choose_stand_in(plain_float_kernel(), sizes, dense, noise);
+  return cycles < sparse.cycles() ? stand_in : nullptr;
+}
+
 }  // namespace
+
+double share_of_plain_steps(const PackedLayer& layer, int64_t rows) {
+  const LayerShape& shape = layer.shape();
+  if (shape.groups > 1 || !layer.driver().kernel().needs_finite_weights) return 1;
+  const Expr* relu = layer.expr().operand(0)->producer();
+  if (relu == nullptr || relu->op() != Op::Clamp || relu->attrs<ClampAttrs>().min != 0) return 1;
+  const Expr* before = relu->operand(0)->producer();
+  if (before == nullptr || !has_trait(*before, Trait::Layer)) return 1;
+  return std::min(kernels::relative_time_of_sparse(0.5, rows, shape.inputs, shape.outputs), 1.0);
+}
 
 double most_noise(Precision precision) {
   if (!is_reduced(precision)) return 0;
@@ -48,33 +76,37 @@ RoundedWeight RoundedWeight::of(const kernels::MicroKernel& kernel, const PanelL
           memory};
 }
 
-// Each phase of a transposed convolution gets a rounded copy of its own taps. Another layer leaves taps out only
-// for tiny images, and would need a copy for each size of those.
 MatrixDriver fastest_driver(const PackedLayer& layer, const MatrixDriver& plain, int64_t rows,
-                            std::span<const Segment> segments, int64_t length) {
+                            const TapsInUse& taps) {
   const MatrixDriver::Weight& weight = plain.weight();
   const LayerShape& shape = layer.shape();
-  const bool has_bytes = plain.kernel().input == kernels::Format::U8;
-  const int64_t depth = segments.empty() ? weight.depth : std::ssize(segments) * length;
+  const int64_t depth = taps.segments.empty() ? weight.depth : std::ssize(taps.segments) * taps.length;
   const bool is_part = depth < weight.depth;
-  const bool can_part = !has_bytes && shape.is_transposed && kernels::volume_of(shape.taps()) <= kMostTapsOfPart;
+  if (plain.kernel().is_for_small_groups || plain.kernel().is_for_few_columns) return plain;
+  // Sums of bytes are exact in every kernel.
+  if (plain.kernel().input == kernels::Format::U8) {
+    if (is_part) return plain;
+    const kernels::ProductSizes sizes{rows, depth, weight.layout.bundle};
+    const kernels::MicroKernel* kernel =
+        choose_stand_in(plain.kernel(), sizes, kernels::Cost::of(plain.kernel(), sizes), 0).stand_in;
+    return kernel != nullptr ? MatrixDriver(plain.kernel(), weight, {kernel, weight.layout, weight.panels}) : plain;
+  }
+
   const double noise = most_noise(layer.expr().precision());
-  const bool has_own_layout = plain.kernel().is_for_small_groups || plain.kernel().is_for_few_columns;
-  if ((!has_bytes && noise == 0) || has_own_layout || (is_part && !can_part)) return plain;
-
-  // A row that is rounded must be so in any batch. Sums of bytes are exact in every kernel.
-  constexpr int64_t kUsualRows = 96;
-  const kernels::ProductSizes sizes{has_bytes ? rows : kUsualRows, depth, weight.layout.bundle};
-  const kernels::MicroKernel* kernel =
-      choose_stand_in(plain.kernel(), sizes, kernels::Cost::of(plain.kernel(), sizes), noise).stand_in;
+  if (noise == 0 || plain.kernel().weight != kernels::Format::F32 || (is_part && !may_round_part(shape)))
+    return plain;
+  constexpr int64_t kUsualRows = 96;  // A row that is rounded must be so in any batch.
+  const kernels::MicroKernel* kernel = stand_in_for_floats(
+      layer,
+      {kUsualRows, depth, weight.layout.bundle, taps.padding, std::max<int64_t>(std::ssize(taps.segments), 1)},
+      noise);
   if (kernel == nullptr) return plain;
-  if (has_bytes) return {plain.kernel(), weight, {kernel, weight.layout, weight.panels}};
 
-  const auto [low, high] = is_part ? bits_of(segments, length) : std::array<int64_t, 2>();
+  const auto [low, high] = is_part ? bits_of(taps.segments, taps.length) : std::array<int64_t, 2>();
   const Form form{Form::Kind::RoundedWeights, {shape.groups, shape.is_transposed ? 1 : 0, low, high}, {}, kernel};
   Slab& slab = layer.weights().slab();
   const RoundedWeight& rounded = layer.weights().derived(layer.weight(), form, [&] {
-    return is_part ? round_part(*kernel, weight, segments, length, slab)
+    return is_part ? round_part(*kernel, weight, taps.segments, taps.length, slab)
                    : RoundedWeight::of(*kernel, weight.layout, layer.panels(), slab);
   });
   return {plain.kernel(), weight, rounded.stand_in};

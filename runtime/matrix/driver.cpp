@@ -34,8 +34,7 @@ Work MatrixDriver::described(Work work) const {
 }
 
 bool MatrixDriver::has_small_weights(Range columns) const {
-  return stand_in_.kernel == nullptr && kernel_->weight == kernels::Format::F32 &&
-         weight_.depth <= kernels::kMostSliceDepth &&
+  return kernel_->weight == kernels::Format::F32 && weight_.depth <= kernels::kMostSliceDepth &&
          columns.size() * weight_.layout.column_bytes() <= kernels::kLevel2Bytes / 4;
 }
 
@@ -82,7 +81,7 @@ void MatrixDriver::for_blocks(Range rows, c10::function_ref<void(Range)> visit) 
 void MatrixDriver::multiply_part(const kernels::RowBlock& left, Range columns, const kernels::Output& out,
                                  float* scratch, std::span<const float> upcoming) const {
   const auto& [layout, panels, depth, group_inputs, group_columns, scales, is_in_scratch] = weight_;
-  if (is_in_scratch && upcoming.empty())
+  if (is_in_scratch && upcoming.empty() && stand_in_.kernel == nullptr)
     upcoming = {reinterpret_cast<const float*>(panels), static_cast<size_t>(columns.size() * depth)};
   const int64_t step = group_columns > 0 && !kernel_->is_for_small_groups ? group_columns : columns.size();
   for (int64_t first = columns.begin; first < columns.end; first += step) {
@@ -104,7 +103,7 @@ void MatrixDriver::multiply_group(const kernels::Product& product, int64_t first
   std::array<bool, kernels::kMostBlockRows> flags{};
   const std::span is_unfit = std::span(flags).first(left.rows());
   stand_in_.prepare(left, first_column / weight_.layout.bundle, scratch, is_unfit.data());
-  stand_in_.multiply(left, {first_column, first_column + right.columns}, out, scratch);
+  stand_in_.multiply(left, {first_column, first_column + right.columns}, out, scratch, upcoming);
   for (auto first = std::ranges::find(is_unfit, true); first != is_unfit.end();) {
     kernels::note_taken(kernels::FastPath::RecomputesRows);
     const auto end = std::find(first, is_unfit.end(), false);

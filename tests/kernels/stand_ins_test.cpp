@@ -58,6 +58,7 @@ class RoundedProduct {
         error += std::pow(out_(row, j) - sum, 2);
         signal += sum * sum;
       }
+      if (std::isnan(error)) return INFINITY;
       if (error != 0) worst = std::max(std::sqrt(error / signal), worst);
     }
     return worst;
@@ -98,8 +99,13 @@ TEST_P(Kernel, RoundingIsAsNoisyAsItsRowSays) {
 TEST_P(Kernel, TheLargestSumsDoNotWrap) {
   const auto alternating = [](int64_t index, int64_t k) { return (index + k) % 2 == 0 ? 0.375 : -0.375; };
   expect_rounded(alternating, alternating);
-  const auto one_peak = [](int64_t /*index*/, int64_t k) { return k % 256 == 9 ? 3.0 : 0.0; };
-  expect_rounded(one_peak, one_peak);
+  // Two equal elements just fit at the full length, and one or two unequal ones do not.
+  for (const auto& [first, second] : {std::pair{3.0, 0.0}, {-3.0, 0.0}, {3.0, 3.0}, {-3.0, -3.0}, {3.0, 2.99}}) {
+    const auto peaks = [&](int64_t /*index*/, int64_t k) {
+      return k % 256 == 8 ? first : k % 256 == 9 ? second : 0;
+    };
+    expect_rounded(peaks, peaks);
+  }
 }
 
 TEST_P(Kernel, InputsMayHaveVeryDifferentUnits) {
@@ -135,6 +141,23 @@ TEST_P(Kernel, RowsOfAnyMagnitudeAreRightOrUnfit) {
   for (int64_t first = -36; first < 32; first += kRows)
     expect_no_harm([&](int64_t row, int64_t /*k*/) { return draw(-1, 1) * std::pow(10, first + row); },
                    random_element);
+}
+
+TEST_P(Kernel, AColumnOfAnyMagnitudeIsRightOrRefused) {
+  for (const double unit : {1e28, 1e31, 1e33, 1e35, 1e38}) {
+    expect_no_harm([](int64_t /*row*/, int64_t /*k*/) { return draw(-1e-3, 1e-3); },
+                   [&](int64_t column, int64_t /*k*/) { return draw(-1, 1) * (column < 20 ? unit : 1); });
+  }
+}
+
+TEST_P(Kernel, BlocksOfZerosAddNothing) {
+  for (const int64_t rows : {int64_t{3}, kRows}) {
+    for (const Range zeros : {Range{0, 256}, Range{200, 600}, Range{512, kDepth}, Range{0, kDepth}}) {
+      expect_rounded(
+          [&](int64_t row, int64_t k) { return row < rows && k >= zeros.begin && k < zeros.end ? 0 : draw(-1, 1); },
+          random_element);
+    }
+  }
 }
 
 TEST_P(Kernel, WhatIsNotFiniteIsLeftToThePlainKernel) {
@@ -177,6 +200,19 @@ TEST_P(Kernel, NoStandInIsChosenThatIsTooNoisyOrGainsNothing) {
   if (std::ranges::any_of(rounding_kernels(), suits_one_row)) {
     EXPECT_NE(choose({1, 4096, 4096}, 1), nullptr);
   }
+}
+
+TEST_P(Kernel, ShortSumsAreLessNoisyOnlyWhereAScaleIsShared) {
+  for (const MicroKernel* kernel : rounding_kernels()) {
+    EXPECT_EQ(noise_of(*kernel, 4096), kernel->noise) << kernel->name;
+    EXPECT_EQ(noise_of(*kernel, 64), kernel->noise / (kernel->depth_of_scale > 0 ? 2 : 1)) << kernel->name;
+  }
+}
+
+TEST_P(Kernel, PaddingThatOnlyThePlainKernelSkipsCountsAgainstAStandIn) {
+  const MicroKernel& plain = choose_micro_kernel(Format::F32, {});
+  const ProductSizes sizes{.rows = 96, .depth = 288, .columns = 256, .padding = 0.99, .taps = 9};
+  EXPECT_EQ(choose_stand_in(plain, sizes, {Cost::of(plain, sizes).arithmetic}, 1).stand_in, nullptr);
 }
 
 }  // namespace

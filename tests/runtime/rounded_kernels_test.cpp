@@ -31,7 +31,19 @@ TEST_P(RoundedKernels, ConvolutionsOfEveryKind) {
     return conv(%x, random[40, 3, 5, 5], stride=[2, 2], pad_begin=[2, 2], pad_end=[2, 2], exact=true) })");
 }
 
+TEST_P(RoundedKernels, WindowsThatAreMostlyPadding) {
+  // The last leaves out all taps but one.
+  for (const int gap : {5, 8, 12}) {
+    expect_runs_rounded(Precision::Tf32, "conv 3x3",
+                        fmt::format(R"(graph(%x: f32[1, 300, 7, 12]) {{
+      return conv(%x, random[40, 300, 3, 3], dilation=[{0}, {0}], pad_begin=[{0}, {0}], pad_end=[{0}, {0}], exact=true) }})",
+                                    gap));
+  }
+}
+
 TEST_P(RoundedKernels, Winograd) {
+  expect_runs_rounded(Precision::Tf32, "winograd 1x4 strided", R"(graph(%x: f32[1, 300, 801]) {
+    return gelu(conv(%x, random[260, 300, 3], stride=[2])) })");
   expect_runs_rounded(Precision::Tf32, "winograd *", R"(graph(%x: f32[1, 150, 14, 13]) {
     return relu(conv(%x, random[140, 150, 3, 3], random[140], pad_begin=[1, 1], pad_end=[1, 1])) })");
 }

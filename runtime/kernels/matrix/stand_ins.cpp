@@ -1,6 +1,8 @@
 #include <tracefold/runtime/kernels/matrix/stand_ins.h>
 
+#include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 namespace tracefold::kernels {
 namespace {
@@ -28,19 +30,34 @@ int64_t units_for(const MicroKernel& kernel, int64_t depth) {
   return ceil_div(depth, kernel.depth_of_lane);
 }
 
-// Each result costs a few steps more, as it is finished.
+// A plain kernel skips the taps in the padding, and one with scales skips the blocks that lie wholly there.
+double share_of_terms(const MicroKernel& kernel, const ProductSizes& sizes) {
+  if (kernel.preparation == nullptr) return 1 - sizes.padding;
+  if (kernel.depth_of_scale == 0) return 1;
+  const int64_t tap = sizes.depth / sizes.taps;
+  const int64_t skipped = tap - kernel.depth_of_scale + std::gcd(kernel.depth_of_scale, tap);
+  return skipped > 0 ? 1 - (sizes.padding * static_cast<double>(skipped) / static_cast<double>(tap)) : 1;
+}
+
+// Each result costs a few steps more as it is finished, and for each of its scales.
 double cycles_to_multiply(const MicroKernel& kernel, double rate, const ProductSizes& sizes) {
-  constexpr double kCyclesToFinish = 2;
+  constexpr int64_t kCyclesToFinish = 2;
+  const int64_t scales = kernel.depth_of_scale > 0 ? ceil_div(sizes.depth, kernel.depth_of_scale) : 0;
   const auto columns = static_cast<double>(round_up(sizes.columns, kernel.last_width_step));
-  const auto depth = static_cast<double>(round_up(sizes.depth, kernel.depth_step));
+  const double depth =
+      static_cast<double>(round_up(sizes.depth, kernel.depth_step)) * share_of_terms(kernel, sizes);
   return (static_cast<double>(round_up(sizes.rows, kernel.row_step)) * columns * depth / (2 * rate)) +
-         (static_cast<double>(sizes.rows) * columns * kCyclesToFinish / static_cast<double>(lanes()));
+         (static_cast<double>(sizes.rows * (kCyclesToFinish + scales)) * columns / static_cast<double>(lanes()));
 }
 
 double cycles_to_prepare(const MicroKernel& kernel, const ProductSizes& sizes) {
-  const int64_t vectors = ceil_div(sizes.depth * Encoding{kernel.input}.element_bytes(), 4 * lanes());
-  return static_cast<double>(sizes.rows) * (kernel.preparation->cycles_of_row +
-                                            (kernel.preparation->cycles_of_vector * static_cast<double>(vectors)));
+  constexpr double kCyclesToJoinTap = 6;
+  const Preparation& preparation = *kernel.preparation;
+  const int64_t vectors =
+      sizes.taps * ceil_div(sizes.depth / sizes.taps * Encoding{kernel.input}.element_bytes(), 4 * lanes());
+  return static_cast<double>(sizes.rows) *
+         (preparation.cycles_of_row + (preparation.cycles_of_vector * static_cast<double>(vectors)) +
+          (kCyclesToJoinTap * static_cast<double>(sizes.taps - 1)));
 }
 
 }  // namespace
@@ -72,8 +89,15 @@ void StandIn::prepare(const RowBlock& rows, int64_t group, float* scratch, bool*
   kernel->preparation->prepare_rows({rows, layout.units, gains.from(group).data, may_be_peaked, scratch, is_unfit});
 }
 
-void StandIn::multiply(const RowBlock& rows, Range columns, const Output& out, float* scratch) const {
-  kernel->multiply({rows, {panels + layout.offset_of(columns.begin), layout.units, columns.size()}, out, scratch});
+void StandIn::multiply(const RowBlock& rows, Range columns, const Output& out, float* scratch,
+                       std::span<const float> upcoming) const {
+  kernel->multiply(
+      {rows, {panels + layout.offset_of(columns.begin), layout.units, columns.size()}, out, scratch, upcoming});
+}
+
+double noise_of(const MicroKernel& kernel, int64_t depth) {
+  if (depth >= kernel.depth_of_scale) return kernel.noise;
+  return kernel.noise * std::sqrt(static_cast<double>(depth) / static_cast<double>(kernel.depth_of_scale));
 }
 
 // A small weight is likely to be in a cache still.
@@ -89,7 +113,7 @@ Choice choose_stand_in(const MicroKernel& plain, const ProductSizes& sizes, cons
   Choice best{nullptr, cost.cycles()};
   for (const MicroKernel* kernel : micro_kernels()) {
     if (kernel->preparation == nullptr || kernel->input != plain.input || kernel->weight != plain.weight ||
-        kernel->noise > most_noise)
+        noise_of(*kernel, sizes.depth) > most_noise)
       continue;
     const double rate = rate_here(*kernel);
     if (rate == 0) continue;

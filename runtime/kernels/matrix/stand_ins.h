@@ -26,7 +26,8 @@ struct StandIn {
   /// Sets a flag for each row that the plain kernel must compute.
   void prepare(const RowBlock& rows, int64_t group, float* scratch, bool* is_unfit) const;
   /// For rows that are prepared. `out` starts at the first of the columns, which begin a plain kernel's panel.
-  void multiply(const RowBlock& rows, Range columns, const Output& out, float* scratch) const;
+  void multiply(const RowBlock& rows, Range columns, const Output& out, float* scratch,
+                std::span<const float> upcoming = {}) const;
 };
 
 /// Those of one group's product.
@@ -34,7 +35,13 @@ struct ProductSizes {
   int64_t rows = 0;
   int64_t depth = 0;
   int64_t columns = 0;
+  // For the windows of a convolution.
+  double padding = 0;  ///< The share of the terms that lie outside the input.
+  int64_t taps = 1;
 };
+
+/// What the kernel's rounding does to sums of so many terms.
+double noise_of(const MicroKernel& kernel, int64_t depth);
 
 /// In cycles of two vector multiply-adds.
 struct Cost {
