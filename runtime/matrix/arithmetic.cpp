@@ -11,12 +11,14 @@ using kernels::Segment;
 
 constexpr int64_t kMostTapsOfPart = 126;
 
-// A bit for each of the taps.
-std::array<int64_t, 2> bits_of(std::span<const Segment> segments, int64_t length) {
+// A bit for each tap of the layer. A segment has several if they are joined, which can depend on the image.
+std::array<int64_t, 2> bits_of(const TapsInUse& taps, int64_t inputs) {
   std::array<int64_t, 2> bits{};
-  for (const Segment& segment : segments) {
-    const auto [word, bit] = std::div(segment.panel_row / length, kMostTapsOfPart / 2);
-    bits.at(word) += static_cast<int64_t>(uint64_t{1} << static_cast<uint64_t>(bit));
+  for (const Segment& segment : taps.segments) {
+    for (int64_t row = segment.panel_row; row < segment.panel_row + taps.length; row += inputs) {
+      const auto [word, bit] = std::div(row / inputs, kMostTapsOfPart / 2);
+      bits.at(word) += static_cast<int64_t>(uint64_t{1} << static_cast<uint64_t>(bit));
+    }
   }
   return bits;
 }
@@ -102,7 +104,7 @@ MatrixDriver fastest_driver(const PackedLayer& layer, const MatrixDriver& plain,
       noise);
   if (kernel == nullptr) return plain;
 
-  const auto [low, high] = is_part ? bits_of(taps.segments, taps.length) : std::array<int64_t, 2>();
+  const auto [low, high] = is_part ? bits_of(taps, shape.inputs) : std::array<int64_t, 2>();
   const Form form{Form::Kind::RoundedWeights, {shape.groups, shape.is_transposed ? 1 : 0, low, high}, {}, kernel};
   Slab& slab = layer.weights().slab();
   const RoundedWeight& rounded = layer.weights().derived(layer.weight(), form, [&] {

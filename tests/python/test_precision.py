@@ -86,8 +86,27 @@ assert origin == "2" and "many are zero" in reason
 """
 
 
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="scaled int16 is for x86")
-def test_the_report_names_the_arithmetic_and_the_layers_that_lack_it():
+TAPS = """
+import torch, tracefold
+model = torch.nn.Sequential(torch.nn.ZeroPad2d((0, 8, 0, 8)), torch.nn.Conv2d(4, 40, 3, dilation=4)).eval()
+fast = tracefold.optimize(model, torch.randn(2, 4, 30, 30), precision="tf32")
+for size in ((2, 2), (2, 20), (20, 2), (6, 6), (6, 3)):
+    x = torch.randn(2, 4, *size)
+    torch.testing.assert_close(fast(x), model(x), atol=2e-3, rtol=0)
+"""
+
+
+def run_in_scaled_int16(program):
+    if os.uname().machine != "x86_64":
+        pytest.skip("scaled int16 is for x86")
     subprocess.run(
-        [sys.executable, "-c", REPORT], env={**os.environ, "TRACEFOLD_KERNEL": "scaled_pairs"}, check=True
+        [sys.executable, "-c", program], env={**os.environ, "TRACEFOLD_KERNEL": "scaled_pairs"}, check=True
     )
+
+
+def test_the_report_names_the_arithmetic_and_the_layers_that_lack_it():
+    run_in_scaled_int16(REPORT)
+
+
+def test_images_that_meet_other_taps_get_other_rounded_weights():
+    run_in_scaled_int16(TAPS)
