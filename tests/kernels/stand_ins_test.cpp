@@ -100,10 +100,9 @@ TEST_P(Kernel, TheLargestSumsDoNotWrap) {
   const auto alternating = [](int64_t index, int64_t k) { return (index + k) % 2 == 0 ? 0.375 : -0.375; };
   expect_rounded(alternating, alternating);
   // Two equal elements just fit at the full length, and one or two unequal ones do not.
-  for (const auto& [first, second] : {std::pair{3.0, 0.0}, {-3.0, 0.0}, {3.0, 3.0}, {-3.0, -3.0}, {3.0, 2.99}}) {
-    const auto peaks = [&](int64_t /*index*/, int64_t k) {
-      return k % 256 == 8 ? first : k % 256 == 9 ? second : 0;
-    };
+  for (const std::array<double, 2> two :
+       {std::array{3.0, 0.0}, {-3.0, 0.0}, {3.0, 3.0}, {-3.0, -3.0}, {3.0, 2.99}}) {
+    const auto peaks = [&](int64_t /*index*/, int64_t k) { return k % 256 < 2 ? two.at(k % 256) : 0; };
     expect_rounded(peaks, peaks);
   }
 }
