@@ -101,7 +101,7 @@ TEST_P(Kernel, TheLargestSumsDoNotWrap) {
   expect_rounded(alternating, alternating);
   // Two equal elements just fit at the full length, and one or two unequal ones do not.
   for (const std::array<double, 2> two :
-       {std::array{3.0, 0.0}, {-3.0, 0.0}, {3.0, 3.0}, {-3.0, -3.0}, {3.0, 2.99}}) {
+       {std::array{3.0, 0.0}, {0.0, 3.0}, {-3.0, 0.0}, {3.0, 3.0}, {-3.0, -3.0}, {3.0, 2.99}}) {
     const auto peaks = [&](int64_t /*index*/, int64_t k) { return k % 256 < 2 ? two.at(k % 256) : 0; };
     expect_rounded(peaks, peaks);
   }
