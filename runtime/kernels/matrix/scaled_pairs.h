@@ -1,7 +1,7 @@
 // Floats as 16-bit integers, with a scale for each block of a row and of a weight's column.
 //
 // A block is scaled to a Euclidean length of 46,300, or less if an element would not fit. By Cauchy and Schwarz
-// the sum of their products then fits 32 bits, and so does each sum on the way to it.
+// the dot product of two blocks then fits 32 bits, and so does each sum on the way to it.
 //
 // A scale that is shared has a weakness that floats lack: a large element takes its neighbours' bits, even from a
 // result that gives it no weight. Three things keep that from mattering:
