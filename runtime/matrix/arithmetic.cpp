@@ -54,6 +54,15 @@ const kernels::MicroKernel* stand_in_for_floats(const PackedLayer& layer, const 
   return cycles < sparse.cycles() ? stand_in : nullptr;
 }
 
+// Sums of bytes are exact in every kernel, and each reads the weight as it is packed.
+MatrixDriver fastest_for_bytes(const MatrixDriver& plain, int64_t rows, int64_t depth) {
+  const MatrixDriver::Weight& weight = plain.weight();
+  const kernels::ProductSizes sizes{rows, depth, weight.layout.bundle};
+  const kernels::MicroKernel* kernel =
+      choose_stand_in(plain.kernel(), sizes, kernels::Cost::of(plain.kernel(), sizes), 0).stand_in;
+  return kernel != nullptr ? MatrixDriver(plain.kernel(), weight, {kernel, weight.layout, weight.panels}) : plain;
+}
+
 }  // namespace
 
 double share_of_plain_steps(const PackedLayer& layer, int64_t rows) {
@@ -85,14 +94,7 @@ MatrixDriver fastest_driver(const PackedLayer& layer, const MatrixDriver& plain,
   const int64_t depth = taps.segments.empty() ? weight.depth : std::ssize(taps.segments) * taps.length;
   const bool is_part = depth < weight.depth;
   if (plain.kernel().is_for_small_groups || plain.kernel().is_for_few_columns) return plain;
-  // Sums of bytes are exact in every kernel.
-  if (plain.kernel().input == kernels::Format::U8) {
-    if (is_part) return plain;
-    const kernels::ProductSizes sizes{rows, depth, weight.layout.bundle};
-    const kernels::MicroKernel* kernel =
-        choose_stand_in(plain.kernel(), sizes, kernels::Cost::of(plain.kernel(), sizes), 0).stand_in;
-    return kernel != nullptr ? MatrixDriver(plain.kernel(), weight, {kernel, weight.layout, weight.panels}) : plain;
-  }
+  if (plain.kernel().input == kernels::Format::U8) return is_part ? plain : fastest_for_bytes(plain, rows, depth);
 
   const double noise = most_noise(layer.expr().precision());
   if (noise == 0 || plain.kernel().weight != kernels::Format::F32 || (is_part && !may_round_part(shape)))
