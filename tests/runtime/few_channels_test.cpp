@@ -7,6 +7,7 @@
 #include "support/program_fixture.h"
 #include "support/tensors.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/tensor.h>
 #include <fmt/format.h>
 
@@ -143,6 +144,9 @@ using Experts = ProgramFixture;
 TRACEFOLD_ON_EVERY_INSTRUCTION_SET(Experts);
 
 TEST_P(Experts, EachGroupMeetsItsOwnWeights) {
+  const c10::OperatorHandle reference = c10::Dispatcher::singleton().findSchemaOrThrow("aten::_grouped_mm", "");
+  if (!reference.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU))
+    GTEST_SKIP() << "this PyTorch has no grouped product on the CPU to compare with";
   for (const int outputs : {128, 37}) {
     const std::string graph = fmt::format(R"(graph(%x: f32[420, 50]) {{
       return grouped_linear(%x, random[{}, 50], cast(i64[4]{{1, 1, 400, 417}}, dtype=i32), groups=4) }})",
