@@ -80,18 +80,27 @@ bool has_other_holders(pybind11::handle weight, const pybind11::tuple& given) {
   return is_exported || storage.use_count() > known.size() + 1;
 }
 
+size_t hash_of(const c10::StorageImpl& storage) {
+  return std::hash<std::string_view>()({static_cast<const char*>(storage.data()), storage.nbytes()});
+}
+
 class StorageHashes {
  public:
   // The GIL must be held.
   size_t of(pybind11::handle weight, const pybind11::tuple& given, size_t& unwatched_bytes) {
     c10::StorageImpl& storage = *THPVariable_Unpack(weight.ptr()).storage().unsafeGetStorageImpl();
+    // Nothing is then worth remembering, and in PyTorch 2.8 a weak pointer would keep Python's storage alive.
+    if (!kCanBeWatched<c10::StorageImpl>) {
+      unwatched_bytes += storage.nbytes();
+      return hash_of(storage);
+    }
     const auto found = known_.find(&storage);
     if (const auto hash = found != known_.end() ? found->second.hash : std::nullopt; hash && is_watched(storage))
       return *hash;
     const bool is_alone = !has_other_holders(weight, given);
     Known& known = find(storage);
     const bool is_trusted = is_alone && known.is_pytorchs_alone && start_watching(storage);
-    const size_t hash = std::hash<std::string_view>()({static_cast<const char*>(storage.data()), storage.nbytes()});
+    const size_t hash = hash_of(storage);
     known.hash = is_trusted ? std::optional(hash) : std::nullopt;
     unwatched_bytes += is_trusted ? 0 : storage.nbytes();
     return hash;
