@@ -57,8 +57,8 @@ def flex_attention(
     _options: Any,
     score_buffers: Sequence[Any] = (),
     mask_buffers: Sequence[Any] = (),
-) -> tuple[Tensor, Tensor, Tensor]:
-    """It takes and gives what the higher-order op does: the last two results are binary logarithms."""
+) -> tuple[Tensor, ...]:
+    """It takes and gives what the higher-order op does: all results but the first are binary logarithms."""
     if (groups := query.size(1) // key.size(1)) != 1:
         key, value = (x[:, :, None].expand(-1, -1, groups, -1, -1).flatten(1, 2) for x in (key, value))
     wide = torch.promote_types(query.dtype, torch.float32)
@@ -76,4 +76,5 @@ def flex_attention(
     else:
         mixed = masked.softmax(-1).to(query.dtype) @ value.to(query.dtype)
         result = mixed.masked_fill(largest[..., None] == -math.inf, 0)
-    return result, masked.logsumexp(-1) / math.log(2), largest / math.log(2)
+    results = result, masked.logsumexp(-1) / math.log(2), largest / math.log(2)
+    return results[:2] if torch.__version__ < "2.9" else results

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -55,6 +56,16 @@ class DispatchMode(TorchDispatchMode):
         """No mode sees what runs in the block."""
         with functions_off(), torch._C._ExcludeDispatchKeyGuard(PYTHON):
             yield
+
+
+def show_higher_order_ops_to(kind: type[DispatchMode]) -> None:
+    """PyTorch 2.8 ignores `supports_higher_order_operators`, and wants a rule from each op for each kind of mode."""
+
+    def rule(op: Any, mode: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return mode.__torch_dispatch__(op, (), args, kwargs)
+
+    for op in torch._ops._higher_order_ops.values():
+        op.python_key_table.setdefault(kind, functools.partial(rule, op))
 
 
 def whole_ops() -> Any:

@@ -18,6 +18,7 @@ from tracefold._private import (
     is_dense_with_values,
     memory_of,
     run_eagerly,
+    show_higher_order_ops_to,
     written_arguments,
 )
 
@@ -153,6 +154,7 @@ class WriteWatcher(DispatchMode):
     def __init__(self, notify: Callable[[torch.Tensor], None]) -> None:
         super().__init__()
         self._notify = notify
+        show_higher_order_ops_to(WriteWatcher)
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
