@@ -129,6 +129,8 @@ def test_a_program_may_return_constants(optimize):
     [(torch.linalg.inv, "singular"), (lambda x: torch._assert_async(x.any(), "all zero") or x, "all zero")],
 )
 def test_a_check_of_a_tensor_still_raises(optimize, function, message):
+    if function is torch.linalg.inv and torch.__version__ < "2.9":
+        pytest.skip("this PyTorch drops the check when it decomposes")
     fast = optimize(export(Function(lambda m, x: m.first(function(x))), (torch.eye(6),), decompose=True))
     with pytest.raises(torch.jit.Error, match=message):
         fast(torch.zeros(6, 6))

@@ -16,6 +16,8 @@ pytestmark = [
     pytest.mark.filterwarnings("error::tracefold.OptimizationWarning", "ignore:flex_attention called without"),
     pytest.mark.usefixtures("no_grad"),
 ]
+needs_grouped_mm = pytest.mark.skipif(not hasattr(F, "grouped_mm"), reason="this PyTorch has no grouped product")
+needs_newer_export = pytest.mark.skipif(torch.__version__ < "2.9", reason="this PyTorch cannot export the op")
 
 
 def compiled(model, _, **options):
@@ -41,6 +43,7 @@ def mixture(outputs):
     return Formula(route, router=nn.Linear(64, 5), experts=torch.randn(5, outputs, 64) / 8)
 
 
+@needs_grouped_mm
 @pytest.mark.parametrize("outputs", [128, 36])
 def test_experts_are_compiled_for_any_routing(outputs):
     model, x = mixture(outputs), torch.randn(40, 64)
@@ -51,6 +54,7 @@ def test_experts_are_compiled_for_any_routing(outputs):
         )
 
 
+@needs_grouped_mm
 @pytest.mark.parametrize(("settings", "error"), [({"weights": "int8"}, 0.02), ({"precision": "bf16"}, 0.01)])
 def test_experts_take_fewer_bits(settings, error, tmp_path):
     model, x = mixture(512), torch.randn(40, 64)
@@ -78,7 +82,7 @@ def recurrence(m, x):
     return associative_scan(combine, (m.linear(x).sigmoid(), x), dim=1, combine_mode="generic")
 
 
-@pytest.mark.parametrize("way", [compiled, exported])
+@pytest.mark.parametrize("way", [compiled, pytest.param(exported, marks=needs_newer_export)])
 def test_associative_scan(way):
     model, x = Formula(recurrence, linear=nn.Linear(8, 8)), torch.randn(2, 11, 8)
     expect_agreement(way(model, x), model, x)
@@ -110,7 +114,7 @@ def attending(score_mod=None, mask_mod=None):
     return Formula(attend, qkv=nn.Linear(16, 128), slopes=torch.rand(4), table=torch.randn(24, 3))
 
 
-@pytest.mark.parametrize("way", [compiled, exported, tracefold.optimize])
+@pytest.mark.parametrize("way", [compiled, pytest.param(exported, marks=needs_newer_export), tracefold.optimize])
 @pytest.mark.parametrize(
     ("score_mod", "mask_mod"),
     [
@@ -124,6 +128,7 @@ def test_flex_attention(way, score_mod, mask_mod):
     expect_agreement(way(model, x), model, x)
 
 
+@needs_newer_export
 def test_a_function_of_scores_that_is_not_pointwise_is_not_broadcast():
     model = attending(lambda m, score, _, __, i, j: score + (m.table[i] * m.table[j]).sum())
     x = torch.randn(2, 24, 16)

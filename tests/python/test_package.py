@@ -61,9 +61,8 @@ def test_the_reports_warnings_are_issued_at_the_callers_line(network):
 
 def test_ctrl_c_interrupts_the_passes():
     calls = []
-    library = torch.library.Library("interrupted", "DEF")
-    library.define("count(Tensor x) -> Tensor")
-    library.impl("count", lambda x: calls.append(x) or x.clone(), "CPU")
+    torch.library.define("interrupted::count", "(Tensor x) -> Tensor")
+    torch.library.impl("interrupted::count", "CPU", lambda x: calls.append(x) or x.clone())
     layers = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(300))).eval()
     layers.register_forward_hook(lambda module, inputs, y: torch.ops.interrupted.count(y))
     model = torchscript.trace(torch.nn.Sequential(layers).eval(), X, check_trace=False)
