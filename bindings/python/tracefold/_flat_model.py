@@ -132,6 +132,11 @@ class NoPast(transformers.Cache):
         return self.length
 
 
+def cache_keyword(model: torch.nn.Module) -> str:
+    """What the model calls its cache, among its arguments and its results. transformers has renamed it."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+
 class FlatModel(torch.nn.Module):
     """docs/formats.md describes the arguments."""
 
@@ -140,6 +145,7 @@ class FlatModel(torch.nn.Module):
         for name, child in model.named_children():  # Reports and `keep` then have the model's own paths.
             self.add_module(name, child)
         self._whole: Callable[[], torch.nn.Module] = lambda: model
+        self._cache_keyword = cache_keyword(model)
         self.caps_scores, self.cache_channels, self.training = caps_scores, 0, False
 
     def forward(
@@ -155,9 +161,9 @@ class FlatModel(torch.nn.Module):
                 result = self._whole()(
                     input_ids=ids[:, None],
                     position_ids=step.positions[:, None],
-                    past_key_values=past,
                     use_cache=True,
                     return_dict=True,
+                    **{self._cache_keyword: past},
                 )
         finally:
             STEP.reset(outer)

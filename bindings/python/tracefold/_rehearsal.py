@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 
 from tracefold._calls import Call
-from tracefold._flat_model import FlatModel
+from tracefold._flat_model import FlatModel, cache_keyword
 from tracefold._native import PAGE_TOKENS, Error
 
 OWN_LENGTH = PAGE_TOKENS + 5
@@ -83,13 +83,12 @@ def steps_of(texts: list[list[int]]) -> Iterator[list[Piece]]:
 
 def written_by(model: torch.nn.Module, length: int) -> list[int]:
     """A seeded text of the model's own. On random ids, fewer bits would seem far worse than they are."""
-    random, past = torch.Generator().manual_seed(0), None
+    random, past, keyword = torch.Generator().manual_seed(0), None, cache_keyword(model)
     text = [(model.generation_config.bos_token_id or 1) % model.get_input_embeddings().weight.size(0)]
     while len(text) < length:
-        result = model(
-            input_ids=torch.tensor([text[-1:] if past is not None else text]), past_key_values=past, use_cache=True
-        )
-        past, logits = result.get("past_key_values"), result.logits[0, -1].float().nan_to_num()
+        ids = torch.tensor([text[-1:] if past is not None else text])
+        result = model(input_ids=ids, use_cache=True, **{keyword: past})
+        past, logits = result.get(keyword), result.logits[0, -1].float().nan_to_num()
         likeliest = logits.topk(min(8, len(logits)))
         text.append(int(likeliest.indices[likeliest.values.softmax(0).multinomial(1, generator=random)]))
     return text

@@ -44,7 +44,7 @@ def plain(value: Any, path: str = "the result") -> Any:
 
 def require_leaf(value: Any, path: str) -> None:
     if not isinstance(value, torch.Tensor | FIXED):
-        hint = ", as use_cache=False does" if "past_key_values" in path else ""
+        hint = ", as use_cache=False does" if type(value).__name__.endswith("Cache") else ""
         raise Error(
             f"{path} is of the class {type(value).__name__}, but an optimized module takes and returns only "
             f"tensors, numbers, strings, None and containers of those; leave it out{hint}, or {USE_COMPILE}"
