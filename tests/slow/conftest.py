@@ -2,7 +2,6 @@ import pytest
 import torch
 from language_models import MeanEmbedder
 
-import tracefold
 from serving import served
 
 
@@ -14,6 +13,8 @@ def embedder():
 
 @pytest.fixture(scope="session")
 def embedder_file(embedder, tmp_path_factory):
+    import tracefold  # Not at the top: ./dev portable loads another build of the library.
+
     path = tmp_path_factory.mktemp("embedder") / "fast.pt"
     tracefold.save(tracefold.optimize(embedder, torch.ones(2, 3, dtype=torch.long)), path)
     return path
