@@ -176,8 +176,8 @@ MISTAKES = {
     "example 2 differs from the first in more than its tensors": (Model(), X, [{"gain": 2.0}, {"gain": 3.0}]),
     "argument named 'a b'": (Function(lambda m, **kwargs: kwargs["a b"] + 1), None, {"a b": X}),
     r"args_1\[0\] is of the class dtype": (Function(lambda m, x, to: x.to(*to)), (X, [torch.int32]), None),
-    r"result\['past_key_values'\] is of the class object.*use_cache=False": (
-        Function(lambda m, x: {"past_key_values": object()}),
+    r"result\['cache'\] is of the class DynamicCache.*use_cache=False": (
+        Function(lambda m, x: {"cache": type("DynamicCache", (), {})()}),
         X,
         None,
     ),
