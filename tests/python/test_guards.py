@@ -67,7 +67,9 @@ FREE = {
     "cond": lambda m, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (m.conv(x),)),
     "cond on a size": lambda m, x: torch.cond(torch.tensor(x.size(0)) > 1, torch.sin, torch.cos, (m.conv(x),)),
     "while_loop": lambda m, x: while_loop(
-        lambda i, y: i < x.size(0), lambda i, y: (i + 1, m.conv(y)), (torch.tensor(0), x.clone())
+        lambda i, y: i < x.size(0),
+        lambda i, y: (i + 1, m.conv(y)),
+        (torch.tensor(0), x.clone() if torch.__version__ < "2.9" else x),  # 2.8 cannot carry what it also reads.
     )[1],
 }
 IMAGES = [IMAGE, torch.randn(3, 2, 27, 8), -torch.rand(1, 2, 1, 1), torch.rand(2, 2, 8, 5)]
