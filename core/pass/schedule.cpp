@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <ranges>
 #include <set>
 
@@ -159,16 +158,9 @@ class Scheduler {
     }
   }
 
-  // A name in a declaration is asked about once for each other pass.
-  const PassInfo* find_declared(const std::string& name) {
-    const PassInfo*& pass = declared_[name];
-    if (pass == nullptr) pass = &find_pass(name);
-    return pass;
-  }
-
-  bool precedes(const PassInfo& first, const PassInfo& second) {
-    const auto lists = [&](const std::vector<std::string>& names, const PassInfo& pass) {
-      return std::ranges::any_of(names, [&](const std::string& name) { return find_declared(name) == &pass; });
+  static bool precedes(const PassInfo& first, const PassInfo& second) {
+    const auto lists = [](const std::vector<std::string>& names, const PassInfo& pass) {
+      return std::ranges::any_of(names, [&](const std::string& name) { return &find_pass(name) == &pass; });
     };
     return lists(second.required, first) || lists(second.after, first) || lists(first.before, second);
   }
@@ -194,7 +186,6 @@ class Scheduler {
   Precision precision_;
   bool has_weights_;
   std::set<const PassInfo*> disabled_;
-  std::map<std::string, const PassInfo*> declared_;
   Schedule listed_;
   Schedule ordered_;
   std::vector<bool> placed_;
