@@ -59,7 +59,10 @@ class DispatchMode(TorchDispatchMode):
 
 
 def show_higher_order_ops_to(kind: type[DispatchMode]) -> None:
-    """PyTorch 2.8 ignores `supports_higher_order_operators`, and wants a rule in each op for each kind of mode."""
+    """PyTorch 2.8 ignores `supports_higher_order_operators`, and wants a rule in each op for each kind of mode.
+
+    Call it for each new mode, since an op exists only once its module has been imported.
+    """
 
     def rule(op: Any, mode: Any, /, *args: Any, **kwargs: Any) -> Any:
         return mode.__torch_dispatch__(op, (), args, kwargs)
