@@ -82,6 +82,32 @@ def test_state_that_a_graph_cannot_hold_is_refused(function):
     assert (model[0].last, model[0].seen) == (None, [])
 
 
+def test_a_cache_is_not_taken_for_freed_memory_that_was_written_to(agree):
+    def with_tables(m, x):
+        x = sum([(x + shift).relu_() for shift in range(100)])
+        if m.shape != x.shape:
+            m.shape, m.tables = x.shape, [torch.full(x.shape, value) for value in range(100)]
+        return x + sum(m.tables)
+
+    model = Model(with_tables, shape=None, tables=None)
+    fast = tracefold.optimize(model, ROWS)
+    for x in (ROWS, ROWS[:1]):
+        agree(fast(x), model(x))
+
+
+def test_a_write_is_remembered_when_only_another_view_is_left():
+    def keeping_a_view(m, x):
+        if m.last is None:
+            whole = torch.zeros(2, 4)
+            m.last = whole[0]
+            whole.add_(x[0])
+            del whole
+        return x + m.last
+
+    with pytest.raises(tracefold.Error, match="keeps state in last"):
+        tracefold.optimize(Model(keeping_a_view, last=None), ROWS, verify=False)
+
+
 def test_a_branch_on_a_counter_is_a_guard():
     def warming_up(m, x):
         m.calls += 1

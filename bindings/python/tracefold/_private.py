@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator, OpOverload
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.modules.module import _has_any_global_hook as has_any_global_hook
 from torch.overrides import _pop_mode_temporarily as without_top_mode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -123,8 +124,13 @@ def is_dense_with_values(tensor: torch.Tensor) -> bool:
 
 
 def memory_of(tensor: torch.Tensor) -> int:
-    """The same number for all views of one storage."""
+    """The same number for all views of one storage. Once that is freed, another may get the number."""
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
+
+
+def reserve_memory_of(tensor: torch.Tensor) -> object:
+    """While the result lives, nothing else gets this tensor's `memory_of`. A storage's data can still be freed."""
+    return StorageWeakRef(tensor.untyped_storage()) if tensor.layout == torch.strided else tensor
 
 
 def bits_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ import torch
 from tracefold import _numbers
 from tracefold._native import Error
 from tracefold._numbers import Number, is_symbolic
-from tracefold._private import is_transformed, memory_of
+from tracefold._private import is_transformed, memory_of, reserve_memory_of
 from tracefold._terms import Attribute, Constant, Formula, Guard, Operand, Place, Result, Step, Term
 from tracefold._warnings import calling_frame, users_line
 
@@ -66,6 +66,7 @@ class Recorder:
         self.on_later_use: Callable[[Number], None] = lambda number: None
         self._tensors: dict[int, tuple[weakref.ref[torch.Tensor], Known]] = {}
         self._written: dict[int, Level] = {}  # By their memory.
+        self._reservations: list[object] = []  # Of those keys, so that a new tensor inherits no write.
         self._outcomes: dict[Term, bool] = {}
         self._pinned: set[Term] = set()
         self._results = itertools.count()
@@ -105,6 +106,7 @@ class Recorder:
 
     def note_write(self, tensor: torch.Tensor, level: Level) -> None:
         self._written[memory_of(tensor)] = max(self.level_of(tensor), level)
+        self._reservations.append(reserve_memory_of(tensor))
 
     def new_result(self) -> Result:
         return Result(next(self._results))
