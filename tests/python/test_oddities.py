@@ -3,11 +3,13 @@
 import pytest
 import torch
 import torchscript
+from formulas import Model
 from torch import nn
 
 import tracefold
 
 X = torch.randn(2, 4, 8, 8)
+CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
 
 
 def test_inputs_of_any_layout(optimize, agree, network):
@@ -158,10 +160,7 @@ def test_an_lstm(optimize, agree, capture):
     agree(optimize(capture(model), tokens[:2, :5])(tokens), model(tokens))
 
 
-@pytest.mark.parametrize(
-    "device",
-    ["meta", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
-)
+@pytest.mark.parametrize("device", ["meta", CUDA])
 def test_a_module_on_another_device_stays_there_as_a_portable_one(network, device):
     traced = torchscript.trace(network, X).to(device)
     has_values = device != "meta"
@@ -170,6 +169,17 @@ def test_a_module_on_another_device_stays_there_as_a_portable_one(network, devic
     assert {tensor.device.type for tensor in (*fast.buffers(), fast(X.to(device)))} == {device}
     if has_values:
         torch.testing.assert_close(fast(X.to(device)), traced(X.to(device)), atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_tensors_of_pythons_data_are_told_apart_by_their_values(device):
+    def scaled(_, x):
+        return x * torch.tensor([3.0], device=device) + torch.tensor([1.0 if len(x) > 1 else 2.0], device=device)
+
+    examples = [X.to(device), X[:1].to(device), X.repeat(2, 1, 1, 1).to(device)]
+    fast = tracefold.optimize(Model(scaled), examples, verify=False, passes=[])
+    for x in examples:
+        torch.testing.assert_close(fast(x), scaled(None, x))
 
 
 class Then(nn.Module):

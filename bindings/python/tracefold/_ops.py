@@ -140,8 +140,8 @@ class Ops(DispatchMode):
         """A tensor that was made of Python's data is new at every call."""
         if self._markers:
             self._markers.ops += 1
-        digest = hashlib.sha256(bytes(bits_of(tensor).untyped_storage())).digest() if tensor.is_cpu else id(tensor)
-        data = Constant((tensor.dtype, tensor.shape, digest), tensor.clone())
+        digest = hashlib.sha256(bytes(bits_of(tensor).cpu().untyped_storage())).digest()
+        data = Constant((tensor.device, tensor.dtype, tensor.shape, digest), tensor.clone())
         result = self.recorder.define(tensor, Level.NOTHING)
         self.recorder.add(Op("aten::clone", (("self", data),), (result,), self.recorder.place()))
         return tensor
